@@ -1,0 +1,21 @@
+"""Evolve decision policies from a table of past decisions or on a control task."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from evopolicy.errors import InputError as InputError
+
+if TYPE_CHECKING:
+    from evopolicy.workflows.load import load as load
+
+# Imported on first use, so that `evopolicy --help` loads no numerical library.
+_HOMES = {
+    "load": "workflows.load",
+}
+__all__ = ["InputError", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'evopolicy' has no attribute {name!r}")
+    return getattr(import_module(f"evopolicy.{_HOMES[name]}"), name)

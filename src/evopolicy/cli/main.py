@@ -1,0 +1,25 @@
+"""The `evopolicy` command."""
+
+import sys
+
+import typer
+
+from evopolicy.cli import table_commands
+from evopolicy.errors import InputError
+
+app = typer.Typer(
+    help="Evolve decision policies from a table of past decisions or on a control task.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(table_commands.app)
+
+
+def main() -> None:
+    try:
+        app(prog_name="evopolicy")
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,15 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Run = Annotated[Path, Argument(metavar="RUN", help="The folder of a run.")]
+RunOut = Annotated[Path, Option("--out", metavar="RUN", help="The folder to write the run to.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is already at --out.")]
+Seed = Annotated[int, Option(min=0, help="With a budget of generations, the seed fixes the result.")]
+Seconds = Annotated[float | None, Option(help="A time budget for the search.")]
+Generations = Annotated[int | None, Option(help="The most generations to search.")]
+PopulationSize = Annotated[int | None, Option("--population", help="Individuals in a generation.")]
+Threads = Annotated[int | None, Option(help="Threads to use.  [default: all cores]")]

@@ -1,0 +1,5 @@
+"""The commands that work on tables."""
+
+import typer
+
+app = typer.Typer()

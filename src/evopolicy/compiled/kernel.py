@@ -1,0 +1,59 @@
+"""The decorators that compile a function with Numba and keep the result on disk."""
+
+import hashlib
+import re
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+from evopolicy.cache import cache_folder
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_SOURCE_ROOT = Path(__file__).parents[2]
+_OWN_IMPORT = re.compile(rb"^from (evopolicy[\w.]*) import (\w*)", re.MULTILINE)
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+
+
+@cache
+def _source_hash(path: Path) -> str:
+    """A hash of a file and of every file of ours that it imports.
+
+    Numba itself only notices changes to the file that defines a kernel, not to those it inlines from.
+    """
+    source = path.read_bytes()
+    digest = hashlib.sha256(source)
+    for module, name in _OWN_IMPORT.findall(source):
+        stem = _SOURCE_ROOT / module.decode().replace(".", "/")
+        for imported in (stem.with_suffix(".py"), stem / f"{name.decode()}.py"):
+            if imported.is_file():
+                digest.update(_source_hash(imported).encode())
+    return digest.hexdigest()[:16]
+
+
+def kernel_with(**options: Any) -> Callable[[Function], Function]:
+    """`kernel` with further options of `numba.njit`. Never give the `nnan` flag: it hides NaN."""
+
+    def compile_lazily(function: Function) -> Function:
+        folder = cache_folder("numba") / _source_hash(Path(function.__code__.co_filename))
+        # Numba reads this setting while decorating; the user's own kernels keep their folder.
+        theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+        try:
+            return cast(Function, numba.njit(cache=True, **_OPTIONS | options)(function))
+        finally:
+            numba.config.CACHE_DIR = theirs
+
+    return compile_lazily
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It releases the GIL, so `threads.spread` can run it."""
+    return kernel_with()(function)
+
+
+def inlined(function: Function) -> Function:
+    """Compile a small function that only kernels call."""
+    return cast(Function, numba.njit(forceinline=True, **_OPTIONS)(function))

@@ -1,0 +1,1 @@
+"""A usable policy: encoder, genome, guard and requirements."""

@@ -1,0 +1,1 @@
+"""Reading tables, the roles of their columns, and expressions over them."""

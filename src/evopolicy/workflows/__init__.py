@@ -1,0 +1,1 @@
+"""The commands as functions; each reads top to bottom as its method's steps."""

@@ -1,0 +1,24 @@
+"""Open a saved run, whichever command wrote it."""
+
+from importlib import import_module
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from evopolicy.errors import InputError
+from evopolicy.runs.folder import read_summary
+
+# By the summary's "kind". Imported on demand, so a task's run loads no table library.
+_RUN_CLASSES = {
+    "table": ("table_run", "TableRun"),
+}
+
+
+def load(run: str | PathLike[str]) -> Any:
+    """The run saved in a folder. Opening it executes nothing from it."""
+    folder = Path(run)
+    summary = read_summary(folder)
+    if summary.get("kind") not in _RUN_CLASSES:
+        raise InputError(f"The run in {folder} is of the unknown kind {summary.get('kind')!r}.")
+    module, name = _RUN_CLASSES[summary["kind"]]
+    return getattr(import_module(f"evopolicy.workflows.{module}"), name).open(folder, summary)
