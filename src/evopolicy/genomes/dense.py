@@ -1,0 +1,116 @@
+"""Networks of one hidden layer, evolved as flat weight vectors: ESP's prescriptors."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from numpy.random import Generator
+
+from evopolicy.compiled.kernel import kernel
+from evopolicy.compiled.lanes import LANES, load, store
+from evopolicy.compiled.layers import apply_layer, gather_block, new_block, scatter_block, squash
+from evopolicy.runs.record import Array, Arrays, Record
+from evopolicy.search.parts import Population
+from evopolicy.threads import spread
+
+
+class DenseGenome(Record):
+    """A population is `hidden` (n, units, inputs + 1) and `output` (n, outputs, units + 1), biases last."""
+
+    kind: Literal["dense"] = "dense"
+    inputs: int
+    outputs: int
+    units: int = 32
+    # The published operators only rescale weights, so they can neither move a zero nor flip a sign.
+    operators: Literal["default", "paper"] = "default"
+
+    def create(self, count: int, rng: Generator) -> Population:
+        return self.from_layers(
+            _orthogonal(count, self.units, self.inputs, rng),
+            _orthogonal(count, self.outputs, self.units, rng),
+        )
+
+    def from_layers(self, hidden: Array, output: Array) -> Population:
+        return {
+            "hidden": np.ascontiguousarray(hidden, np.float32),
+            "output": np.ascontiguousarray(output, np.float32),
+        }
+
+    def breed(self, population: Population, parents: Array, rng: Generator) -> Population:
+        first, second = (self.take(population, side) for side in parents.T)
+        vary = _published_variation if self.operators == "paper" else _variation
+        return self.from_layers(*vary(first, second, rng))
+
+    def take(self, population: Population, chosen: Array) -> Population:
+        return {name: layer[chosen] for name, layer in population.items()}
+
+    def join(self, populations: Sequence[Population]) -> Population:
+        return {name: np.concatenate([part[name] for part in populations]) for name in populations[0]}
+
+    def sizes(self, population: Population) -> Array:
+        return sum(np.count_nonzero(layer[:, :, :-1], axis=(1, 2)) for layer in population.values())  # type: ignore[return-value]
+
+    def act(self, population: Population, observations: Array, state: Arrays | None = None) -> Array:
+        observations = np.ascontiguousarray(observations, np.float32)
+        if len(observations) != self.inputs:
+            raise ValueError(f"expected {self.inputs} inputs, got {len(observations)}")
+        hidden, output = population["hidden"], population["output"]
+        result = np.empty((len(hidden), self.outputs, observations.shape[1]), np.float32)
+        spread(_forward, observations.shape[1], hidden, output, observations, result, grain=LANES)
+        return result
+
+
+def _orthogonal(count: int, units: int, inputs: int, rng: Generator) -> Array:
+    basis, triangle = np.linalg.qr(rng.standard_normal((count, max(units, inputs), min(units, inputs))))
+    basis *= np.sign(np.diagonal(triangle, axis1=1, axis2=2))[:, None, :]
+    weights = basis if units >= inputs else basis.transpose(0, 2, 1)
+    return np.concatenate([weights, np.full((count, units, 1), 0.01)], axis=2)
+
+
+def _published_variation(first: Population, second: Population, rng: Generator) -> list[Array]:
+    """Uniform crossover; then each weight, with probability 0.1, is multiplied by N(1, 0.1)."""
+    children = []
+    for name in ("hidden", "output"):
+        shape = first[name].shape
+        crossed = np.where(rng.random(shape) < 0.5, first[name], second[name])
+        children.append(crossed * np.where(rng.random(shape) < 0.1, rng.normal(1, 0.1, shape), 1))
+    return children
+
+
+def _variation(first: Population, second: Population, rng: Generator) -> list[Array]:
+    """Blend with the other parent or not, then add noise whose size and reach vary from child to child."""
+    count = len(first["hidden"])
+
+    def sometimes(chance: float, values: Array) -> Array:
+        return np.where(rng.random((count, 1, 1)) < chance, values, 0).astype(np.float32)
+
+    blend = sometimes(0.5, rng.uniform(-0.25, 0.5, (count, 1, 1)))
+    step = 10 ** rng.uniform(-2.5, -0.5, (count, 1, 1))
+    children = []
+    for name, chance in (("hidden", 0.3), ("output", 0.5)):
+        layer = first[name] + blend * (second[name] - first[name])
+        noise = rng.standard_normal(layer.shape, np.float32) * (rng.random(layer.shape, np.float32) < 0.2)
+        children.append(layer + sometimes(chance, step) * noise)
+    # Moving an output's level slides a policy along the front; scaling it sharpens or softens its targeting.
+    output = children[1]
+    per_output = (count, output.shape[1], 1)
+    output *= np.exp(sometimes(0.3, step * rng.standard_normal(per_output)))
+    output[:, :, -1:] += sometimes(0.5, 3 * step * rng.standard_normal(per_output))
+    return children
+
+
+@kernel
+def _forward(start: int, stop: int, hidden: Array, output: Array, observations: Array, result: Array) -> None:
+    inputs, units, outputs = (
+        new_block(len(observations)),
+        new_block(hidden.shape[1]),
+        new_block(output.shape[1]),
+    )
+    for first in range(start, stop, LANES):
+        gather_block(observations, first, inputs)
+        for individual in range(len(hidden)):
+            apply_layer(hidden[individual], inputs, units)
+            for offset in range(0, len(units), LANES):
+                store(units, offset, squash(load(units, offset)))
+            apply_layer(output[individual], units, outputs)
+            scatter_block(outputs, first, result[individual])

@@ -1,0 +1,202 @@
+"""Sums of decision trees, scored 64 at a time without branches.
+
+A tree's value is that of its leftmost leaf plus, for every split at which a lane turns right, the
+step from the leftmost leaf on the left to the leftmost on the right. So a forest becomes a list of
+such steps, each one comparison and one masked addition across all lanes. Specialised to a context,
+the list keeps only the splits on actions that this context reaches.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from evopolicy.compiled.kernel import inlined, kernel
+from evopolicy.compiled.lanes import LANES, above, load, splat, store, where
+from evopolicy.compiled.layers import gather_block, new_block
+from evopolicy.runs.record import Array, Record
+from evopolicy.threads import spread
+
+# `slot` names the mask of the lanes that reach the split: 0 at the root, then two slots a level.
+_STEP = np.dtype([("slot", "u2"), ("feature", "u2"), ("threshold", "f4"), ("change", "f4")])
+_ALL_LANES = np.uint64(2**LANES - 1)
+_MOST_DEPTH = 1024
+_STEPS_PER_SUM = 128  # float32 sums move to float64 this often, which keeps the error near 1e-7
+
+
+class Trees(Record):
+    """All trees' splits in flat arrays. A child or root below 0 is the leaf ~child."""
+
+    kind: Literal["trees"] = "trees"
+    roots: Array
+    feature: Array
+    threshold: Array  # float32; a value above it goes right
+    children: Array  # (splits, 2)
+    leaves: Array
+
+    @classmethod
+    def from_lightgbm(cls, model: str) -> "Trees":
+        """Read LightGBM's text format, for one output on numeric features without gaps."""
+        header, *sections = model.partition("end of trees")[0].split("\nTree=")
+        trees = [dict(line.split("=") for line in text.splitlines() if "=" in line) for text in sections]
+
+        def field(name: str, kind: type) -> list[Array]:
+            return [np.array(tree[name].split(), dtype=kind) for tree in trees]
+
+        leaves = field("leaf_value", float)
+        first_leaf = np.cumsum([0, *map(len, leaves)])[:-1]
+        first_split = first_leaf - np.arange(len(trees))
+        children = [
+            np.where(pair >= 0, pair + split, pair - leaf)
+            for left, right, split, leaf in zip(
+                field("left_child", int), field("right_child", int), first_split, first_leaf, strict=True
+            )
+            for pair in [np.column_stack([left, right])]
+        ]
+        return cls(
+            roots=np.where([len(values) > 1 for values in leaves], first_split, ~first_leaf).astype(np.int32),
+            feature=np.concatenate(field("split_feature", np.int32)),
+            threshold=round_down(np.concatenate(field("threshold", float))),
+            children=np.concatenate(children).astype(np.int32),
+            leaves=np.concatenate(leaves) / (len(trees) if "average_output" in header else 1),
+        )
+
+    def predict(self, features: Array) -> Array:
+        """(rows,) for float32 features (features, rows)."""
+        steps, _, base = self._unspecialised
+        result = np.empty(features.shape[1])
+        spread(_score_rows, len(result), steps, np.ascontiguousarray(features), result, grain=LANES)
+        return result + base[0]
+
+    def specialise(self, contexts: Array) -> Callable[[Array], Array]:
+        """Fix the leading features (features, rows). The result maps the remaining ones, as float32
+        (policies, features, rows), to predictions (policies, rows)."""
+        steps, ends, base = self._steps_for(np.ascontiguousarray(contexts.T))
+
+        def score(actions: Array) -> Array:
+            result = np.empty((len(actions), len(base)))
+            spread(_score_policies, len(base), steps, ends, base, np.ascontiguousarray(actions), result)
+            return result
+
+        return score
+
+    @cached_property
+    def _unspecialised(self) -> tuple[Array, Array, Array]:
+        return self._steps_for(np.empty((1, 0), np.float32))
+
+    def _steps_for(self, contexts: Array) -> tuple[Array, Array, Array]:
+        """Every row's steps end to end, where each row's steps end, and its value before any step."""
+        forest = (self.roots, self.feature, self.threshold, self.children, self.leaves)
+        ends, base = np.zeros(len(contexts) + 1, np.int64), np.empty(len(contexts))
+        spread(_list_steps, len(contexts), forest, contexts, np.empty(0, _STEP), ends, base)
+        ends = ends.cumsum()
+        steps = np.empty(ends[-1], _STEP)
+        if len(steps):
+            spread(_list_steps, len(contexts), forest, contexts, steps, ends, base)
+        return steps, ends, base
+
+
+def round_down(thresholds: Array) -> Array:
+    """The largest float32 not above each threshold: a float32 exceeds one exactly if it exceeds the other."""
+    nearest = np.clip(thresholds, -3e38, 3e38).astype(np.float32)
+    return np.where(nearest > thresholds, np.nextafter(nearest, np.float32(-np.inf)), nearest)
+
+
+@inlined
+def _left_slot(slot: int) -> int:
+    return ((slot + 1) & ~1) + 1
+
+
+@kernel
+def _list_steps(
+    start: int, stop: int, forest: tuple[Array, ...], contexts: Array, steps: Array, ends: Array, base: Array
+) -> None:
+    """Walk each row's reachable nodes, left first. Given no room for steps, it counts them into `ends`."""
+    roots, feature, threshold, children, leaves = forest
+    fixed, counting = contexts.shape[1], len(steps) == 0
+    # The right branches still to walk: node, slot, step, and the leftmost value on their left.
+    waiting, left_value = np.empty((_MOST_DEPTH, 3), np.int64), np.empty(_MOST_DEPTH)
+    for row in range(start, stop):
+        count, base[row] = 0 if counting else ends[row], 0.0
+        for root in roots:
+            waiting[0, 0], waiting[0, 1], waiting[0, 2], depth = root, 0, -1, 1
+            while depth:
+                depth -= 1
+                node, slot, step, before = (
+                    waiting[depth, 0],
+                    waiting[depth, 1],
+                    waiting[depth, 2],
+                    left_value[depth],
+                )
+                first_new = depth
+                while node >= 0:
+                    if feature[node] < fixed:
+                        node = children[node, np.int64(contexts[row, feature[node]] > threshold[node])]
+                        continue
+                    if not counting:
+                        steps[count]["slot"], steps[count]["feature"] = slot, feature[node] - fixed
+                        steps[count]["threshold"] = threshold[node]
+                    slot = _left_slot(slot)
+                    waiting[depth, 0], waiting[depth, 1], waiting[depth, 2] = (
+                        children[node, 1],
+                        slot + 1,
+                        count,
+                    )
+                    node, depth, count = children[node, 0], depth + 1, count + 1
+                for level in range(first_new, depth):
+                    left_value[level] = leaves[~node]
+                if step < 0:
+                    base[row] += leaves[~node]
+                elif not counting:
+                    steps[step]["change"] = leaves[~node] - before
+        if counting:
+            ends[row + 1] = count
+
+
+@inlined
+def _sum_steps(steps: Array, block: Array, masks: Array, scratch: Array, totals: Array) -> None:
+    masks[0] = _ALL_LANES
+    totals[:] = 0.0
+    for first in range(0, len(steps), _STEPS_PER_SUM):
+        total = splat(0.0)
+        for step in steps[first : first + _STEPS_PER_SUM]:
+            reached = masks[step["slot"]]
+            right = reached & above(load(block, step["feature"] * LANES), step["threshold"])
+            left = np.uint64(_left_slot(step["slot"]))
+            masks[left], masks[left + np.uint64(1)] = reached ^ right, right
+            total = where(right, total + step["change"], total)
+        store(scratch, 0, total)
+        for lane in range(LANES):
+            totals[lane] += scratch[lane]
+
+
+@inlined
+def _workspace(features: int) -> tuple[Array, Array, Array, Array]:
+    return new_block(features), np.empty(2 * _MOST_DEPTH + 1, np.uint64), new_block(1), np.empty(LANES)
+
+
+@kernel
+def _score_rows(start: int, stop: int, steps: Array, features: Array, result: Array) -> None:
+    block, masks, scratch, totals = _workspace(len(features))
+    for first in range(start, stop, LANES):
+        gather_block(features, first, block)
+        _sum_steps(steps, block, masks, scratch, totals)
+        for lane in range(min(LANES, stop - first)):
+            result[first + lane] = totals[lane]
+
+
+@kernel
+def _score_policies(
+    start: int, stop: int, steps: Array, ends: Array, base: Array, actions: Array, result: Array
+) -> None:
+    block, masks, scratch, totals = _workspace(actions.shape[1])
+    for row in range(start, stop):
+        for first in range(0, len(actions), LANES):
+            count = min(LANES, len(actions) - first)
+            for lane in range(count):
+                for feature in range(actions.shape[1]):
+                    block[feature * LANES + lane] = actions[first + lane, feature, row]
+            _sum_steps(steps[ends[row] : ends[row + 1]], block, masks, scratch, totals)
+            for lane in range(count):
+                result[first + lane, row] = base[row] + totals[lane]
