@@ -1,0 +1,1 @@
+"""Layered networks that grow their own topology: the genome of ALF."""

@@ -1,0 +1,160 @@
+"""Children from pairs of parents: recombination of networks, crossover of weights, then mutation."""
+
+import numpy as np
+from numpy.random import Generator
+
+from evopolicy.compiled.kernel import kernel
+from evopolicy.compiled.lean import below, chance, draw_seeds, lean, lean_inlined
+from evopolicy.genomes.graph import gates, layout
+from evopolicy.genomes.graph.draft import (
+    END_OUTPUT,
+    FIELDS,
+    FIRST_OUTPUT,
+    INPUTS,
+    LINKS,
+    NETWORK,
+    Draft,
+    survey,
+)
+from evopolicy.genomes.graph.layout import SOURCE, TARGET, compare, first_at_least, neuron_id
+from evopolicy.genomes.graph.mutation import MOST_ATTEMPTS, Rules, attempt, attempts_at, revive
+from evopolicy.runs.record import Array
+from evopolicy.search.parts import Population
+from evopolicy.threads import spread
+
+_GROWTH = MOST_ATTEMPTS * gates.MOST_LINKS
+_GRAIN = 1024  # fewer children are bred sooner than a thread wakes
+_Parents = tuple[Array, Array, Array, Array]  # starts, links, weights, dead
+
+
+def breed(
+    population: Population,
+    parents: Array,
+    fitness: Array,
+    inputs: int,
+    duties: Array,
+    rules: Rules,
+    library: gates.Library,
+    rng: Generator,
+) -> Population:
+    """A child for each row of `parents` (children, 2), whose `fitness` has the same shape.
+
+    `duties` (networks, 2) is the range of outputs that each network of an individual serves.
+    """
+    lengths = layout.lengths_of(population)[parents]
+    # With one network a child has the first parent's links; with more, any mix of both parents' networks.
+    room = layout.blank((lengths.sum(axis=1) if len(duties) > 1 else lengths[:, 0]) + _GROWTH)
+    used = np.empty(len(parents), np.int64)
+    spread(
+        _breed,
+        len(parents),
+        (population["starts"], *layout.per_link(population)),
+        np.ascontiguousarray(parents, np.int64),
+        np.ascontiguousarray(fitness, np.float64),
+        draw_seeds(len(parents), rng),
+        inputs,
+        duties,
+        rules,
+        library,
+        (room["starts"], *layout.per_link(room)),
+        used,
+        grain=_GRAIN,
+    )
+    return layout.gather(room, room["starts"][:-1], used)
+
+
+@kernel
+def _breed(
+    start: int,
+    stop: int,
+    population: _Parents,
+    parents: Array,
+    fitness: Array,
+    seeds: Array,
+    inputs: int,
+    duties: Array,
+    rules: Rules,
+    library: gates.Library,
+    room: _Parents,
+    used: Array,
+) -> None:
+    starts, links, weights, dead = room
+    most = 0
+    for child in range(start, stop):
+        most = max(most, starts[child + 1] - starts[child])
+    scratch = np.empty((4, most + duties[-1, 1] + FIELDS), np.int64)
+    counts = scratch[3]
+    counts[INPUTS] = inputs
+    for child in range(start, stop):
+        rng, at = seeds[child : child + 1], starts[child]
+        both = fitness[child, 0] + fitness[child, 1]
+        share = fitness[child, 0] / both if both > 0 else 0.5
+        if not chance(rng, rules.crossover):
+            share = 1.0
+        level = share * fitness[child, 0] + (1.0 - share) * fitness[child, 1]
+        # The attempts are dealt out to the networks in turn, from a random one.
+        attempts, turn = attempts_at(level), below(rng, len(duties))
+        for network in range(len(duties)):
+            counts[NETWORK], counts[FIRST_OUTPUT], counts[END_OUTPUT] = (
+                network,
+                duties[network, 0],
+                duties[network, 1],
+            )
+            draft = Draft(
+                links[at:], weights[at:], dead[at:], scratch[0], scratch[1], scratch[2], counts, rng
+            )
+            _inherit(draft, population, parents[child], share, len(duties) > 1)
+            place = (network + turn) % len(duties)
+            own_attempts = (attempts - place + len(duties) - 1) // len(duties)
+            _mutate(draft, rules, library, level, own_attempts, rules.varied and place == 0)
+            at += counts[LINKS]
+        used[child] = at - starts[child]
+
+
+@lean_inlined
+def _links_of_network(population: _Parents, individual: int, network: int) -> tuple[int, int]:
+    first, end = population[0][individual], population[0][individual + 1]
+    targets = population[1][first:end, TARGET]
+    return (
+        first + first_at_least(targets, len(targets), neuron_id(network, 0, 0)),
+        first + first_at_least(targets, len(targets), neuron_id(network + 1, 0, 0)),
+    )
+
+
+@lean
+def _inherit(draft: Draft, population: _Parents, pair: Array, share: float, ensemble: bool) -> None:
+    """Take the first parent's links, and each weight that both have from it with probability `share`.
+
+    In an ensemble, half the networks instead come whole from one parent.
+    """
+    _, links, weights, dead = population
+    giver = pair[0]
+    if ensemble and chance(draft.rng, 0.5):
+        giver, share = (pair[0] if chance(draft.rng, share) else pair[1]), 1.0
+    first, end = _links_of_network(population, giver, draft.counts[NETWORK])
+    other, other_end = _links_of_network(population, pair[1], draft.counts[NETWORK])
+    for link in range(first, end):
+        weight = weights[link]
+        if share < 1.0:
+            while other < other_end and compare(links, other, links, link) < 0:
+                other += 1
+            if other < other_end and compare(links, other, links, link) == 0 and not chance(draft.rng, share):
+                weight = weights[other]
+        place = link - first
+        draft.links[place, TARGET], draft.links[place, SOURCE] = links[link, TARGET], links[link, SOURCE]
+        draft.weights[place], draft.dead[place] = weight, dead[link]
+    draft.counts[LINKS] = end - first
+
+
+@lean_inlined
+def _mutate(
+    draft: Draft, rules: Rules, library: gates.Library, fitness: float, attempts: int, insist: bool
+) -> None:
+    survey(draft)
+    if rules.living:
+        revive(draft, rules, fitness)
+    for index in range(attempts):
+        if attempt(draft, rules, library, fitness, insist and index == attempts - 1):
+            insist = False
+    for link in range(draft.counts[LINKS]):
+        draft.weights[link] = min(max(draft.weights[link], -rules.weight_limit), rules.weight_limit)

@@ -1,0 +1,171 @@
+"""The graph genome: layered networks with skip and recurrent links, alone or as ensembles."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from numpy.random import Generator
+from pydantic import Field
+
+from evopolicy.compiled.lanes import LANES
+from evopolicy.genomes.graph import breeding, gates, kinship, layout
+from evopolicy.genomes.graph.description import Description, describe
+from evopolicy.genomes.graph.forward import act_on_rows
+from evopolicy.genomes.graph.layout import BIAS, OUTPUT_DEPTH, SOURCE, TARGET, neuron_id
+from evopolicy.genomes.graph.mutation import Mutations, Rules
+from evopolicy.runs.record import Array, Arrays, Record
+from evopolicy.search.parts import Population
+from evopolicy.threads import spread
+
+_DEAD_RANGE = 1e-6
+_NO_MEMORY = np.empty((0, 0, 0), np.float32)
+_GRAIN = 1024
+
+
+class GraphGenome(Record):
+    """See `layout` for the arrays of a population."""
+
+    kind: Literal["graph"] = "graph"
+    inputs: int
+    outputs: int
+    recurrent: bool = False  # whether mutations may add links that carry the previous step's value
+    # With several networks in an individual, "outputs" gives each its own outputs (Output
+    # Distribution), and "bagging" averages them.
+    ensemble: Literal["outputs", "bagging"] = "outputs"
+    networks: int = Field(1, ge=1, lt=layout.MOST_NETWORKS)
+    mutations: Mutations = Mutations()
+
+    @property
+    def voters(self) -> int:
+        """How many networks share each output."""
+        return self.networks if self.ensemble == "bagging" else 1
+
+    @property
+    def shape(self) -> Array:
+        return np.array([self.inputs, self.outputs, self.voters])
+
+    @property
+    def duties(self) -> Array:
+        """(networks, 2) the range of outputs that each network serves."""
+        if self.ensemble == "bagging":
+            return np.array([(0, self.outputs)] * self.networks)
+        edges = [self.outputs * network // self.networks for network in range(self.networks + 1)]
+        return np.array([edges[:-1], edges[1:]]).T.copy()
+
+    def create(self, count: int, rng: Generator, hidden: int = 0, feedback: bool = False) -> Population:
+        """Inputs wired to outputs, and through `hidden` neurons a network; `feedback` links all neurons."""
+        links: list[tuple[int, int]] = []
+        inputs = list(range(1, self.inputs + 1))
+        for network, (first, end) in enumerate(self.duties.tolist()):
+            middle = [neuron_id(network, OUTPUT_DEPTH // 2, unit) for unit in range(hidden)]
+            last = [neuron_id(network, OUTPUT_DEPTH, output) for output in range(first, end)]
+            into_middle = inputs + (middle + last if feedback else [BIAS])
+            into_last = inputs + middle + (last if feedback else [BIAS] if hidden else [])
+            links += [(target, source) for target in middle for source in into_middle]
+            links += [(target, source) for target in last for source in into_last]
+        return layout.alike(links, rng.standard_normal((count, len(links)), np.float32))
+
+    def from_dense(
+        self, hidden_weights: Array, hidden_bias: Array, output_weights: Array, output_bias: Array
+    ) -> Population:
+        """The same functions as dense networks with one hidden layer and linear outputs.
+
+        The shapes are (n, hidden, inputs), (n, hidden), (n, outputs, hidden) and (n, outputs).
+        """
+        into_middle = np.concatenate([hidden_bias[:, :, None], hidden_weights], axis=2)
+        into_last = np.concatenate([output_bias[:, :, None], output_weights], axis=2)
+        links: list[tuple[int, int]] = []
+        weights = []
+        for network, (first, end) in enumerate(self.duties.tolist()):
+            middle = [neuron_id(network, OUTPUT_DEPTH // 2, unit) for unit in range(hidden_bias.shape[1])]
+            last = [neuron_id(network, OUTPUT_DEPTH, output) for output in range(first, end)]
+            links += [(target, source) for target in middle for source in range(self.inputs + 1)]
+            links += [(target, source) for target in last for source in [BIAS, *middle]]
+            weights += [layer.reshape(len(layer), -1) for layer in (into_middle, into_last[:, first:end])]
+        return layout.alike(links, np.concatenate(weights, axis=1))
+
+    def breed(
+        self,
+        population: Population,
+        parents: Array,
+        rng: Generator,
+        fitness: Array | None = None,
+        learned: Population | None = None,
+    ) -> Population:
+        """`fitness` (children, 2) is each parent's, from 0 to 1; `learned` joins the library of gates."""
+        if fitness is None:
+            # Unknown fitness is drawn, which gives a mix of bold and cautious children.
+            fitness = np.repeat(rng.uniform(0.3, 1.0, (len(parents), 1)), 2, axis=1)
+        rules = Rules(**dict(self.mutations), recurrent=self.recurrent)
+        library = gates.library(learned)
+        return breeding.breed(population, parents, fitness, self.inputs, self.duties, rules, library, rng)
+
+    def take(self, population: Population, chosen: Array) -> Population:
+        return layout.take(population, chosen)
+
+    def join(self, populations: Sequence[Population]) -> Population:
+        return layout.join(populations)
+
+    def sizes(self, population: Population) -> Array:
+        """Each individual's links, biases apart."""
+        return layout.total_by_individual(population, population["links"][:, SOURCE] != BIAS)
+
+    def neurons(self, population: Population) -> Array:
+        """Each individual's hidden and output neurons."""
+        return layout.total_by_individual(population, layout.opens_neuron(population))
+
+    def act(self, population: Population, observations: Array, state: Arrays | None = None) -> Array:
+        memory = _NO_MEMORY
+        if state is not None and self.recurrent:
+            if "memory" not in state:
+                neurons = self.neurons(population)
+                state["memory"] = np.zeros((len(neurons), neurons.max(), observations.shape[1]), np.float32)
+            memory = state["memory"]
+        return self._step(population, observations, 1, memory)
+
+    def responses(self, population: Population, probes: Array) -> Array:
+        """Like `act` from rest, but after long enough for recurrent links to show."""
+        return self._step(population, probes, 3 if self.recurrent else 1, _NO_MEMORY)
+
+    def _step(self, population: Population, observations: Array, repeats: int, memory: Array) -> Array:
+        observations = np.ascontiguousarray(observations, np.float32)
+        count, rows = len(population["starts"]) - 1, observations.shape[1]
+        if len(observations) != self.inputs:
+            raise ValueError(f"expected {self.inputs} inputs, got {len(observations)}")
+        if len(memory) and memory.shape[::2] != (count, rows):
+            raise ValueError(f"the state is for (individuals, rows) {memory.shape[::2]}, not {(count, rows)}")
+        result = np.empty((count, self.outputs, rows), np.float32)
+        networks = (population["starts"], population["links"], population["weights"], self.shape)
+        rest = (*networks, observations, repeats, memory, result)
+        if rows > LANES:
+            spread(lambda *some: act_on_rows((0, count), some, *rest), rows, grain=LANES)
+        else:
+            spread(lambda *some: act_on_rows(some, (0, rows), *rest), count, grain=_GRAIN)
+        return result
+
+    def watched(self, population: Population, activity: Array) -> Population:
+        """The population with its dead neurons marked, given `activity` (links, 2) from a judge."""
+        extent = activity[:, 1] - activity[:, 0]
+        hidden = layout.depth_of(population["links"][:, TARGET]) < OUTPUT_DEPTH  # type: ignore[arg-type]
+        return population | {"dead": hidden & (extent >= 0) & (extent < _DEAD_RANGE)}
+
+    def weights(self, population: Population) -> Array:
+        return population["weights"]
+
+    def reweighted(self, network: Population, weights: Array) -> Population:
+        """A copy of one network for each row of `weights` (individuals, links)."""
+        limit = self.mutations.weight_limit
+        return layout.alike(network["links"], weights.clip(-limit, limit))
+
+    def overlap(self, population: Population, others: Population) -> Array:
+        return kinship.overlap(population, others)
+
+    def matches(self, network: Population, other: Population) -> Array:
+        return kinship.matches(network, other)
+
+    def innovation(self, better: Population, worse: Population) -> Population | None:
+        return gates.innovation(better, worse)
+
+    def describe(self, network: Population) -> Description:
+        """A population of one in plain terms."""
+        return describe(network, self.inputs, self.outputs, self.voters)

@@ -1,0 +1,162 @@
+"""How networks are laid out in arrays. A network is nothing but its sorted links.
+
+    starts   (individuals + 1,)  individual i owns the links starts[i]:starts[i + 1]
+    links    (links, 2)          the ids of each link's target and source, ascending within an individual
+    weights  (links,)
+    dead     (links,)            the link's target never varied when it was last watched
+
+A neuron exists while a link leads into it, and a bias is a link from the constant BIAS. A neuron's id
+packs its network within the ensemble, its depth, whether it is a gate, and a serial number. A layer
+is the neurons of one depth; a new layer takes a depth between two others, so ids never change. Sorted
+ids are therefore the order of evaluation, and any two networks line up in one merging pass.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from evopolicy.compiled.kernel import kernel
+from evopolicy.compiled.lean import lean_inlined
+from evopolicy.runs.record import Array
+from evopolicy.search.parts import Population
+
+TARGET, SOURCE = 0, 1
+BIAS = 0  # input i has the id i + 1
+SERIALS = 1 << 27  # an output's serial number is its index
+GATE = SERIALS
+OUTPUT_DEPTH = 1 << 23
+MOST_NETWORKS = 1 << 11
+_DEPTH_SHIFT, _NETWORK_SHIFT = 28, 52
+_PER_LINK = ("links", "weights", "dead")
+
+
+@lean_inlined
+def neuron_id(network: int, depth: int, serial: int) -> int:
+    return (network << _NETWORK_SHIFT) | (depth << _DEPTH_SHIFT) | serial
+
+
+@lean_inlined
+def network_of(neuron: int) -> int:
+    return neuron >> _NETWORK_SHIFT
+
+
+@lean_inlined
+def depth_of(neuron: int) -> int:
+    return (neuron >> _DEPTH_SHIFT) & (2 * OUTPUT_DEPTH - 1)
+
+
+@lean_inlined
+def serial_of(neuron: int) -> int:
+    return neuron & (SERIALS - 1)
+
+
+@lean_inlined
+def is_delayed(target: int, source: int) -> bool:
+    """A link to the same or an earlier layer carries the previous step's value."""
+    return depth_of(source) >= depth_of(target)
+
+
+@lean_inlined
+def compare(links: Array, index: int, others: Array, other: int) -> int:
+    """Negative, zero or positive as links[index] sorts before, with or after others[other]."""
+    targets = links[index, TARGET] - others[other, TARGET]
+    return targets if targets != 0 else links[index, SOURCE] - others[other, SOURCE]
+
+
+@lean_inlined
+def first_at_least(ids: Array, count: int, wanted: int) -> int:
+    """Where `wanted` belongs among the first `count` ascending ids."""
+    low, high = 0, count
+    while low < high:
+        middle = (low + high) >> 1
+        if ids[middle] < wanted:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+def offsets(lengths: Array) -> Array:
+    starts = np.zeros(len(lengths) + 1, np.int64)
+    lengths.cumsum(out=starts[1:])
+    return starts
+
+
+def lengths_of(population: Population) -> Array:
+    return population["starts"][1:] - population["starts"][:-1]
+
+
+def blank(lengths: Array) -> Population:
+    """Room for individuals with these numbers of links."""
+    starts = offsets(lengths)
+    return {
+        "starts": starts,
+        "links": np.empty((starts[-1], 2), np.int64),
+        "weights": np.empty(starts[-1], np.float32),
+        "dead": np.zeros(starts[-1], np.bool_),
+    }
+
+
+def per_link(population: Population) -> tuple[Array, Array, Array]:
+    return population["links"], population["weights"], population["dead"]
+
+
+def alike(links: Array | Sequence[tuple[int, int]], weights: Array) -> Population:
+    """One individual for each row of `weights` (individuals, links), all with the same links."""
+    pairs = np.asarray(links, np.int64).reshape(-1, 2)
+    order = np.lexsort((pairs[:, SOURCE], pairs[:, TARGET]))
+    population = blank(np.full(len(weights), len(pairs)))
+    population["links"].reshape(len(weights), len(pairs), 2)[:] = pairs[order]
+    population["weights"].reshape(weights.shape)[:] = weights[:, order]
+    return population
+
+
+def gather(population: Population, starts: Array, lengths: Array) -> Population:
+    """A population of the given stretches of links."""
+    result = blank(lengths)
+    _copy_stretches(starts, *per_link(population), result["starts"], *per_link(result))
+    return result
+
+
+def take(population: Population, chosen: Array) -> Population:
+    return gather(population, population["starts"][:-1][chosen], lengths_of(population)[chosen])
+
+
+def join(populations: Sequence[Population]) -> Population:
+    starts = offsets(np.concatenate([lengths_of(part) for part in populations]))
+    return {"starts": starts} | {
+        name: np.concatenate([part[name] for part in populations]) for name in _PER_LINK
+    }
+
+
+def total_by_individual(population: Population, values: Array) -> Array:
+    """Each individual's sum of `values` (links,)."""
+    return np.diff(offsets(values)[population["starts"]])
+
+
+def opens_neuron(population: Population) -> Array:
+    """(links,) whether each link is the first into its neuron."""
+    targets, starts = population["links"][:, TARGET], population["starts"]
+    opens = np.ones(len(targets) + 1, np.bool_)
+    opens[1:-1] = targets[1:] != targets[:-1]
+    opens[starts] = True
+    return opens[:-1]
+
+
+@kernel
+def _copy_stretches(
+    starts: Array,
+    links: Array,
+    weights: Array,
+    dead: Array,
+    new_starts: Array,
+    new_links: Array,
+    new_weights: Array,
+    new_dead: Array,
+) -> None:
+    for individual in range(len(starts)):
+        shift = starts[individual] - new_starts[individual]
+        for link in range(new_starts[individual], new_starts[individual + 1]):
+            new_links[link, TARGET] = links[link + shift, TARGET]
+            new_links[link, SOURCE] = links[link + shift, SOURCE]
+            new_weights[link], new_dead[link] = weights[link + shift], dead[link + shift]
