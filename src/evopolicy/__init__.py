@@ -6,10 +6,18 @@ from typing import TYPE_CHECKING, Any
 from evopolicy.errors import InputError as InputError
 
 if TYPE_CHECKING:
+    from evopolicy.workflows.demo import demo as demo
+    from evopolicy.workflows.fit import fit as fit
+    from evopolicy.workflows.init import init as init
     from evopolicy.workflows.load import load as load
+    from evopolicy.workflows.prescribe import prescribe as prescribe
 
 # Imported on first use, so that `evopolicy --help` loads no numerical library.
 _HOMES = {
+    "demo": "workflows.demo",
+    "fit": "workflows.fit",
+    "init": "workflows.init",
+    "prescribe": "workflows.prescribe",
     "load": "workflows.load",
 }
 __all__ = ["InputError", *_HOMES]

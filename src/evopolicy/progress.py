@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
@@ -15,6 +15,10 @@ _logger = logging.getLogger("evopolicy")
 def _wanted() -> bool:
     """`logging.getLogger("evopolicy").setLevel("WARNING")` silences notes and bars."""
     return _logger.level <= logging.INFO
+
+
+def _animated() -> bool:
+    return _wanted() and (_console.is_terminal or _console.is_jupyter)
 
 
 def say(note: str) -> None:
@@ -32,7 +36,13 @@ def progress_bar(title: str) -> Iterator[Callable[[float, str], None]]:
         TimeRemainingColumn(),
         TextColumn("left  {task.fields[detail]}", markup=False),
     )
-    visible = _wanted() and (_console.is_terminal or _console.is_jupyter)
-    with Progress(*columns, console=_console, transient=True, disable=not visible) as bar:
+    with Progress(*columns, console=_console, transient=True, disable=not _animated()) as bar:
         task = bar.add_task(title, total=1.0, detail="")
         yield lambda done, detail: bar.update(task, completed=done, detail=detail)
+
+
+@contextmanager
+def step(title: str) -> Iterator[None]:
+    """A spinner for work whose length is not known."""
+    with _console.status(title) if _animated() else nullcontext():
+        yield

@@ -4,6 +4,7 @@ Inside the library an action is one float64: the number itself, a label's positi
 ordered labels, or a fraction of the total for a mixture's share.
 """
 
+from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -103,6 +104,20 @@ class ActionSpace(Record):
     def bounds(self) -> Array:
         """(2, actions)."""
         return np.array([(action.low, action.high) for action in self.actions]).T
+
+    def combinations(self, numbers: Array, among: Sequence[int]) -> tuple[Array, Array]:
+        """The distinct combinations (combinations, among) of some discrete actions, and each row's."""
+        code, first = np.zeros(numbers.shape[1], np.int64), np.zeros(1, np.int64)
+        for index in among:
+            action = self.actions[index]
+            code = code * len(action.levels) + action.positions(numbers[index])
+            _, first, code = np.unique(code, return_index=True, return_inverse=True)
+        return numbers[list(among)][:, first].T, code
+
+    def typical(self, numbers: Array) -> Array:
+        """(actions,) the commonest combination of levels, with the median amounts that went with it."""
+        code = self.combinations(numbers, self.discrete)[1]
+        return np.median(numbers[:, code == np.bincount(code).argmax()], axis=1)
 
     def outputs_for(self, numbers: Array) -> Array:
         """float32 (..., outputs, rows) that ask for the actions (..., actions, rows)."""

@@ -61,3 +61,8 @@ def cosine_rates(peak: float, rounds: int, steps: int) -> Array:
         .astype(np.float32)
         .reshape(rounds, steps)
     )
+
+
+def padded_width(width: int) -> int:
+    """Inputs are padded with zeros to a few standard widths, so that tables share compiled code."""
+    return -(-width // 32) * 32

@@ -36,6 +36,13 @@ class DenseGenome(Record):
             "output": np.ascontiguousarray(output, np.float32),
         }
 
+    def constant(self, outputs: Array, hidden: Array | None = None) -> Population:
+        """Networks that always give `outputs` (n, outputs). An unused `hidden` layer can serve their children."""
+        output = np.zeros((len(outputs), self.outputs, self.units + 1))
+        output[:, :, -1] = outputs
+        hidden = np.zeros((self.units, self.inputs + 1)) if hidden is None else hidden
+        return self.from_layers(np.tile(hidden, (len(outputs), 1, 1)), output)
+
     def breed(self, population: Population, parents: Array, rng: Generator) -> Population:
         first, second = (self.take(population, side) for side in parents.T)
         vary = _published_variation if self.operators == "paper" else _variation

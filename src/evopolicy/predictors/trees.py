@@ -6,8 +6,8 @@ such steps, each one comparison and one masked addition across all lanes. Specia
 the list keeps only the splits on actions that this context reaches.
 """
 
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
 from typing import Literal
 
 import numpy as np
@@ -22,6 +22,7 @@ from evopolicy.threads import spread
 _STEP = np.dtype([("slot", "u2"), ("feature", "u2"), ("threshold", "f4"), ("change", "f4")])
 _ALL_LANES = np.uint64(2**LANES - 1)
 _MOST_DEPTH = 1024
+_FEW_POLICIES = 4  # up to here, lanes are better filled with rows
 _STEPS_PER_SUM = 128  # float32 sums move to float64 this often, which keeps the error near 1e-7
 
 
@@ -36,30 +37,30 @@ class Trees(Record):
     leaves: Array
 
     @classmethod
-    def from_lightgbm(cls, model: str) -> "Trees":
-        """Read LightGBM's text format, for one output on numeric features without gaps."""
-        header, *sections = model.partition("end of trees")[0].split("\nTree=")
-        trees = [dict(line.split("=") for line in text.splitlines() if "=" in line) for text in sections]
+    def from_lightgbm(cls, model: str) -> list["Trees"]:
+        """One sum for each output of a model in LightGBM's text format, on numeric features without gaps."""
+        header, *trees = (
+            dict(line.partition("=")[::2] for line in section.splitlines())
+            for section in model.partition("end of trees")[0].split("\nTree=")
+        )
+        outputs = int(header["num_tree_per_iteration"])
+        each = ([_read_tree(tree) for tree in trees[output::outputs]] for output in range(outputs))
+        return [cls.total(own, 1 / len(own) if "average_output" in header else 1.0) for own in each]
 
-        def field(name: str, kind: type) -> list[Array]:
-            return [np.array(tree[name].split(), dtype=kind) for tree in trees]
-
-        leaves = field("leaf_value", float)
-        first_leaf = np.cumsum([0, *map(len, leaves)])[:-1]
-        first_split = first_leaf - np.arange(len(trees))
-        children = [
-            np.where(pair >= 0, pair + split, pair - leaf)
-            for left, right, split, leaf in zip(
-                field("left_child", int), field("right_child", int), first_split, first_leaf, strict=True
-            )
-            for pair in [np.column_stack([left, right])]
-        ]
+    @classmethod
+    def total(cls, parts: Sequence["Trees"], weight: float = 1.0) -> "Trees":
+        """`weight` times the sum of the parts."""
+        roots, children, splits, leaves = [], [], 0, 0
+        for part in parts:
+            roots.append(np.where(part.roots >= 0, part.roots + splits, part.roots - leaves))
+            children.append(np.where(part.children >= 0, part.children + splits, part.children - leaves))
+            splits, leaves = splits + len(part.feature), leaves + len(part.leaves)
         return cls(
-            roots=np.where([len(values) > 1 for values in leaves], first_split, ~first_leaf).astype(np.int32),
-            feature=np.concatenate(field("split_feature", np.int32)),
-            threshold=round_down(np.concatenate(field("threshold", float))),
-            children=np.concatenate(children).astype(np.int32),
-            leaves=np.concatenate(leaves) / (len(trees) if "average_output" in header else 1),
+            roots=np.concatenate(roots),
+            feature=np.concatenate([part.feature for part in parts]),
+            threshold=np.concatenate([part.threshold for part in parts]),
+            children=np.concatenate(children),
+            leaves=np.concatenate([part.leaves for part in parts]) * weight,
         )
 
     def predict(self, features: Array) -> Array:
@@ -72,9 +73,12 @@ class Trees(Record):
     def specialise(self, contexts: Array) -> Callable[[Array], Array]:
         """Fix the leading features (features, rows). The result maps the remaining ones, as float32
         (policies, features, rows), to predictions (policies, rows)."""
-        steps, ends, base = self._steps_for(np.ascontiguousarray(contexts.T))
+        specialised = cache(lambda: self._steps_for(np.ascontiguousarray(contexts.T)))
 
         def score(actions: Array) -> Array:
+            if len(actions) <= _FEW_POLICIES:
+                return np.stack([self.predict(np.concatenate([contexts, own])) for own in actions])
+            steps, ends, base = specialised()
             result = np.empty((len(actions), len(base)))
             spread(_score_policies, len(base), steps, ends, base, np.ascontiguousarray(actions), result)
             return result
@@ -97,7 +101,21 @@ class Trees(Record):
         return steps, ends, base
 
 
-def round_down(thresholds: Array) -> Array:
+def _read_tree(fields: dict[str, str]) -> Trees:
+    def read(name: str, kind: type) -> Array:
+        return np.array(fields[name].split(), dtype=kind)
+
+    children = np.column_stack([read("left_child", np.int32), read("right_child", np.int32)])
+    return Trees(
+        roots=np.array([0 if len(children) else ~0], np.int32),
+        feature=read("split_feature", np.int32),
+        threshold=_round_down(read("threshold", float)),
+        children=children,
+        leaves=read("leaf_value", float),
+    )
+
+
+def _round_down(thresholds: Array) -> Array:
     """The largest float32 not above each threshold: a float32 exceeds one exactly if it exceeds the other."""
     nearest = np.clip(thresholds, -3e38, 3e38).astype(np.float32)
     return np.where(nearest > thresholds, np.nextafter(nearest, np.float32(-np.inf)), nearest)

@@ -1,0 +1,91 @@
+"""What `fit` and `demo` print when they finish."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+_SHOWN = 7
+_console = Console(markup=False, highlight=False, emoji=False)
+
+
+def show_fit(summary: dict[str, Any], out: Path | None) -> None:
+    _console.print(_front(summary))
+    _paragraph(f"Verdict: {summary['verdict']}. {summary['sentence']} {summary['targeting'] or ''}")
+    if summary["verdict"] == "promising":
+        share = summary["sensitivity"]["to_erase_gain"]
+        _paragraph(
+            f"To erase the gain, it would have to explain {share:.1%} of what context leaves open in both "
+            "action and outcome."
+        )
+    if summary["pilot_rows"]:
+        _paragraph(
+            f"A randomized pilot of {summary['pilot_rows']:,} rows, half under the policy, would settle "
+            "a gain of that size."
+        )
+    for warning in summary["warnings"]:
+        _paragraph(f"Warning: {warning}")
+    if out is not None:
+        policy = "" if summary["recommended"] else f" --policy {summary['policies'][-1]['id']}"
+        command = f"evopolicy prescribe {shlex.quote(str(out))} NEW_ROWS.csv --out prescribed.csv{policy}"
+        _console.print(f"\nNext: {command}", soft_wrap=True)
+
+
+def show_truth(summary: dict[str, Any]) -> None:
+    policy = next(each for each in summary["policies"] if each["id"] == summary["recommended"])
+    table = _table(f"The table is simulated, so the true gain of {policy['id']} is known", "objective")
+    for heading in ("predictor's claim", "held-out estimate (95%)", "truth"):
+        table.add_column(heading, justify="right")
+    for name, truth in summary["true_gain"].items():
+        table.add_row(
+            name, _number(policy["claimed"][name], "+"), _gain(policy["gain"][name]), _number(truth, "+")
+        )
+    _console.print()
+    _console.print(table)
+
+
+def _front(summary: dict[str, Any]) -> Table:
+    policies, main = summary["policies"], summary["main"]
+    places = {round(index * (len(policies) - 1) / (_SHOWN - 1)) for index in range(_SHOWN)}
+    shown = [
+        each for place, each in enumerate(policies) if place in places or each["id"] == summary["recommended"]
+    ]
+    table = _table(
+        f"{len(shown)} of {len(policies)} policies, with predicted means; * is recommended", "policy"
+    )
+    for heading in (*summary["practice"], f"held-out gain in {main} over {summary['baseline']} (95%)"):
+        table.add_column(heading, justify="right", overflow="fold")
+    table.add_row("practice", *map(_number, summary["practice"].values()), "")
+    for policy in shown:
+        chosen = policy["id"] == summary["recommended"]
+        name = policy["id"] + "*" * chosen + " constant" * (policy["kind"] == "constant")
+        table.add_row(
+            name,
+            *map(_number, policy["predicted"].values()),
+            _gain(policy["gain"][main]),
+            style="bold" * chosen,
+        )
+    return table
+
+
+def _table(title: str, first: str) -> Table:
+    return Table(
+        first, title=title, title_justify="left", title_style="", box=box.SIMPLE_HEAD, min_width=len(title)
+    )
+
+
+def _paragraph(text: str) -> None:
+    _console.print(text.strip(), soft_wrap=not _console.is_terminal)
+
+
+def _number(value: float, sign: str = "") -> str:
+    return f"{value:{sign},.0f}" if abs(value) >= 1000 else f"{value:{sign}.{3 if sign else 4}g}"
+
+
+def _gain(gain: dict[str, float] | None) -> str:
+    if gain is None:
+        return "cannot tell"
+    return f"{_number(gain['value'], '+')} ({_number(gain['low'], '+')} to {_number(gain['high'], '+')})"

@@ -1,0 +1,97 @@
+"""The verdict on the recommended policy, and what would make it more or less certain."""
+
+from math import ceil
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from evopolicy.evidence.gains import Gain, Valued
+from evopolicy.runs.record import Array, Record
+from evopolicy.tables.objectives import Objective
+
+Verdict: TypeAlias = Literal["better", "promising", "no-evidence", "worse", "cannot-judge"]
+Baseline: TypeAlias = Literal["practice", "untargeted"]
+
+BASELINE_NAMES = {"practice": "current practice", "untargeted": "untargeted action within the limits"}
+_TWO_ARM_FACTOR = 4 * (1.96 + 0.8416) ** 2  # two equal arms, a two-sided 5% test, 80% power
+
+
+class Sensitivity(Record):
+    """The share of the variation left in both action and outcome that an unrecorded cause must explain."""
+
+    to_erase_gain: float
+    to_reach_zero: float  # for the interval to include 0
+
+
+def judge(gain: Gain | None, objective: Objective, chances_known: bool) -> Verdict:
+    if gain is None:
+        return "cannot-judge"
+    # A difference at the size of rounding error is none.
+    if gain.low <= 0 <= gain.high or abs(gain.value) < 1e-12:
+        return "no-evidence"
+    if gain.value * objective.sign > 0:
+        return "worse"
+    return "better" if chances_known or not objective.targets else "promising"
+
+
+def sentence(
+    verdict: Verdict, policy: str, gain: Gain | None, objective: Objective, baseline: Baseline
+) -> str:
+    against = BASELINE_NAMES[baseline]
+    if gain is None:
+        return (
+            f"The table cannot tell whether {policy} beats {against}: too few test rows, or groups, "
+            "resemble what it does."
+        )
+    change = f"changes {objective.name} by {describe(gain)} a row"
+    return {
+        "better": f"Policy {policy} beats {against}: on rows that it never saw, it {change}.",
+        "promising": (
+            f"Policy {policy} looks better than {against}, as it {change} on rows that it never saw, but the "
+            "actions were not randomized, so an unrecorded cause could explain that."
+        ),
+        "no-evidence": f"There is no evidence that {policy} beats {against}: it {change}, which may be chance.",
+        "worse": f"Policy {policy} is worse than {against}: on rows that it never saw, it {change}.",
+    }[verdict]
+
+
+def targeting_sentence(gain: Gain | None, objective: Objective) -> str:
+    """What the gain over untargeted action at the same cost supports."""
+    if gain is None:
+        return (
+            "The test rows cannot tell whether targeting adds anything to untargeted action at the same cost."
+        )
+    finding = {"better": "does better than", "worse": "does worse than"}.get(
+        judge(gain, objective, chances_known=True), "cannot be told apart from"
+    )
+    return f"It {finding} untargeted action at the same cost: {describe(gain)}."
+
+
+def describe(gain: Gain) -> str:
+    return f"{gain.value:+.3g} (95% interval {gain.low:+.3g} to {gain.high:+.3g})"
+
+
+def sensitivity(gain: Gain, residuals: Array, policy: Valued, baseline: Valued) -> Sensitivity:
+    """Robustness values, from the bound on omitted-variable bias of Chernozhukov, Cinelli et al. (2022).
+
+    A cause that explains the share s of both biases the gain by at most scale * s / sqrt(1 - s).
+    """
+    contrast = policy.weights / policy.weights.mean() - baseline.weights / baseline.weights.mean()
+    scale = np.sqrt(np.mean(residuals**2) * np.mean(contrast**2))
+
+    def share(bias: float) -> float:
+        ratio = (bias / max(scale, 1e-9 * bias, 1e-300)) ** 2
+        return float(2 / (1 + np.sqrt(1 + 4 / ratio))) if ratio else 0.0
+
+    nearer_end = 0.0 if gain.low <= 0 <= gain.high else min(abs(gain.low), abs(gain.high))
+    return Sensitivity(to_erase_gain=share(abs(gain.value)), to_reach_zero=share(nearer_end))
+
+
+def pilot_rows(gain: float, observed: Array, groups: Array) -> int:
+    """The rows of a trial, half under the policy, that shows this gain four times in five.
+
+    Groups like the table's are randomized whole, which takes more rows.
+    """
+    sums = np.bincount(groups, observed - observed.mean())
+    variance = max(observed.var(), sums @ sums / len(observed))
+    return max(60, 2 * ceil(_TWO_ARM_FACTOR * variance / gain**2 / 2))

@@ -1,0 +1,108 @@
+"""How much each held-out row says about a policy: more, the nearer and the less likely its action was.
+
+Discrete actions must match, and count by their inverse chance. Amounts count through a biweight
+kernel, divided by the mean that the kernel has under practice in that context. The weights of a
+policy that stays within what was tried therefore average 1.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from evopolicy.compiled.kernel import kernel_with
+from evopolicy.predictors.practice import Habits, like_practice
+from evopolicy.runs.record import Array
+from evopolicy.threads import spread
+
+_POOL = 256  # actions of like rows that stand for practice in a context
+_WIDTH_PER_DEVIATION = np.sqrt(7)  # of the biweight kernel
+_RAREST = 0.05  # an estimated chance is at least this share of the action's overall one
+
+
+@dataclass(frozen=True)
+class Observed:
+    """Rows' actions beside what practice expected of them."""
+
+    habits: Habits
+    actions: Array
+
+
+class Weigher:
+    def __init__(self, rows: Observed, others: Observed, logged: Array | None, estimated: bool) -> None:
+        """`others` only add to the picture of practice. `logged` are the rows' true chances, if known."""
+        self._space, self._actions, self._logged = rows.habits.space, rows.actions, logged
+        chances = rows.habits.chance_of(rows.actions)
+        if estimated:
+            same = self._space.combinations(rows.actions, self._space.discrete)[1]
+            chances = np.maximum(chances, _RAREST * np.bincount(same)[same] / len(same))
+        self._inverse = np.divide(1, chances, out=np.zeros(len(chances)), where=chances > 0)
+        if self._space.continuous:
+            self._centres = np.ascontiguousarray(rows.habits.centres.T)
+            self._pool, self._pools, self._sizes, self._widths = _pool_practice(rows, others)
+
+    def weights(self, prescribed: Array) -> Array:
+        """(rows,) for one policy's actions (actions, rows)."""
+        discrete, amounts = self._space.discrete, self._space.continuous
+        matching = (prescribed[discrete] == self._actions[discrete]).all(axis=0)
+        inverse = self._inverse if self._logged is None else 1 / self._logged
+        if not amounts:
+            return matching * inverse
+        wanted, widths = np.ascontiguousarray(prescribed[amounts].T), self._widths[self._pool]
+        near = matching * np.prod(
+            np.maximum(1 - ((self._actions[amounts].T - wanted) / widths) ** 2, 0) ** 2, axis=1
+        )
+        bounds = np.ascontiguousarray(self._space.bounds[:, amounts])
+        if self._logged is not None:
+            inside = np.diff(_biweight_area((bounds[:, None] - wanted) / widths), axis=0)[0]
+            weights = near * inverse / np.prod(widths * inside, axis=1)
+            # A density on a mixture's shares has no agreed unit.
+            return weights / (weights.mean() or 1.0) if self._space.mixtures else weights
+        rows, total = np.flatnonzero(near), np.ones(len(near))
+        pooled = (self._pool, self._pools, self._sizes, self._widths, self._centres, bounds)
+        spread(_sum_kernel, len(rows), rows, wanted, pooled, total)
+        # The row counts among its own pool, which bounds its weight.
+        return near * inverse * (self._sizes[self._pool] + 1) / (total + near)
+
+
+def _pool_practice(rows: Observed, others: Observed) -> tuple[Array, Array, Array, Array]:
+    """Each row's pool; the pools' residual amounts (pools, amounts, _POOL); their sizes; their kernel widths."""
+    space, count = rows.habits.space, rows.actions.shape[1]
+    actions = np.concatenate([rows.actions, others.actions[:, : 10 * count]], axis=1)
+    centres = np.concatenate([rows.habits.centres, others.habits.centres[:, : 10 * count]], axis=1)
+    residuals = actions[space.continuous] - centres
+    same = space.combinations(actions, space.discrete)[1]
+    alike = np.split(np.argsort(same, kind="stable"), np.bincount(same).cumsum()[:-1])
+    members = [own[part] for own in alike if own[0] < count for part in like_practice(centres[:, own], _POOL)]
+
+    # Wide enough to keep about a tenth of the rows, however many amounts must be near at once.
+    share = min(max(1.2 * count**-0.2, 0.1 ** (1 / len(residuals))), 0.6)
+    least = 0.02 * actions[space.continuous].std(axis=1) + 1e-12
+    pool, pools = np.zeros(len(same), np.int64), np.zeros((len(members), len(residuals), _POOL))
+    sizes, widths = np.empty(len(members), np.int64), np.empty((len(members), len(residuals)))
+    for index, own in enumerate(members):
+        pool[own], sizes[index] = index, min(len(own), _POOL)
+        pools[index, :, : sizes[index]] = residuals[:, own[-_POOL:]]
+        widths[index] = _WIDTH_PER_DEVIATION * share * np.maximum(residuals[:, own].std(axis=1), least)
+    return pool[:count], pools, sizes, widths
+
+
+def _biweight_area(upto: Array) -> Array:
+    clipped = np.clip(upto, -1, 1)
+    return clipped - 2 * clipped**3 / 3 + clipped**5 / 5
+
+
+@kernel_with(fastmath={"reassoc", "contract"})
+def _sum_kernel(
+    start: int, stop: int, rows: Array, wanted: Array, pooled: tuple[Array, ...], total: Array
+) -> None:
+    pool, pools, sizes, widths, centres, bounds = pooled
+    near = np.empty(_POOL)
+    for row in rows[start:stop]:
+        near[:] = 1.0
+        for amount in range(wanted.shape[1]):
+            residuals, centre, aim = pools[pool[row], amount], centres[row, amount], wanted[row, amount]
+            low, high, per_width = bounds[0, amount], bounds[1, amount], 1 / widths[pool[row], amount]
+            for draw in range(_POOL):
+                away = (min(high, max(low, centre + residuals[draw])) - aim) * per_width
+                near[draw] *= max(1 - away * away, 0.0) ** 2
+        total[row] = near[: sizes[pool[row]]].sum()

@@ -1,0 +1,1 @@
+"""Distilling what others would do into policies that can be bred."""

@@ -1,0 +1,26 @@
+"""The first population: constant actions, current practice, and imitators of each row's best action."""
+
+import numpy as np
+from numpy.random import Generator
+
+from evopolicy.experts.best_actions import Menu, best_per_row
+from evopolicy.experts.distillation import distil
+from evopolicy.genomes.dense import DenseGenome
+from evopolicy.judges.table import TableJudge
+from evopolicy.runs.record import Array
+from evopolicy.search.parts import Population
+
+_TRADE_OFFS = 47  # with current practice, a round number of imitators
+
+
+def seeded_founders(
+    genome: DenseGenome, judge: TableJudge, menu: Menu, constants: Array, usual: Array, rng: Generator
+) -> tuple[Population, tuple[str, ...]]:
+    """The founders, and what each is. `usual` (actions, rows) is what practice does on the judge's contexts."""
+    best, stakes = best_per_row(judge, menu, _TRADE_OFFS if len(judge.goals.objectives) > 1 else 3, rng)
+    teachers = np.concatenate([usual[None], best])
+    stakes = np.concatenate([np.full((1, usual.shape[1]), 0.3), stakes])
+    imitators = distil(genome, judge.space, judge.contexts.features, teachers, rng, stakes, judge.counts)
+    steady = genome.constant(judge.space.outputs_for(constants[:, :, None])[:, :, 0], imitators["hidden"][0])
+    origins = ("constant",) * len(constants) + ("practice",) + ("best action",) * len(best)
+    return genome.join([steady, imitators]), origins

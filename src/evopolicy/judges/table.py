@@ -1,0 +1,130 @@
+"""Scoring a population on a table's contexts, through a predictor."""
+
+from collections.abc import Callable
+from itertools import product
+from math import prod
+from typing import TypeAlias
+
+import numpy as np
+from numpy.random import Generator
+
+from evopolicy.compiled.kernel import kernel
+from evopolicy.policies.table_policy import Harness
+from evopolicy.predictors.predictor import Predictor
+from evopolicy.runs.record import Array
+from evopolicy.search.parts import Genome, Population, Scores
+from evopolicy.spaces import ActionSpace
+from evopolicy.tables.actions import with_actions
+from evopolicy.tables.contexts import Contexts, chunks
+from evopolicy.tables.decisions import number_combinations
+from evopolicy.tables.expressions import columns_of, from_sql
+from evopolicy.tables.objectives import Goals
+from evopolicy.threads import spread
+
+Valuer: TypeAlias = Callable[[Array], Array]
+"""From actions (policies, actions, rows) to expected objectives (policies, objectives, rows)."""
+
+MOST_LOOKED_UP = 256  # combinations of levels
+_POLICIES_A_BATCH = 128
+
+
+def valuer(goals: Goals, space: ActionSpace, predictor: Predictor, contexts: Contexts) -> Valuer:
+    predict = predictor.specialise(contexts)
+    coefficients = (sql for objective in goals.objectives for sql in objective.terms.values())
+    needed = list(dict.fromkeys(name for sql in coefficients for name in columns_of(from_sql(sql))))
+
+    def value(actions: Array) -> Array:
+        frame = with_actions(space, contexts.values, actions, needed)
+        targets = {target: values.ravel() for target, values in predict(actions).items()}
+        result = np.empty((len(actions), len(goals.objectives), len(contexts)))
+        for index, objective in enumerate(goals.objectives):
+            result[:, index] = objective.combine(frame, targets).reshape(len(actions), -1)
+        return result
+
+    return value
+
+
+def value_rows(
+    goals: Goals, space: ActionSpace, predictor: Predictor, contexts: Contexts, actions: Array
+) -> Array:
+    """A valuer's result for any number of rows, in chunks of bounded memory."""
+    parts = [
+        valuer(goals, space, predictor, contexts.take(rows))(actions[:, :, rows])
+        for rows in chunks(len(contexts))
+    ]
+    return np.concatenate(parts, axis=2)
+
+
+def all_combinations(space: ActionSpace) -> Array | None:
+    """(combinations, actions), if the actions are all discrete and have few enough."""
+    if space.continuous or prod(len(action.levels) for action in space.actions) > MOST_LOOKED_UP:
+        return None
+    return np.array(list(product(*(action.levels for action in space.actions))))
+
+
+class TableJudge:
+    """A policy's score is each objective's mean over fixed contexts. Equal contexts are scored once."""
+
+    def __init__(
+        self, genome: Genome, harness: Harness, goals: Goals, predictor: Predictor, contexts: Contexts
+    ) -> None:
+        same = number_combinations(contexts.values, contexts.values.columns)
+        _, first, self.counts = np.unique(same, return_index=True, return_counts=True)
+        self.contexts = contexts.take(first)
+        self.genome, self.goals, self.space = genome, goals, harness.space
+        self.restrict = harness.restrictor(self.contexts)
+        self.value = _looked_up(
+            harness.space, valuer(goals, harness.space, predictor, self.contexts), len(first)
+        )
+        self._features = np.ascontiguousarray(self.contexts.features)
+
+    def mean_of(self, per_row: Array) -> Array:
+        return np.einsum("...r,r->...", per_row, self.counts.astype(float)) / self.counts.sum()
+
+    def means(self, population: Population) -> Array:
+        """(individuals, objectives) in the objectives' own units and senses."""
+        everyone = np.arange(len(self.genome.sizes(population)))
+        batches = (
+            self.genome.take(population, everyone[some]) for some in chunks(len(everyone), _POLICIES_A_BATCH)
+        )
+        acted = (self.restrict(self.genome.act(batch, self._features))[0] for batch in batches)
+        return np.concatenate([self.mean_of(self.value(actions)) for actions in acted])
+
+    def score(self, population: Population, rng: Generator) -> Scores:
+        means = self.means(population)
+        return Scores(objectives=means * self.goals.signs, violation=self.goals.violation(means))
+
+
+def _looked_up(space: ActionSpace, value: Valuer, rows: int) -> Valuer:
+    """Where actions are few, value each once for each row."""
+    combinations = all_combinations(space)
+    if combinations is None:
+        return value
+    table = value(np.repeat(combinations[:, :, None], rows, axis=2))
+    levels, first_levels = np.concatenate([action.levels for action in space.actions]), space.first_levels
+
+    def look_up(actions: Array) -> Array:
+        result = np.empty((len(actions), *table.shape[1:]))
+        spread(_look_up, len(actions), table, levels, first_levels, np.ascontiguousarray(actions), result)
+        return result
+
+    return look_up
+
+
+@kernel
+def _look_up(
+    start: int, stop: int, table: Array, levels: Array, first_levels: Array, actions: Array, result: Array
+) -> None:
+    combination = np.empty(actions.shape[2], np.uint64)
+    for policy in range(start, stop):
+        combination[:] = 0
+        for action in range(actions.shape[1]):
+            own, taken = levels[first_levels[action] : first_levels[action + 1]], actions[policy, action]
+            for row in range(len(taken)):
+                combination[row] *= np.uint64(len(own))
+            for level in own[1:]:
+                for row in range(len(taken)):
+                    combination[row] += np.uint64(taken[row] >= level)
+        for objective in range(table.shape[1]):
+            for row in range(len(combination)):
+                result[policy, objective, row] = table[combination[row], objective, row]

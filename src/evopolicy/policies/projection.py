@@ -1,0 +1,262 @@
+"""From a genome's outputs to the nearest actions that the guard and the requirements allow.
+
+Each pair of a region and a clause is a box, perhaps cut by planes. A row's action is the nearest point
+of any of them. If its context's own boxes are all empty, the usual action is moved into anything that
+was ever tried and, failing that, into anything that the requirements allow.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from evopolicy.compiled.kernel import inlined, kernel
+from evopolicy.policies.guard import Tried
+from evopolicy.policies.planes import CHOICE, INTEGER, ORDERED, REAL, Box, Layout, move_into_planes
+from evopolicy.policies.requirements import Allowed
+from evopolicy.runs.record import Array
+from evopolicy.spaces import ActionSpace
+from evopolicy.threads import spread
+
+POLICY, FALLBACK, INFEASIBLE = range(3)
+STATUSES = ("policy", "fallback", "infeasible")
+_TRIED_HERE, _TRIED_ANYWHERE, _ANYTHING = range(3)
+_ROWS_A_BLOCK = 16
+
+
+class _Work(NamedTuple):
+    """One row's arrays, with the policies side by side."""
+
+    wish: Array  # (outputs, policies): amounts, and scores for choices
+    point: Array  # (actions, policies)
+    cost: Array
+    gap: Array
+    best: Array
+    best_cost: Array
+
+
+def layout_of(space: ActionSpace) -> Layout:
+    codes = {"real": REAL, "share": REAL, "integer": INTEGER, "ordered": ORDERED, "choice": CHOICE}
+    spans = np.array([action.span for action in space.actions])
+    return Layout(
+        kinds=np.array([codes[action.kind] for action in space.actions]),
+        first_outputs=space.first_outputs,
+        first_levels=space.first_levels,
+        levels=np.array([level for action in space.actions for level in action.levels], float),
+        lowest=spans[:, 0].copy(),
+        reach=(spans[:, 1] - spans[:, 0]) / 2,
+    )
+
+
+def project(layout: Layout, tried: Tried, allowed: Allowed, outputs: Array) -> tuple[Array, Array]:
+    """Actions (policies, actions, rows) and statuses (policies, rows) for outputs (policies, outputs, rows).
+
+    An infeasible row holds the usual action, so that it can still be scored.
+    """
+    policies, _, rows = outputs.shape
+    actions, statuses = np.empty((policies, len(layout.kinds), rows)), np.empty((policies, rows), np.int8)
+    spread(
+        _project_rows,
+        rows,
+        layout,
+        tried,
+        allowed,
+        np.ascontiguousarray(outputs, np.float32),
+        actions,
+        statuses,
+    )
+    return actions, statuses
+
+
+@kernel
+def _project_rows(
+    start: int,
+    stop: int,
+    layout: Layout,
+    tried: Tried,
+    allowed: Allowed,
+    outputs: Array,
+    actions: Array,
+    statuses: Array,
+) -> None:
+    policies, count = actions.shape[:2]
+    wish, point, best = (
+        np.empty((outputs.shape[1], policies)),
+        np.empty((count, policies)),
+        np.empty((count, policies)),
+    )
+    work = _Work(wish, point, np.empty(policies), np.empty(policies), best, np.empty(policies))
+    box = Box(np.empty(count), np.empty(count), np.empty(len(layout.levels), np.bool_))
+    # Rows are copied in blocks: a single row's values lie one in each cache line.
+    asked = np.empty((_ROWS_A_BLOCK, outputs.shape[1], policies), np.float32)
+    given, status = np.empty((_ROWS_A_BLOCK, count, policies)), np.empty((_ROWS_A_BLOCK, policies), np.int8)
+    for first in range(start, stop, _ROWS_A_BLOCK):
+        size = min(_ROWS_A_BLOCK, stop - first)
+        for policy in range(policies):
+            for output in range(outputs.shape[1]):
+                for offset in range(size):
+                    asked[offset, output, policy] = outputs[policy, output, first + offset]
+        for offset in range(size):
+            _project_row(layout, tried, allowed, first + offset, asked[offset], work, box, status[offset])
+            for action in range(count):
+                for policy in range(policies):
+                    given[offset, action, policy] = best[action, policy]
+        for policy in range(policies):
+            for offset in range(size):
+                statuses[policy, first + offset] = status[offset, policy]
+            for action in range(count):
+                for offset in range(size):
+                    actions[policy, action, first + offset] = given[offset, action, policy]
+
+
+@inlined
+def _project_row(
+    layout: Layout,
+    tried: Tried,
+    allowed: Allowed,
+    row: int,
+    asked: Array,
+    work: _Work,
+    box: Box,
+    status: Array,
+) -> None:
+    for policy in range(len(status)):
+        status[policy], work.best_cost[policy] = INFEASIBLE, np.inf
+    for tier in range(3):
+        own_wish = tier == _TRIED_HERE and not tried.unfamiliar[row]
+        for output in range(len(asked)):
+            for policy in range(len(status)):
+                work.wish[output, policy] = asked[output, policy] if own_wish else tried.usual[row, output]
+        _decode(layout, work.wish)
+        for clause in range(allowed.open.shape[1]):
+            for region in range(1 if tier == _ANYTHING else len(tried.regions)):
+                if _outline(layout, tried, allowed, row, tier, clause, region, box):
+                    _nearest_in_box(layout, box, work)
+                    if len(allowed.equalities):
+                        _cut_by_planes(layout, allowed, row, clause, box, work)
+                    _keep_nearer(work)
+        unsettled = 0
+        for policy in range(len(status)):
+            if work.best_cost[policy] == np.inf:
+                unsettled += 1
+            elif work.best_cost[policy] >= 0:
+                status[policy], work.best_cost[policy] = POLICY if own_wish else FALLBACK, -1.0
+        if not unsettled:
+            return
+    box.low[:], box.high[:], box.levels[:] = -np.inf, np.inf, True
+    _nearest_in_box(layout, box, work)
+    _keep_nearer(work)
+
+
+@inlined
+def _decode(layout: Layout, wish: Array) -> None:
+    """Outputs to amounts. A choice's scores become how far each falls short of the highest."""
+    for action in range(len(layout.kinds)):
+        first, end = layout.first_outputs[action], layout.first_outputs[action + 1]
+        if layout.kinds[action] == CHOICE:
+            for policy in range(wish.shape[1]):
+                highest = wish[first, policy]
+                for output in range(first + 1, end):
+                    highest = max(highest, wish[output, policy])
+                for output in range(first, end):
+                    wish[output, policy] = highest - wish[output, policy]
+        elif layout.kinds[action] != ORDERED:
+            for policy in range(wish.shape[1]):
+                wish[first, policy] = layout.lowest[action] + (wish[first, policy] + 1) * layout.reach[action]
+
+
+@inlined
+def _outline(
+    layout: Layout, tried: Tried, allowed: Allowed, row: int, tier: int, clause: int, region: int, box: Box
+) -> bool:
+    """Fill `box` with what a region and a clause both allow this row. False if that is nothing."""
+    cell = tried.cell[row]
+    if not allowed.open[row, clause] or (tier == _TRIED_HERE and not tried.cell_regions[cell, region]):
+        return False
+    for action in range(len(layout.kinds)):
+        low, high = allowed.low[row, clause, action], allowed.high[row, clause, action]
+        if tier != _ANYTHING:
+            low, high = (
+                max(low, tried.regions[region, 0, action]),
+                min(high, tried.regions[region, 1, action]),
+            )
+        if tier == _TRIED_HERE:
+            low, high = max(low, tried.low[row, action]), min(high, tried.high[row, action])
+        if layout.kinds[action] == INTEGER:
+            low, high = np.ceil(low), np.floor(high)
+        if layout.kinds[action] >= ORDERED:
+            least, most = np.inf, -np.inf
+            for level in range(layout.first_levels[action], layout.first_levels[action + 1]):
+                usable = allowed.levels[row, clause, level] and (
+                    tier != _TRIED_HERE or tried.cell_levels[cell, level]
+                )
+                box.levels[level] = usable and low <= layout.levels[level] <= high
+                if box.levels[level]:
+                    least, most = min(least, layout.levels[level]), layout.levels[level]
+            low, high = least, most
+        if low > high:
+            return False
+        box.low[action], box.high[action] = low, high
+    return True
+
+
+@inlined
+def _nearest_in_box(layout: Layout, box: Box, work: _Work) -> None:
+    """Costs are squared distances in outputs; for a choice, the score given up."""
+    wish, point, cost, gap = work.wish, work.point, work.cost, work.gap
+    for policy in range(len(cost)):
+        cost[policy] = 0.0
+    for action in range(len(layout.kinds)):
+        kind, output = layout.kinds[action], layout.first_outputs[action]
+        if kind < ORDERED:
+            low, high, per_unit = box.low[action], box.high[action], 1 / layout.reach[action]
+            for policy in range(len(cost)):
+                amount = np.floor(wish[output, policy] + 0.5) if kind == INTEGER else wish[output, policy]
+                point[action, policy] = min(high, max(low, amount))
+                cost[policy] += ((point[action, policy] - wish[output, policy]) * per_unit) ** 2
+            continue
+        first, levels = (
+            layout.first_levels[action],
+            layout.first_levels[action + 1] - layout.first_levels[action],
+        )
+        for policy in range(len(cost)):
+            gap[policy] = np.inf
+        for position in range(levels):
+            if box.levels[first + position]:
+                level, place = layout.levels[first + position], 2 * position / (levels - 1) - 1
+                source = output + position if kind == CHOICE else output
+                for policy in range(len(cost)):
+                    miss = wish[source, policy] if kind == CHOICE else (wish[source, policy] - place) ** 2
+                    point[action, policy] = level if miss < gap[policy] else point[action, policy]
+                    gap[policy] = miss if miss < gap[policy] else gap[policy]
+        for policy in range(len(cost)):
+            cost[policy] += gap[policy]
+
+
+@inlined
+def _cut_by_planes(layout: Layout, allowed: Allowed, row: int, clause: int, box: Box, work: _Work) -> None:
+    """Move each point that could still be the nearest, and add the move to its cost."""
+    planes, members = allowed.planes[row], allowed.members[clause]
+    point, scratch = np.empty(len(layout.kinds)), np.empty((3, len(layout.kinds)))
+    for policy in range(len(work.cost)):
+        if work.cost[policy] < work.best_cost[policy]:
+            for action in range(len(point)):
+                point[action] = work.point[action, policy]
+            if not move_into_planes(layout, box, planes, allowed.equalities, members, point, scratch):
+                work.cost[policy] = np.inf
+            for action in range(len(point)):
+                work.cost[policy] += (
+                    (point[action] - work.point[action, policy]) / layout.reach[action]
+                ) ** 2
+                work.point[action, policy] = point[action]
+
+
+@inlined
+def _keep_nearer(work: _Work) -> None:
+    cost, best_cost, point, best = work.cost, work.best_cost, work.point, work.best
+    for action in range(len(point)):
+        for policy in range(len(cost)):
+            best[action, policy] = (
+                point[action, policy] if cost[policy] < best_cost[policy] else best[action, policy]
+            )
+    for policy in range(len(cost)):
+        best_cost[policy] = cost[policy] if cost[policy] < best_cost[policy] else best_cost[policy]

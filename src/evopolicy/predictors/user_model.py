@@ -1,0 +1,106 @@
+"""The user's own fitted model or function as a predictor."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from evopolicy.errors import InputError, listed, unknown
+from evopolicy.predictors.predictor import KINDS, Predict
+from evopolicy.runs.record import Array
+from evopolicy.runs.user_code import CodeReference, load_code
+from evopolicy.spaces import ActionSpace
+from evopolicy.tables.actions import with_actions
+from evopolicy.tables.contexts import Contexts
+from evopolicy.tables.files import Table, is_pandas
+
+
+@dataclass(frozen=True)
+class UserPredictor:
+    """Calls `model.predict(frame)` or `model(frame)` on context and action columns, spelt as in the table.
+
+    The answer is one number for each row or, for several targets, columns by name or in order.
+    """
+
+    model: Any
+    space: ActionSpace
+    context: Sequence[str]
+    labels: Mapping[str, Mapping[Any, Any]]  # for text columns, key to spelling
+    names: Mapping[str, str]  # target to the name that the user knows it by
+    pandas: bool  # whether the model is given pandas frames instead of Polars ones
+
+    def __post_init__(self) -> None:
+        if not callable(getattr(self.model, "predict", self.model)):
+            raise InputError(
+                f"A predictor is a function or has a predict method; {type(self.model).__name__} is neither."
+            )
+
+    def specialise(self, contexts: Contexts) -> Predict:
+        spelt = (
+            contexts.values[name].replace(self.labels[name]) for name in self.context if name in self.labels
+        )
+        values = contexts.values.with_columns(spelt)
+
+        def predict(actions: Array) -> dict[str, Array]:
+            frame = with_actions(self.space, values, actions, [*self.context, *self.space.names], spelt=True)
+            answers = self._by_target(self._ask(frame), len(frame))
+            return {target: answer.reshape(len(actions), -1) for target, answer in answers.items()}
+
+        return predict
+
+    def _ask(self, frame: pl.DataFrame) -> Any:
+        # scikit-learn and its like want the very columns that they were fitted on, in that order.
+        wanted = [str(name) for name in getattr(self.model, "feature_names_in_", ())]
+        if wanted and set(wanted) <= set(frame.columns):
+            frame = frame[wanted]
+        given = frame.to_pandas() if self.pandas else frame
+        try:
+            if hasattr(self.model, "predict_proba") and list(getattr(self.model, "classes_", ())) == [0, 1]:
+                return self.model.predict_proba(given)[:, 1]  # the mean of a 0/1 outcome is its chance
+            return getattr(self.model, "predict", self.model)(given)
+        except Exception as error:
+            raise InputError(
+                f"Your predictor failed with {type(error).__name__}: {error}. It is given a "
+                f"{'pandas' if self.pandas else 'Polars'} frame with the columns {listed(frame.columns)}."
+            ) from error
+
+    def _by_target(self, answer: Any, rows: int) -> dict[str, Array]:
+        wanted = list(self.names.values())
+        named = isinstance(answer, Mapping | pl.DataFrame) or (is_pandas(answer) and answer.ndim == 2)
+        if named and (absent := [name for name in wanted if name not in answer]):
+            raise InputError(
+                f"Your predictor's answer lacks {listed(absent)}. It must hold {listed(wanted)}."
+            )
+        try:
+            table = np.column_stack([answer[name] for name in wanted] if named else [answer]).astype(float)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"Your predictor must answer with numbers: {error}.") from error
+        if table.shape != (rows, len(wanted)):
+            raise InputError(
+                f"Your predictor answered {rows:,} rows with the shape {table.shape}; expected "
+                f"{(rows, len(wanted))}, a column for each of {listed(wanted)}."
+            )
+        if not np.isfinite(table).all():
+            raise InputError(
+                "Your predictor answered with NaN or infinity. It must cover gaps in the context too."
+            )
+        return dict(zip(self.names, table.T, strict=True))
+
+
+def resolve_predictor(given: Any) -> tuple[Any, str | CodeReference | None]:
+    """The user's model, if `given` is or names one; and what a run remembers of `given`."""
+    if given is None or (isinstance(given, str) and given in KINDS):
+        return None, given
+    if not isinstance(given, str):
+        return given, CodeReference(name=getattr(given, "__name__", type(given).__name__))
+    if ".py" not in given:
+        raise unknown("predictor", given, [*KINDS, "file.py:NAME"])
+    return load_code(given)
+
+
+def wants_pandas(table: Table) -> bool:
+    """A model gets the kind of frame that the user gave; for a file, pandas if that is installed."""
+    return not isinstance(table, pl.DataFrame | pl.LazyFrame) and find_spec("pandas") is not None

@@ -1,0 +1,121 @@
+"""SQL expressions over one row, parsed once into a tree whose columns are resolved."""
+
+import re
+from functools import cache
+from typing import TypeAlias
+
+import sqlglot
+from sqlglot import exp
+
+from evopolicy.errors import InputError
+from evopolicy.tables.values import find_column, key_of
+
+Tree: TypeAlias = exp.Expr
+
+MOST_CHARACTERS = 10_000
+MOST_DEPTH = 100
+_DIALECT = "duckdb"
+_QUOTED = r"""'(?:[^']|'')*'|"(?:[^"]|"")*\""""
+_ALIAS = re.compile(r"""(.*)\sAS\s+("(?:[^"]|"")+"|[^\s"'()][^"'()]*)""", re.IGNORECASE | re.DOTALL)
+_GRAMMAR = {
+    "and",
+    "or",
+    "not",
+    "in",
+    "is",
+    "as",
+    "null",
+    "true",
+    "false",
+    "between",
+    "like",
+    "when",
+    "then",
+    "else",
+}
+
+
+def parse(text: str, columns: list[str]) -> Tree:
+    """Parse what the user typed. An exact column name wins before any parsing."""
+    text = text.strip()
+    if text in columns:
+        return exp.column(text, quoted=True)
+    if len(text) > MOST_CHARACTERS:
+        raise InputError(f"An expression has {len(text):,} characters; the limit is {MOST_CHARACTERS:,}.")
+    try:
+        tree = sqlglot.parse_one(_with_quoted_names(text, columns), dialect=_DIALECT)
+    except (sqlglot.errors.SqlglotError, RecursionError) as error:
+        if re.fullmatch(r"[\w ]+", text) and not _GRAMMAR & set(text.lower().split()):
+            find_column(text, columns)
+        raise InputError(
+            f"Cannot read the expression {text!r}. Check its brackets and operators; put text in 'single' "
+            'quotes and awkward column names in "double" quotes.'
+        ) from error
+    _check_per_row(tree, text, columns)
+    for column in list(tree.find_all(exp.Column)):
+        name = ".".join(part.name for part in column.parts)
+        column.args = exp.column(_resolve(name, text, columns), quoted=True).args
+    return tree
+
+
+def parse_named(text: str, columns: list[str]) -> tuple[str, Tree]:
+    """`expression AS name`. Without a name, a column is called by its own and anything else by its text."""
+    text = text.strip()
+    if text not in columns and (named := _ALIAS.fullmatch(text)):
+        name = named[2][1:-1].replace('""', '"') if named[2].startswith('"') else named[2]
+        return name, parse(named[1], columns)
+    tree = parse(text, columns)
+    return tree.name if isinstance(tree, exp.Column) else text, tree
+
+
+def to_sql(tree: Tree) -> str:
+    """The form in which runs keep an expression."""
+    return tree.sql(dialect=_DIALECT)
+
+
+@cache
+def from_sql(sql: str) -> Tree:
+    """Read back `to_sql`. The tree is shared: copy it before changing it."""
+    return sqlglot.parse_one(sql, dialect=_DIALECT)
+
+
+def columns_of(tree: Tree) -> list[str]:
+    return list(dict.fromkeys(column.name for column in tree.find_all(exp.Column, bfs=False)))
+
+
+def _with_quoted_names(text: str, columns: list[str]) -> str:
+    """Quote the columns that occur, since `unit price` and `order` mean something else in SQL."""
+    reserved = _GRAMMAR | ({"case", "end"} if re.search(r"(?i)\bwhen\b", text) else set())
+    names = [
+        re.escape(name)
+        for name in sorted(columns, key=len, reverse=True)
+        if name.lower() in text.lower() and name.lower() not in reserved and re.search(r"[^\W\d]", name)
+    ]
+    if not names:
+        return text
+
+    def quoted(match: re.Match[str]) -> str:
+        return to_sql(exp.to_identifier(match[1], quoted=True)) if match[1] else match[0]
+
+    return re.sub(rf"{_QUOTED}|(?<![\w.])({'|'.join(names)})(?![\w(]| *')", quoted, text, flags=re.IGNORECASE)
+
+
+def _resolve(name: str, text: str, columns: list[str]) -> str:
+    try:
+        return find_column(name, columns)
+    except InputError as error:
+        if key_of(name) == key_of(text):
+            raise
+        raise InputError(f"In {text!r}: {error} (Labels go in 'single' quotes.)") from error
+
+
+def _check_per_row(tree: Tree, text: str, columns: list[str]) -> None:
+    if isinstance(tree, exp.Alias) and re.fullmatch(r"[\w ]+", text):
+        find_column(text, columns)
+    if summary := tree.find(exp.AggFunc, exp.Window, exp.Query):
+        raise InputError(
+            f"{text!r} uses {to_sql(summary)}, which looks at many rows. Write the value for one row: "
+            "an objective is already its mean over all rows."
+        )
+    if max(node.depth for node in tree.walk()) > MOST_DEPTH:
+        raise InputError(f"An expression is nested more than {MOST_DEPTH} deep. Simplify it.")

@@ -1,0 +1,52 @@
+"""Numbers as people write them: 1,234.5 and 1.234,5, currency signs, percentages, (negatives)."""
+
+import polars as pl
+
+from evopolicy.errors import InputError
+
+_PLAIN = {
+    False: r"^[+-]?(\d{1,3}(,\d{2,3})*,\d{3}|\d*)(\.\d*)?(e[+-]?\d+)?$",
+    True: r"^[+-]?(\d{1,3}(\.\d{3})+|\d*)(,\d*)?(e[+-]?\d+)?$",
+}
+
+
+def _bare(keys: pl.Series) -> pl.Series:
+    return (
+        keys.str.replace_all(r"\p{Sc}|%$", "")
+        .str.strip_chars()
+        .str.replace_all(r"[ '\u2019](\d{3})", "$1")
+        .str.replace(r"^\((.*)\)$", "-$1")
+        .str.replace(r"^[\u2212-] ?", "-")
+    )
+
+
+def decimal_mark_evidence(keys: pl.Series) -> bool | None:
+    """True if the cells that can be read only one way have a decimal comma, False if a point."""
+    bare = _bare(keys)
+    point, comma = (bare.str.contains(_PLAIN[mark]) for mark in (False, True))
+    # A thousands mark never follows a lone 0.
+    for_point = (point & (~comma | bare.str.contains(r"^[+-]?0\."))).sum()
+    for_comma = (comma & (~point | bare.str.contains(r"^[+-]?0,"))).sum()
+    return None if for_point == for_comma else for_comma > for_point
+
+
+def parse_numbers(keys: pl.Series, decimal_comma: bool | None) -> pl.Series:
+    """Float64, null where a key is no number. The cells' own evidence outranks `decimal_comma`."""
+    bare = _bare(keys)
+    evidence = decimal_mark_evidence(keys)
+    comma = decimal_comma if evidence is None else evidence
+    if comma is None and (unclear := bare.str.contains(r"^[+-]?\d{1,3},\d{3}$")).any():
+        raise InputError(
+            f"In column {keys.name!r}, the comma in {keys.filter(unclear)[0]!r} could mark decimals or "
+            "thousands. Save the numbers without thousands marks, or set `decimal_comma` for that column "
+            "in problem.toml."
+        )
+    digits = (
+        bare.str.replace_all(".", "", literal=True).str.replace(",", ".")
+        if comma
+        else bare.str.replace_all(",", "")
+    )
+    numbers = digits.cast(pl.Float64, strict=False).zip_with(
+        bare.str.contains(_PLAIN[bool(comma)]).fill_null(False), pl.Series([None], dtype=pl.Float64)
+    )
+    return numbers.zip_with(~keys.str.ends_with("%").fill_null(False), numbers / 100)

@@ -1,0 +1,129 @@
+"""The problem as the user states it, in `problem.toml`, flags or keywords."""
+
+import tomllib
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeAlias
+
+from pydantic import BeforeValidator, Field, FiniteFloat, ValidationError, model_validator
+
+from evopolicy.errors import InputError, unknown
+from evopolicy.runs.record import Record
+from evopolicy.spaces import Label
+
+Sense: TypeAlias = Literal["maximize", "minimize"]
+Texts: TypeAlias = Annotated[
+    tuple[str, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
+]
+
+MOST_OBJECTIVES = 4
+
+
+class ColumnSpec(Record):
+    """A `[columns.NAME]` section."""
+
+    missing: tuple[Label, ...] = ()
+    merge: dict[Label, Label] = {}  # noqa: RUF012
+    range: tuple[FiniteFloat, FiniteFloat] | None = None
+    order: tuple[Label, ...] = ()
+    day_first: bool | None = None
+    decimal_comma: bool | None = None
+
+
+class MixtureSpec(Record):
+    """A `[[mixtures]]` section, or `a,b,c=SUM`. Without a sum, the table's own constant sum is used."""
+
+    columns: Texts
+    sum: FiniteFloat | str | None = Field(default=None, union_mode="left_to_right")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_flag(cls, given: Any) -> Any:
+        if not isinstance(given, str):
+            return given
+        columns, _, total = given.partition("=")
+        return {"columns": columns, "sum": total.strip() or None}
+
+
+class Problem(Record):
+    context: Texts = ()
+    action: Texts = ()
+    maximize: Texts = ()
+    minimize: Texts = ()
+    first: Sense = "maximize"  # which of the two lists comes first
+    limit: Texts = ()
+    require: Texts = ()
+    where: Texts = ()
+    randomized: bool = False
+    strata: Texts = ()
+    propensity: str | None = None
+    group: Texts = ()
+    time: str | None = None
+    split_seed: int = Field(default=0, ge=0)
+    choice: Texts = ()
+    ordered: Texts = ()
+    real: Texts = ()
+    columns: dict[str, ColumnSpec] = {}  # noqa: RUF012
+    mixtures: tuple[MixtureSpec, ...] = ()
+
+    @property
+    def objectives(self) -> list[tuple[Sense, str]]:
+        senses: list[Sense] = ["maximize", "minimize"]
+        return [
+            (sense, text) for sense in sorted(senses, key=self.first.__ne__) for text in getattr(self, sense)
+        ]
+
+
+def state_problem(spec: str | PathLike[str] | None, given: Mapping[str, Any]) -> Problem:
+    """The problem in the file `spec`, with any setting that is `given` in place of the file's."""
+    settings = _read_spec(Path(spec)) if spec else {}
+    if senses := [key for key in settings if key in ("maximize", "minimize")]:
+        settings.setdefault("first", senses[0])
+    settings |= {key: value for key, value in given.items() if value is not None}
+    try:
+        problem = Problem.model_validate(settings)
+    except ValidationError as error:
+        raise _explained(error, f"In {spec}: " if spec else "") from error
+    _check_complete(problem)
+    return problem
+
+
+def _read_spec(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {path}: {error.strerror}. `evopolicy init TABLE` writes one."
+        ) from error
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise InputError(
+            f'{path} is not valid TOML in UTF-8: {error}. Names go in quotes, as in context = ["age", "region"].'
+        ) from error
+
+
+def _explained(error: ValidationError, source: str) -> InputError:
+    first = error.errors()[0]
+    place = [str(part) for part in first["loc"]]
+    if first["type"] == "extra_forbidden":
+        sections: dict[str, type[Record]] = {"columns": ColumnSpec, "mixtures": MixtureSpec}
+        return InputError(
+            f"{source}{unknown('setting', place[-1], sections.get(place[0], Problem).model_fields)}"
+        )
+    message = first["msg"].replace("tuple", "list").lower()
+    return InputError(f"{source}{'.'.join(place)} is {first['input']!r}, but the {message}.")
+
+
+def _check_complete(problem: Problem) -> None:
+    if not problem.context:
+        raise InputError(
+            "Name the columns known before each decision with --context. A guess could leak the outcome."
+        )
+    if not problem.action:
+        raise InputError("Name the columns that were decided with --action.")
+    if not 1 <= len(problem.objectives) <= MOST_OBJECTIVES:
+        raise InputError(
+            f"Give 1 to {MOST_OBJECTIVES} objectives with --maximize and --minimize, not {len(problem.objectives)}."
+        )
+    if problem.strata and not problem.randomized:
+        raise InputError("--strata says within which columns actions were drawn at random. Add --randomized.")

@@ -1,0 +1,141 @@
+"""`prescribe`: apply a policy to new rows."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from threadpoolctl import threadpool_limits
+
+from evopolicy.errors import InputError, listed
+from evopolicy.policies.projection import INFEASIBLE
+from evopolicy.policies.table_policy import TablePolicy, decide
+from evopolicy.predictors.predictor import Predictor
+from evopolicy.predictors.user_model import UserPredictor, resolve_predictor, wants_pandas
+from evopolicy.progress import say
+from evopolicy.runs.files import check_free
+from evopolicy.runs.user_code import CodeReference
+from evopolicy.tables.contexts import chunks
+from evopolicy.tables.files import Table, check_table_name, is_pandas, read_table, write_table
+from evopolicy.tables.values import read_values
+from evopolicy.threads import map_threads, use_threads
+from evopolicy.workflows.load import load
+from evopolicy.workflows.table_run import TableRun
+
+MOST_ROWS_WRITTEN = 200_000_000
+_ROWS_A_CHUNK = 32_768
+
+
+def prescribe(
+    run: TableRun | str | PathLike[str],
+    table: Table,
+    *,
+    out: str | PathLike[str] | None = None,
+    policy: str | None = None,
+    outcomes: bool = False,
+    predictor: Any = None,
+    threads: int | None = None,
+    overwrite: bool = False,
+) -> Any:
+    """The table's rows, in order, with `prescribed_<action>` and `prescribed_status` added.
+
+    `policy` is an id, or "all" to repeat the rows for each policy. `outcomes` adds expected outcomes with
+    90% intervals; a run fitted with a predictor of your own then needs it again as `predictor`. The
+    result is a pandas frame for a pandas frame, else a Polars frame, and is written to `out` if given.
+    """
+    if out is not None:
+        check_table_name(Path(out))
+        check_free(Path(out), overwrite)
+    run = open_table_run(run)
+    ids = list(run.policies.front) if policy == "all" else [run.policy_id(policy)]
+    expecting = _predictor_of(run, predictor, table) if outcomes else None
+    frame = read_table(table)
+    if len(frame) * len(ids) > MOST_ROWS_WRITTEN:
+        raise InputError(
+            f"That would be {len(frame) * len(ids):,} rows; the limit is {MOST_ROWS_WRITTEN:,}. Split the table."
+        )
+
+    with use_threads(threads), threadpool_limits(1, "blas"):
+        values = read_values(frame, run.policies.harness.encoder.readings)
+        added = _prescribed(run, [run.policies.front[name] for name in ids], values, expecting)
+    if policy == "all":
+        added.insert_column(0, pl.Series("policy", ids).gather(np.repeat(np.arange(len(ids)), len(frame))))
+    if taken := [name for name in added.columns if name in frame.columns]:
+        raise InputError(
+            f"The table already has {listed(taken)}, which prescribe adds. Rename or drop them first."
+        )
+    counts = dict(added["prescribed_status"].value_counts(sort=True).iter_rows())
+    say("Prescribed: " + ", ".join(f"{count:,} {status}" for status, count in counts.items()) + ".")
+
+    result = pl.concat([frame] * len(ids)).hstack(added)
+    if out is not None:
+        write_table(result, Path(out))
+    if is_pandas(table):
+        repeated = table.iloc[np.tile(np.arange(len(frame)), len(ids))]
+        return repeated.assign(**{name: column.array for name, column in added.to_pandas().items()})
+    return result
+
+
+def open_table_run(run: TableRun | str | PathLike[str]) -> TableRun:
+    opened = load(run) if isinstance(run, str | PathLike) else run
+    if not isinstance(opened, TableRun):
+        raise InputError(f"{run} was not made from a table. Give a run that `evopolicy fit` wrote.")
+    return opened
+
+
+def _prescribed(
+    run: TableRun, policies: list[TablePolicy], values: pl.DataFrame, expecting: Predictor | None
+) -> pl.DataFrame:
+    """The added columns, policy after policy."""
+    harness, outlook = run.policies.harness, expecting and run.outlook
+
+    def for_rows(rows: slice) -> list[pl.DataFrame]:
+        contexts = harness.encoder.encode(values[rows])
+        parts = []
+        for actions, statuses in zip(*decide(harness, policies, contexts), strict=True):
+            columns = harness.prescribed_columns(contexts.values, actions, statuses)
+            for name, expected in (
+                outlook.expect(expecting, contexts, actions).items() if outlook and expecting else ()
+            ):
+                columns.append(
+                    pl.Series(name, np.where(statuses == INFEASIBLE, np.nan, expected), nan_to_null=True)
+                )
+            parts.append(pl.DataFrame(columns))
+        return parts
+
+    # The user's own code may not be safe to call from two threads.
+    with use_threads(1 if isinstance(expecting, UserPredictor) else None):
+        by_chunk = map_threads(for_rows, chunks(len(values), min(_ROWS_A_CHUNK, harness.rows_a_chunk())))
+    return pl.concat(part for own in zip(*by_chunk, strict=True) for part in own)
+
+
+def _predictor_of(run: TableRun, given: Any, table: Table) -> Predictor:
+    if run.outlook.predictor is not None:
+        if given is not None:
+            raise InputError(
+                "This run has its own predictor, to which its intervals are calibrated. Drop --predictor."
+            )
+        return run.outlook.predictor
+    used = run.summary["own_predictor"]
+    if given is None and run.own_predictor is not None:
+        return run.own_predictor
+    model, named = resolve_predictor(given)
+    if model is None or not isinstance(named, CodeReference):
+        raise InputError(
+            f"This run was fitted with your own predictor, {used['name']}. Give it again with --predictor."
+        )
+    if named.sha256 and used["sha256"] and named.sha256 != used["sha256"]:
+        raise InputError(
+            f"{named.name} has changed since the fit, so the intervals would be wrong. Fit again with it."
+        )
+    encoder = run.policies.harness.encoder
+    labels = {
+        each.name: dict(zip(each.keys, each.labels, strict=True))
+        for each in encoder.columns
+        if each.kind == "label"
+    }
+    names = run.outlook.goals.target_names
+    return UserPredictor(
+        model, run.policies.harness.space, list(encoder.readings), labels, names, wants_pandas(table)
+    )

@@ -1,0 +1,93 @@
+"""A finished `fit`, in memory or opened from its folder."""
+
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from evopolicy.errors import InputError, unknown
+from evopolicy.policies.table_policy import Harness, TablePolicy
+from evopolicy.predictors.predictor import Predictor
+from evopolicy.runs.folder import FORMAT, read_part, write_run
+from evopolicy.runs.record import Record
+from evopolicy.tables.files import Table
+from evopolicy.workflows.outlook import Outlook
+
+if TYPE_CHECKING:
+    from evopolicy.workflows.fitting.provenance import Provenance
+
+
+class Policies(Record):
+    harness: Harness
+    front: dict[str, TablePolicy]  # by id
+
+
+class TableRun:
+    """`summary` is the content of summary.json. The larger parts are read when first needed."""
+
+    def __init__(
+        self,
+        summary: dict[str, Any],
+        policies: Policies,
+        outlook: Outlook | None = None,
+        provenance: "Provenance | None" = None,
+        own_predictor: Predictor | None = None,
+        folder: Path | None = None,
+    ) -> None:
+        self.summary: dict[str, Any] = {"format": FORMAT, **summary}
+        self.policies, self.own_predictor, self.folder = policies, own_predictor, folder
+        self._outlook, self._provenance = outlook, provenance
+
+    @classmethod
+    def open(cls, folder: Path, summary: dict[str, Any]) -> "TableRun":
+        return cls(summary, read_part(folder, "policies", Policies), folder=folder.resolve())
+
+    def save(self, out: str | PathLike[str], overwrite: bool = False) -> None:
+        parts = {"policies": self.policies, "outlook": self.outlook, "provenance": self.provenance}
+        write_run(Path(out), self.summary, parts, overwrite=overwrite)
+        self.folder = Path(out).resolve()
+
+    @property
+    def verdict(self) -> str:
+        return self.summary["verdict"]
+
+    @property
+    def recommended(self) -> str | None:
+        return self.summary["recommended"]
+
+    @property
+    def outlook(self) -> Outlook:
+        if self._outlook is None:
+            assert self.folder is not None
+            self._outlook = read_part(self.folder, "outlook", Outlook)
+        return self._outlook
+
+    @property
+    def provenance(self) -> "Provenance":
+        from evopolicy.workflows.fitting.provenance import Provenance
+
+        if self._provenance is None:
+            assert self.folder is not None
+            self._provenance = read_part(self.folder, "provenance", Provenance)
+        return self._provenance
+
+    def policy_id(self, policy: str | None = None) -> str:
+        """The id given, checked; by default the recommended one."""
+        policy = self.recommended if policy is None else policy
+        if policy is None:
+            raise InputError(
+                f"{self.summary['sentence']} Name a policy with --policy; summary.json lists them."
+            )
+        if policy not in self.policies.front:
+            raise unknown("policy", policy, self.policies.front)
+        return policy
+
+    def prescribe(self, table: Table, **options: Any) -> Any:
+        """`evopolicy.prescribe` for this run."""
+        from evopolicy.workflows.prescribe import prescribe
+
+        return prescribe(self, table, **options)
+
+    def __repr__(self) -> str:
+        return (
+            f"<TableRun of {len(self.policies.front)} policies: {self.verdict}. {self.summary['sentence']}>"
+        )
