@@ -32,6 +32,9 @@ class Action(Record):
     low: float
     high: float
     span: tuple[float, float]  # what a policy's outputs -1 and 1 stand for; it leaves out far outliers
+    # A gated amount has a second output, which switches it to `low` when negative. Costs often make the
+    # best amount jump from nothing to a lot, and one smooth output would pass through the useless middle.
+    gated: bool = False
     # For ordered actions and choices, level by level:
     levels: tuple[float, ...] = ()  # the number used inside, ascending
     values: tuple[Label, ...] = ()  # the value that expressions see
@@ -43,8 +46,8 @@ class Action(Record):
 
     @property
     def outputs(self) -> int:
-        """A choice takes the label with the highest output; any other action has one output."""
-        return len(self.levels) if self.kind == "choice" else 1
+        """A choice takes the label with the highest output."""
+        return len(self.levels) if self.kind == "choice" else 1 + self.gated
 
     def positions(self, numbers: Array) -> Array:
         """Which level each number is."""
@@ -105,6 +108,12 @@ class ActionSpace(Record):
         """(2, actions)."""
         return np.array([(action.low, action.high) for action in self.actions]).T
 
+    def with_gates(self) -> "ActionSpace":
+        actions = (
+            action.model_copy(update={"gated": action.kind in ("real", "integer")}) for action in self.actions
+        )
+        return ActionSpace(actions=tuple(actions), mixtures=self.mixtures)
+
     def combinations(self, numbers: Array, among: Sequence[int]) -> tuple[Array, Array]:
         """The distinct combinations (combinations, among) of some discrete actions, and each row's."""
         code, first = np.zeros(numbers.shape[1], np.int64), np.zeros(1, np.int64)
@@ -128,4 +137,6 @@ class ActionSpace(Record):
                 parts.append(np.where(values == np.array(action.levels)[:, None], 1.0, -1.0))
             else:
                 parts.append(action.output_for(values))
+                if action.gated:
+                    parts.append(np.where(values > action.low, 1.0, -1.0))
         return np.concatenate(parts, axis=-2, dtype=np.float32)

@@ -92,7 +92,9 @@ def fit(
             help="linear, forest, lightgbm, neural or file.py:NAME.  [default: the best on validation rows]"
         ),
     ] = None,
-    genome: Annotated[str, Option(help="The kind of policy: dense.")] = "dense",
+    genome: Annotated[
+        str, Option(help="The kind of policy: dense, or graph to evolve the topology too.")
+    ] = "dense",
     preset: Annotated[str, Option(help="default, or paper for the published method.")] = "default",
     population: PopulationSize = None,
     generations: Generations = None,

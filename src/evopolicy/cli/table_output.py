@@ -8,6 +8,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from evopolicy.evidence.verdict import signed
+
 _SHOWN = 7
 _console = Console(markup=False, highlight=False, emoji=False)
 
@@ -40,9 +42,7 @@ def show_truth(summary: dict[str, Any]) -> None:
     for heading in ("predictor's claim", "held-out estimate (95%)", "truth"):
         table.add_column(heading, justify="right")
     for name, truth in summary["true_gain"].items():
-        table.add_row(
-            name, _number(policy["claimed"][name], "+"), _gain(policy["gain"][name]), _number(truth, "+")
-        )
+        table.add_row(name, signed(policy["claimed"][name]), _gain(policy["gain"][name]), signed(truth))
     _console.print()
     _console.print(table)
 
@@ -81,11 +81,11 @@ def _paragraph(text: str) -> None:
     _console.print(text.strip(), soft_wrap=not _console.is_terminal)
 
 
-def _number(value: float, sign: str = "") -> str:
-    return f"{value:{sign},.0f}" if abs(value) >= 1000 else f"{value:{sign}.{3 if sign else 4}g}"
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
 def _gain(gain: dict[str, float] | None) -> str:
     if gain is None:
         return "cannot tell"
-    return f"{_number(gain['value'], '+')} ({_number(gain['low'], '+')} to {_number(gain['high'], '+')})"
+    return f"{signed(gain['value'])} ({signed(gain['low'])} to {signed(gain['high'])})"

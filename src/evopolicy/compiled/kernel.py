@@ -57,3 +57,8 @@ def kernel(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """Compile a small function that only kernels call."""
     return cast(Function, numba.njit(forceinline=True, **_OPTIONS)(function))
+
+
+def borrowing(function: Function) -> Function:
+    """`inlined` without reference counts, which can cost more than the work. It must not create arrays."""
+    return cast(Function, numba.njit(forceinline=True, _nrt=False, **_OPTIONS)(function))

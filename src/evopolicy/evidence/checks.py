@@ -8,7 +8,6 @@ from scipy.special import ndtri
 
 from evopolicy.errors import InputError
 from evopolicy.predictors.coding import code_actions, coded_actions
-from evopolicy.predictors.nuisance import ridge
 from evopolicy.predictors.practice import Habits
 from evopolicy.runs.record import Array
 from evopolicy.tables.contexts import Contexts
@@ -16,7 +15,10 @@ from evopolicy.tables.decisions import Rows
 
 _MOST_ROWS = 50_000
 _FALSE_REFUSALS = 1e-4
-_CLEAR_CORRELATION = 0.1
+# A trial's rows are seldom independent (strips in a field, sites, days), which makes chance ties look surer.
+# So a weak tie must lie much further beyond chance than a strong one.
+_WEAK_CORRELATION, _STRONG_CORRELATION = 0.05, 0.25
+_FAR_BEYOND_CHANCE = 8.0
 _MOST_LABELS = 30
 
 
@@ -42,18 +44,24 @@ def check_randomized(rows: Rows, contexts: Contexts, habits: Habits, columns: Se
         findings.append(
             (*_association(inside.astype(float), surprises[column], units), f"{what} goes with", column)
         )
-    # Many weak ties together: a straight fit on one half of the units, tried on the other.
+    # Many weak ties together: each feature's imbalance on one half of the units, summed on the other.
     first = units % 2 == 0
     if first.any() and not first.all():
         features = contexts.features[:, some]
-        fitted = ridge(features[:, first], surprises[:, first])[:, :-1] @ features[:, ~first]
+        features = (features - features.mean(axis=1, keepdims=True)) / (
+            features.std(axis=1, keepdims=True) + 1e-9
+        )
+        fitted = surprises[:, first] @ features[:, first].T @ features[:, ~first]
         findings += [
             (*_association(guess, surprise[~first], units[~first]), "the context as a whole predicts", column)
             for column, (guess, surprise) in enumerate(zip(fitted, surprises, strict=True))
         ]
     threshold = -ndtri(_FALSE_REFUSALS / 2 / ((len(signs) + 1) * len(surprises)))
     clear = [
-        found for found in findings if abs(found[0]) >= _CLEAR_CORRELATION and abs(found[1]) >= threshold
+        (correlation, score, what, column)
+        for correlation, score, what, column in findings
+        if abs(correlation) >= _WEAK_CORRELATION
+        and abs(score) >= (threshold if abs(correlation) >= _STRONG_CORRELATION else _FAR_BEYOND_CHANCE)
     ]
     if clear:
         correlation, score, what, column = max(

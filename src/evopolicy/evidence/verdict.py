@@ -68,7 +68,11 @@ def targeting_sentence(gain: Gain | None, objective: Objective) -> str:
 
 
 def describe(gain: Gain) -> str:
-    return f"{gain.value:+.3g} (95% interval {gain.low:+.3g} to {gain.high:+.3g})"
+    return f"{signed(gain.value)} (95% interval {signed(gain.low)} to {signed(gain.high)})"
+
+
+def signed(value: float) -> str:
+    return f"{value:+,.0f}" if abs(value) >= 100 else f"{value:+.3g}"
 
 
 def sensitivity(gain: Gain, residuals: Array, policy: Valued, baseline: Valued) -> Sensitivity:

@@ -12,7 +12,7 @@ from evopolicy.spaces import ActionSpace
 
 MOST_CONSTANTS = 24
 _TRIED_CONSTANTS = 128
-_TRIED_TRADE_OFFS, _ROWS_FOR_TRADE_OFFS = 400, 500
+_TRIED_TRADE_OFFS, _ROWS_FOR_TRADE_OFFS = 256, 256
 _POLISHING_STEPS = (0.5, 0.25, 0.12, 0.06)  # in outputs, where a whole range is 2
 _MOST_POLISHING_MOVES = 64
 
@@ -51,9 +51,7 @@ def best_per_row(judge: TableJudge, menu: Menu, count: int, rng: Generator) -> t
     for index, weight in enumerate(weights):
         priced = np.einsum("o,cor->cr", weight, menu.losses)
         actions[index] = menu.actions[priced.argmin(axis=0), :, rows].T
-        regret = np.minimum(priced - priced.min(axis=0), 1e30)
-        # Where the runners-up are as good, a mistake costs nothing.
-        stakes[index] = np.quantile(regret, 0.5, axis=0, method="higher")
+        stakes[index] = priced.mean(axis=0) - priced.min(axis=0)
     if all_combinations(judge.space) is None:
         actions = _polished(judge, actions, weights, rng)
     typical = np.maximum(judge.mean_of(stakes)[:, None], 1e-300)
@@ -92,7 +90,7 @@ def _trade_offs(judge: TableJudge, menu: Menu, count: int, rng: Generator) -> Ar
     )
     weights = raw[: 1 if objectives == 1 else None] / np.where(spans > 0, spans, 1.0)
     by_row = np.ascontiguousarray(losses.transpose(2, 0, 1))
-    picks = (weights @ by_row.transpose(0, 2, 1)).argmin(axis=2)
+    picks = np.array([(weights @ own.T).argmin(axis=1) for own in by_row])
     points = np.einsum(
         "r,rwo->wo", counts / counts.sum(), np.take_along_axis(by_row, picks[:, :, None], axis=1)
     )
@@ -120,6 +118,8 @@ def _polished(judge: TableJudge, actions: Array, weights: Array, rng: Generator)
             outputs[:, first] += np.sign(step) * max(
                 abs(step), 2 / (len(action.levels) - 1) if action.discrete else 0
             )
+        if action.gated:
+            outputs[:, first + 1] = 1
         moved = judge.restrict(outputs)[0]
         moved_priced = np.einsum("wo,wor->wr", weights, _losses(judge, moved))
         actions = np.where((moved_priced < priced)[:, None], moved, actions)

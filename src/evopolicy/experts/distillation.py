@@ -4,6 +4,9 @@ The imitators of one call share their hidden layer. That trains them all for the
 gives crossover parents whose hidden units mean the same.
 """
 
+from collections.abc import Callable
+from functools import cache
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -23,8 +26,10 @@ from evopolicy.runs.record import Array
 from evopolicy.search.parts import Population
 from evopolicy.spaces import ActionSpace
 
-_BATCH, _STEPS_A_ROUND, _ROUNDS = 128, 50, 30
+_BATCH, _STEPS_A_ROUND, _ROUNDS = 128, 50, 24
 _RATE = 0.03
+_SOFTNESS = 0.1  # errors count squared below about its root, and linearly above
+_DECAY = 1e-4
 
 
 def distil(
@@ -47,10 +52,8 @@ def distil(
     stakes = np.ones((rows, teachers), np.float32) if stakes is None else stakes.T.astype(np.float32)
     # Past the most that was ever asked for, the guard or the range cuts an output off at no loss.
     ends = np.stack([wanted.min(axis=(0, 2)), wanted.max(axis=(0, 2))])[:, :, None]
-    owners = np.repeat(range(len(space.actions)), [action.outputs for action in space.actions])
-    choices = [index for index, action in enumerate(space.actions) if action.kind == "choice"]
-    membership = (owners == np.array(choices)[:, None]).astype(np.float32)
-    constants = tuple(np.broadcast_to(fixed, (_STEPS_A_ROUND, *fixed.shape)) for fixed in (ends, membership))
+    ends = np.broadcast_to(ends, (_STEPS_A_ROUND, *ends.shape))
+    loss = _loss_for(tuple((action.kind == "choice", action.outputs) for action in space.actions))
 
     layers = [
         new_layer(genome.units, inputs.shape[1], rng),
@@ -61,7 +64,7 @@ def distil(
     for rates in cosine_rates(_RATE, _ROUNDS, _STEPS_A_ROUND):
         chosen = rng.choice(rows, (_STEPS_A_ROUND, _BATCH), p=chances)
         layers, moments = descend(
-            _loss, layers, moments, (inputs[chosen], wanted[chosen], stakes[chosen], *constants), rates
+            loss, layers, moments, (inputs[chosen], wanted[chosen], stakes[chosen], ends), rates
         )
     hidden, heads = map(np.asarray, layers)
     hidden = np.column_stack([hidden[:, : genome.inputs], hidden[:, -1]])
@@ -70,21 +73,29 @@ def distil(
     )
 
 
-def _loss(
-    layers: list[jax.Array], inputs: Array, wanted: Array, stakes: Array, ends: Array, membership: Array
-) -> jax.Array:
-    """Huber's loss on amounts and cross-entropy on choices. Arrays are (rows, outputs, teachers)."""
-    outputs = apply_layer(layers[1], squash(apply_layer(layers[0], jnp.asarray(inputs)))).reshape(
-        wanted.shape
-    )
-    miss = outputs - wanted
-    miss = jnp.where(((wanted <= ends[0]) & (miss < 0)) | ((wanted >= ends[1]) & (miss > 0)), 0, miss)
-    is_choice = membership.sum(axis=0)[:, None]
-    loss = jnp.sum((1 - is_choice) * jnp.sqrt(miss**2 + 0.1), axis=1)
-    if len(membership):
-        scores = 2 * outputs
-        totals = jnp.einsum("co,rot->rct", membership, jnp.exp(jnp.clip(scores, -60, 60)))
-        loss += jnp.log(totals).sum(axis=1) - jnp.sum(
-            is_choice * (wanted > 0) * jnp.clip(scores, -60, 60), axis=1
-        )
-    return jnp.mean(stakes * loss) + 1e-5 * jnp.sum(layers[0][:, :-1] ** 2)
+@cache
+def _loss_for(shape: tuple[tuple[bool, int], ...]) -> Callable[..., jax.Array]:
+    """The loss for actions given as (whether a choice, outputs). Arrays are (rows, outputs, teachers)."""
+
+    def loss(
+        layers: list[jax.Array], inputs: jax.Array, wanted: jax.Array, stakes: jax.Array, ends: jax.Array
+    ) -> jax.Array:
+        outputs = apply_layer(layers[1], squash(apply_layer(layers[0], inputs))).reshape(wanted.shape)
+        miss = outputs - wanted
+        miss = jnp.where(((wanted <= ends[0]) & (miss < 0)) | ((wanted >= ends[1]) & (miss > 0)), 0, miss)
+        total, first = jnp.zeros_like(stakes), 0
+        for is_choice, count in shape:
+            own, asked = outputs[:, first : first + count], wanted[:, first : first + count]
+            if is_choice:
+                total -= jnp.sum((asked > 0) * jax.nn.log_softmax(2 * own, axis=1), axis=1)
+            elif count == 1:
+                total += jnp.sqrt(miss[:, first] ** 2 + _SOFTNESS)
+            else:
+                # Behind a closed gate the amount is free. A gate's error counts by the jump that it causes.
+                jump = jax.lax.stop_gradient(jnp.clip(own[:, 0] + 1, 0.1, 2))
+                total += (asked[:, 1] > 0) * jnp.sqrt(miss[:, first] ** 2 + _SOFTNESS)
+                total += jump * jax.nn.softplus(-4 * asked[:, 1] * own[:, 1]) / 2
+            first += count
+        return jnp.mean(stakes * total) + _DECAY * jnp.sum(layers[0][:, :-1] ** 2)
+
+    return loss

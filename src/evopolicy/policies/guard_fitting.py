@@ -16,6 +16,7 @@ _MOST_SUMS = _MOST_TIES = 8
 _MOST_ROWS = 60_000
 _FEWEST_ROWS_A_CELL = 60
 _BAND_DEVIATIONS = 2.0
+_ROWS_BEYOND_BAND = 40  # a large cell reaches further, as long as this many of its rows went further still
 _RAREST = 0.1  # a cell allows what it took at least this share as often as the whole table did
 
 
@@ -99,8 +100,9 @@ def _band(taken: Array, centre: Array) -> Array:
     """How far below and above the usual amount a cell's rows commonly went."""
     residuals = taken - centre
     reach = _BAND_DEVIATIONS * residuals.std()
-    low = min(residuals.mean() - reach, np.quantile(residuals, 0.025))
-    high = max(residuals.mean() + reach, np.quantile(residuals, 0.975))
+    tail = np.clip(_ROWS_BEYOND_BAND / len(taken), 0.003, 0.025)
+    low = min(residuals.mean() - reach, np.quantile(residuals, tail))
+    high = max(residuals.mean() + reach, np.quantile(residuals, 1 - tail))
     # A mass at the cell's least or most, such as no dose at all, stays reachable from all of the cell.
     crowded = np.array([np.mean(taken == end) >= 0.05 for end in (taken.min(), taken.max())])
     return np.where(crowded, [-np.inf, np.inf], [low, high])

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evopolicy.compiled.kernel import inlined
+from evopolicy.compiled.kernel import borrowing
 from evopolicy.runs.record import Array
 
 REAL, INTEGER, ORDERED, CHOICE = range(4)
@@ -20,6 +20,7 @@ class Layout(NamedTuple):
     first_outputs: Array
     first_levels: Array
     levels: Array
+    off: Array  # the amount behind a closed gate
     lowest: Array  # the amount for the output -1
     reach: Array  # the amount for one unit of output
 
@@ -30,7 +31,7 @@ class Box(NamedTuple):
     levels: Array  # which of all levels it holds
 
 
-@inlined
+@borrowing
 def move_into_planes(
     layout: Layout, box: Box, planes: Array, equalities: Array, members: Array, point: Array, scratch: Array
 ) -> bool:
@@ -58,13 +59,13 @@ def move_into_planes(
     return True
 
 
-@inlined
+@borrowing
 def _copy(source: Array, target: Array) -> None:
     for index in range(len(source)):
         target[index] = source[index]
 
 
-@inlined
+@borrowing
 def _steps_around(layout: Layout, box: Box, action: int, amount: float) -> tuple[float, float]:
     """The allowed steps on either side of an amount, the nearer first."""
     below, above = np.floor(amount), np.ceil(amount)
@@ -78,7 +79,7 @@ def _steps_around(layout: Layout, box: Box, action: int, amount: float) -> tuple
     return (below, above) if amount - below <= above - amount else (above, below)
 
 
-@inlined
+@borrowing
 def _settle(
     reach: Array, planes: Array, equalities: Array, members: Array, low: Array, high: Array, point: Array
 ) -> bool:
@@ -100,7 +101,7 @@ def _settle(
     return False
 
 
-@inlined
+@borrowing
 def _excess(planes: Array, plane: int, equality: bool, point: Array) -> float:
     """By how much to lower the plane's sum: 0 if it holds, and a hair more than needed for an inequality."""
     total = planes[plane, len(point)]
@@ -113,7 +114,7 @@ def _excess(planes: Array, plane: int, equality: bool, point: Array) -> float:
     return total + EQUALITY_TOLERANCE * size if total > 0 else 0.0
 
 
-@inlined
+@borrowing
 def _shift(
     reach: Array, planes: Array, plane: int, excess: float, low: Array, high: Array, point: Array
 ) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evopolicy.compiled.kernel import inlined, kernel
+from evopolicy.compiled.kernel import borrowing, kernel
 from evopolicy.policies.guard import Tried
 from evopolicy.policies.planes import CHOICE, INTEGER, ORDERED, REAL, Box, Layout, move_into_planes
 from evopolicy.policies.requirements import Allowed
@@ -32,6 +32,7 @@ class _Work(NamedTuple):
     gap: Array
     best: Array
     best_cost: Array
+    scratch: Array  # (4, actions) for one policy at a time
 
 
 def layout_of(space: ActionSpace) -> Layout:
@@ -42,6 +43,7 @@ def layout_of(space: ActionSpace) -> Layout:
         first_outputs=space.first_outputs,
         first_levels=space.first_levels,
         levels=np.array([level for action in space.actions for level in action.levels], float),
+        off=space.bounds[0].copy(),
         lowest=spans[:, 0].copy(),
         reach=(spans[:, 1] - spans[:, 0]) / 2,
     )
@@ -84,7 +86,9 @@ def _project_rows(
         np.empty((count, policies)),
         np.empty((count, policies)),
     )
-    work = _Work(wish, point, np.empty(policies), np.empty(policies), best, np.empty(policies))
+    work = _Work(
+        wish, point, np.empty(policies), np.empty(policies), best, np.empty(policies), np.empty((4, count))
+    )
     box = Box(np.empty(count), np.empty(count), np.empty(len(layout.levels), np.bool_))
     # Rows are copied in blocks: a single row's values lie one in each cache line.
     asked = np.empty((_ROWS_A_BLOCK, outputs.shape[1], policies), np.float32)
@@ -108,7 +112,7 @@ def _project_rows(
                     actions[policy, action, first + offset] = given[offset, action, policy]
 
 
-@inlined
+@borrowing
 def _project_row(
     layout: Layout,
     tried: Tried,
@@ -147,7 +151,7 @@ def _project_row(
     _keep_nearer(work)
 
 
-@inlined
+@borrowing
 def _decode(layout: Layout, wish: Array) -> None:
     """Outputs to amounts. A choice's scores become how far each falls short of the highest."""
     for action in range(len(layout.kinds)):
@@ -161,10 +165,12 @@ def _decode(layout: Layout, wish: Array) -> None:
                     wish[output, policy] = highest - wish[output, policy]
         elif layout.kinds[action] != ORDERED:
             for policy in range(wish.shape[1]):
-                wish[first, policy] = layout.lowest[action] + (wish[first, policy] + 1) * layout.reach[action]
+                amount = layout.lowest[action] + (wish[first, policy] + 1) * layout.reach[action]
+                closed = end - first > 1 and wish[end - 1, policy] < 0
+                wish[first, policy] = layout.off[action] if closed else amount
 
 
-@inlined
+@borrowing
 def _outline(
     layout: Layout, tried: Tried, allowed: Allowed, row: int, tier: int, clause: int, region: int, box: Box
 ) -> bool:
@@ -199,7 +205,7 @@ def _outline(
     return True
 
 
-@inlined
+@borrowing
 def _nearest_in_box(layout: Layout, box: Box, work: _Work) -> None:
     """Costs are squared distances in outputs; for a choice, the score given up."""
     wish, point, cost, gap = work.wish, work.point, work.cost, work.gap
@@ -232,11 +238,11 @@ def _nearest_in_box(layout: Layout, box: Box, work: _Work) -> None:
             cost[policy] += gap[policy]
 
 
-@inlined
+@borrowing
 def _cut_by_planes(layout: Layout, allowed: Allowed, row: int, clause: int, box: Box, work: _Work) -> None:
     """Move each point that could still be the nearest, and add the move to its cost."""
     planes, members = allowed.planes[row], allowed.members[clause]
-    point, scratch = np.empty(len(layout.kinds)), np.empty((3, len(layout.kinds)))
+    point, scratch = work.scratch[0], work.scratch[1:]
     for policy in range(len(work.cost)):
         if work.cost[policy] < work.best_cost[policy]:
             for action in range(len(point)):
@@ -250,7 +256,7 @@ def _cut_by_planes(layout: Layout, allowed: Allowed, row: int, clause: int, box:
                 work.point[action, policy] = point[action]
 
 
-@inlined
+@borrowing
 def _keep_nearer(work: _Work) -> None:
     cost, best_cost, point, best = work.cost, work.best_cost, work.point, work.best
     for action in range(len(point)):

@@ -1,12 +1,14 @@
 """Policies for a table: an encoder, a genome's individuals, a guard and requirements."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Annotated, TypeAlias
 
 import numpy as np
 import polars as pl
+from pydantic import Field
 
 from evopolicy.genomes.dense import DenseGenome
+from evopolicy.genomes.graph.genome import GraphGenome
 from evopolicy.policies.encoder import Encoder
 from evopolicy.policies.guard import Guard
 from evopolicy.policies.projection import INFEASIBLE, STATUSES, layout_of, project
@@ -16,7 +18,7 @@ from evopolicy.spaces import ActionSpace
 from evopolicy.tables.actions import to_column, units
 from evopolicy.tables.contexts import Contexts, chunks
 
-TableGenome: TypeAlias = DenseGenome
+TableGenome: TypeAlias = Annotated[DenseGenome | GraphGenome, Field(discriminator="kind")]
 Restrict: TypeAlias = Callable[[Array], tuple[Array, Array]]
 
 _CELLS_A_CHUNK = 1 << 22

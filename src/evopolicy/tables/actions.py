@@ -185,4 +185,4 @@ def with_actions(
         for index, action in enumerate(space.actions)
         if action.name in needed
     ]
-    return pl.DataFrame(columns, height=len(actions) * len(contexts))
+    return pl.DataFrame(columns) if columns else pl.DataFrame(height=len(actions) * len(contexts))

@@ -80,4 +80,5 @@ def _describe(cells: pl.Series) -> str:
     if reading.kind == "boolean":
         return f"true or false{gaps}"
     form = ".6g" if reading.kind == "number" else "%Y-%m-%d"
-    return f"{present.n_unique():,} {reading.kind}s from {present.sort()[0]:{form}} to {present.sort()[-1]:{form}}{gaps}"
+    distinct = present.unique().sort()
+    return f"{len(distinct):,} {reading.kind}s from {distinct[0]:{form}} to {distinct[-1]:{form}}{gaps}"

@@ -85,7 +85,8 @@ class Knowledge:
 
 
 def learn_from(decisions: Decisions, split: Split, settings: Settings, users: Predictor | None) -> Knowledge:
-    roles, space, known = decisions.roles, decisions.space, split.known
+    roles, known = decisions.roles, split.known
+    space = decisions.space if settings.paper else decisions.space.with_gates()
     encoder = fit_encoder(known.values, roles.context, decisions.readings, decisions.labels, roles.time)
     requirements = state_requirements(roles.require, space)
     most = min(MOST_TRAINING_ROWS, _MOST_TRAINING_CELLS // encoder.width)

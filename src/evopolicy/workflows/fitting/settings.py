@@ -8,7 +8,7 @@ from evopolicy.runs.user_code import CodeReference
 from evopolicy.search.loop import Budget
 
 PRESETS = ("default", "paper")
-GENOMES = ("dense",)
+GENOMES = ("dense", "graph")
 MOST_POPULATION = 20_000
 
 
