@@ -14,9 +14,9 @@ from evopolicy.tables.contexts import Contexts
 MOST_LABELS = 64  # of one column; rarer ones share a feature, so an ID column costs one
 FEWEST_ROWS_A_LABEL = 5
 _LABEL_FEATURES = 1024  # shared among all text columns
-_FAMILIAR_MARGIN = 0.15  # of the range seen, on either side
+FAMILIAR_MARGIN = 0.15  # of the range seen, on either side
 _HEAVY_TAIL = 8.0  # interquartile ranges from the median
-_MICROSECONDS_A_DAY = 86_400e6
+MICROSECONDS_A_DAY = 86_400e6
 # By name: the period in days. The epoch is a Thursday, which only shifts the phase.
 _CYCLES = {"year": 365.2425, "week": 7.0, "day": 1.0}
 
@@ -56,7 +56,7 @@ class NumberEncoding(Record):
             features[:, missing] = 0
         if self.gaps:
             features[-1] = missing
-        margin = np.inf if self.advances else _FAMILIAR_MARGIN * (high - low) + 1e-9
+        margin = np.inf if self.advances else FAMILIAR_MARGIN * (high - low) + 1e-9
         return (scaled < low - margin) | (scaled > high + margin) | (missing & (not self.gaps))
 
 
@@ -173,7 +173,7 @@ def _fit_number(values: pl.Series, is_time: bool) -> NumberEncoding:
 
 def _as_numbers(values: pl.Series) -> Array:
     if values.dtype == pl.Datetime:
-        return values.dt.epoch("us").to_numpy() / _MICROSECONDS_A_DAY
+        return values.dt.epoch("us").to_numpy() / MICROSECONDS_A_DAY
     return values.cast(pl.Float64).to_numpy()
 
 

@@ -10,7 +10,7 @@ from evopolicy.runs.record import Array
 REAL, INTEGER, ORDERED, CHOICE = range(4)
 SWEEPS = 200
 EQUALITY_TOLERANCE = 1e-12  # relative to the size of the terms
-_OVERSHOOT = 1.5
+OVERSHOOT = 1.5
 
 
 class Layout(NamedTuple):
@@ -92,7 +92,7 @@ def _settle(
                 if excess != 0:
                     kept = False
                     # Overshooting an inequality ends the zigzag between several planes.
-                    stretch = _OVERSHOOT if sweep > 1 and not equalities[plane] else 1.0
+                    stretch = OVERSHOOT if sweep > 1 and not equalities[plane] else 1.0
                     left = _shift(reach, planes, plane, excess * stretch, low, high, point)
                     if left and _excess(planes, plane, equalities[plane], point) != 0:
                         return False

@@ -72,13 +72,13 @@ class Requirements(Record):
             users.append(np.ones(count, bool))
         opened &= np.all(units(space, contexts) >= 0, axis=0)[:, None]
 
-        for test, used in _uses([clause.tests for clause in self.clauses]):
+        for test, used in uses([clause.tests for clause in self.clauses]):
             if test.action is None:
                 opened[:, used] &= holds(from_sql(test.sql), contexts)[:, None]
             else:
                 own = slice(*space.first_levels[test.action : test.action + 2])
                 levels[:, used, own] &= _levels_passing(test, space, contexts)[:, None]
-        for comparison, used in _uses([clause.comparisons for clause in self.clauses]):
+        for comparison, used in uses([clause.comparisons for clause in self.clauses]):
             plane = plane_of(comparison, space, contexts)
             opened[:, used] &= np.all(np.isfinite(plane), axis=1)[:, None]
             if len(comparison.coefficients) > 1:
@@ -130,7 +130,7 @@ def _levels_passing(test: Test, space: ActionSpace, contexts: pl.DataFrame) -> A
     return holds(tree, with_actions(space, contexts, tried, columns_of(tree))).reshape(len(levels), -1).T
 
 
-def _uses(parts_by_clause: Sequence[Sequence[Part]]) -> list[tuple[Part, Array]]:
+def uses(parts_by_clause: Sequence[Sequence[Part]]) -> list[tuple[Part, Array]]:
     """Each distinct part, with a mask of the clauses that hold it."""
     distinct = {repr(part): part for parts in parts_by_clause for part in parts}
     return [(part, np.array([part in parts for parts in parts_by_clause])) for part in distinct.values()]

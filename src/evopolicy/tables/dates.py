@@ -4,10 +4,10 @@ import polars as pl
 
 from evopolicy.errors import InputError
 
-_CLEAR = ("%Y-%m-%d", "%d-%B-%Y", "%B-%d-%Y", "%d-%B-%y")
-_BY_ORDER = {True: ("%d-%m-%Y", "%d-%m-%y"), False: ("%m-%d-%Y", "%m-%d-%y")}
-_TIMES = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
-_PARTS = (
+CLEAR = ("%Y-%m-%d", "%d-%B-%Y", "%B-%d-%Y", "%d-%B-%y")
+BY_ORDER = {True: ("%d-%m-%Y", "%d-%m-%y"), False: ("%m-%d-%Y", "%m-%d-%y")}
+TIMES = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
+PARTS = (
     r"^(?<day>\w+[-/. ]+\w+[-/., ]+\d+)"
     r"(?:[t ,]+(?<time>\d+:[\d:.]+(?: ?[ap]m)?) ?(?:z|utc|[+-]\d\d(?::?\d\d)?)?)?$"
 )
@@ -18,9 +18,9 @@ def parse_dates(keys: pl.Series, day_first: bool | None) -> tuple[pl.Series, boo
 
     The cells' own evidence outranks `day_first`.
     """
-    parts = keys.str.extract_groups(_PARTS).struct.unnest()
+    parts = keys.str.extract_groups(PARTS).struct.unnest()
     days = parts["day"].str.replace_all(r"[-/., ]+", "-")
-    by_day, by_month = (_parse_days(days, _CLEAR + _BY_ORDER[order]) for order in (True, False))
+    by_day, by_month = (_parse_days(days, CLEAR + BY_ORDER[order]) for order in (True, False))
     if by_day.count() != by_month.count():
         day_first = by_day.count() > by_month.count()
     elif day_first is None and (differs := by_day != by_month).any():
@@ -29,7 +29,7 @@ def parse_dates(keys: pl.Series, day_first: bool | None) -> tuple[pl.Series, boo
             "Write dates as YYYY-MM-DD, or set `day_first` for that column in problem.toml."
         )
     clock = parts["time"].fill_null("0:00").str.replace(r" ?([ap]m)", " $1")
-    time = pl.coalesce(clock.str.to_time(form, strict=False) for form in _TIMES)
+    time = pl.coalesce(clock.str.to_time(form, strict=False) for form in TIMES)
     dates = pl.select(pl.lit(by_day if day_first else by_month).dt.combine(time, "us")).to_series()
     return dates.alias(keys.name), day_first
 

@@ -103,7 +103,7 @@ class _Compiler:
                 "date": pl.Datetime,
             }
             return value.cast(dtypes[kind])
-        if isinstance(node, exp.Literal) and (constant := _literal_as(kind, node.name)) is not None:
+        if isinstance(node, exp.Literal) and (constant := literal_as(kind, node.name)) is not None:
             return pl.lit(constant)
         mend = " Compare it with a label, as in answer = 'yes'." if found == "text" else ""
         raise InputError(
@@ -204,7 +204,7 @@ class _Compiler:
         return _Typed(value, kind)
 
 
-def _literal_as(kind: ValueKind, text: str) -> object:
+def literal_as(kind: ValueKind, text: str) -> object:
     key = pl.Series([key_of(text)])
     if kind == "date":
         return parse_dates(key, None)[0][0]

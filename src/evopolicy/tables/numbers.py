@@ -4,7 +4,7 @@ import polars as pl
 
 from evopolicy.errors import InputError
 
-_PLAIN = {
+PLAIN = {
     False: r"^[+-]?(\d{1,3}(,\d{2,3})*,\d{3}|\d*)(\.\d*)?(e[+-]?\d+)?$",
     True: r"^[+-]?(\d{1,3}(\.\d{3})+|\d*)(,\d*)?(e[+-]?\d+)?$",
 }
@@ -23,7 +23,7 @@ def _bare(keys: pl.Series) -> pl.Series:
 def decimal_mark_evidence(keys: pl.Series) -> bool | None:
     """True if the cells that can be read only one way have a decimal comma, False if a point."""
     bare = _bare(keys)
-    point, comma = (bare.str.contains(_PLAIN[mark]) for mark in (False, True))
+    point, comma = (bare.str.contains(PLAIN[mark]) for mark in (False, True))
     # A thousands mark never follows a lone 0.
     for_point = (point & (~comma | bare.str.contains(r"^[+-]?0\."))).sum()
     for_comma = (comma & (~point | bare.str.contains(r"^[+-]?0,"))).sum()
@@ -47,6 +47,6 @@ def parse_numbers(keys: pl.Series, decimal_comma: bool | None) -> pl.Series:
         else bare.str.replace_all(",", "")
     )
     numbers = digits.cast(pl.Float64, strict=False).zip_with(
-        bare.str.contains(_PLAIN[bool(comma)]).fill_null(False), pl.Series([None], dtype=pl.Float64)
+        bare.str.contains(PLAIN[bool(comma)]).fill_null(False), pl.Series([None], dtype=pl.Float64)
     )
     return numbers.zip_with(~keys.str.ends_with("%").fill_null(False), numbers / 100)

@@ -14,11 +14,11 @@ from evopolicy.tables.dates import parse_dates
 from evopolicy.tables.numbers import decimal_mark_evidence, parse_numbers
 from evopolicy.threads import map_threads
 
-_GAPS = ["", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat"]
+GAPS = ["", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat"]
 # These can be labels, so they are gaps only among numbers, dates and booleans.
-_FURTHER_GAPS = ["none", "-", "--", "?", ".", "\u2013", "\u2014"]
+FURTHER_GAPS = ["none", "-", "--", "?", ".", "\u2013", "\u2014"]
 _TRUTH = {"true": True, "false": False}
-_LOOSE_TRUTH = _TRUTH | {"1": True, "0": False, "yes": True, "no": False, "y": True, "n": False}
+LOOSE_TRUTH = _TRUTH | {"1": True, "0": False, "yes": True, "no": False, "y": True, "n": False}
 _SAMPLE = 2000
 _MOSTLY = 0.9
 
@@ -58,7 +58,7 @@ def infer_readings(frame: pl.DataFrame, stated: Mapping[str, Reading]) -> dict[s
         if name not in samples:
             readings[name] = reading.model_copy(update={"kind": _native_kind(frame[name])})
             continue
-        sample = _without(samples[name], _FURTHER_GAPS).drop_nulls()
+        sample = _without(samples[name], FURTHER_GAPS).drop_nulls()
         marks = (reading.decimal_comma, decimal_mark_evidence(sample), table_mark)
         found = {"kind": _kind_of(sample), "decimal_comma": next((m for m in marks if m is not None), None)}
         if found["kind"] == "date" and reading.day_first is None:
@@ -120,7 +120,7 @@ def _without(keys: pl.Series, gaps: list[str]) -> pl.Series:
 
 
 def _keys(cells: pl.Series, reading: Reading) -> pl.Series:
-    keys = _without(keys_of(cells), [*_GAPS, *reading.missing])
+    keys = _without(keys_of(cells), [*GAPS, *reading.missing])
     return keys.replace(reading.merge) if reading.merge else keys
 
 
@@ -160,12 +160,12 @@ def _from_keys(cells: pl.Series, reading: Reading) -> pl.Series:
     distinct = cells.unique().drop_nulls()
     keys = _keys(distinct, reading)
     if reading.kind != "text":
-        keys = _without(keys, _FURTHER_GAPS)
+        keys = _without(keys, FURTHER_GAPS)
     match reading.kind:
         case "text":
             values = keys
         case "boolean":
-            values = keys.replace_strict(_LOOSE_TRUTH, default=None, return_dtype=pl.Boolean)
+            values = keys.replace_strict(LOOSE_TRUTH, default=None, return_dtype=pl.Boolean)
         case "date":
             values = parse_dates(keys, reading.day_first)[0]
         case "number":
