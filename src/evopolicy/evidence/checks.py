@@ -71,7 +71,8 @@ def check_randomized(rows: Rows, contexts: Contexts, habits: Habits, columns: Se
             f"--randomized does not fit these rows: {what} the action "
             f"{space.names[coded_actions(space)[column]]!r} (correlation {abs(correlation):.2f}, {abs(score):.0f} "
             "standard errors from none). If actions were drawn at random within some columns, name those with "
-            "--strata; if whole groups were drawn, add --group; otherwise drop --randomized."
+            "--strata; if whole groups were drawn, add --group; if a column was recorded after the "
+            "decision, take it out of --context; otherwise drop --randomized."
         )
 
 

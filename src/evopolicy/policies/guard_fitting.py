@@ -6,8 +6,8 @@ from sklearn.tree import DecisionTreeRegressor
 
 from evopolicy.policies.guard import Cells, Guard
 from evopolicy.policies.regions import find_regions
-from evopolicy.predictors.coding import code_actions
 from evopolicy.predictors.nuisance import ridge
+from evopolicy.predictors.practice import Habits
 from evopolicy.runs.record import Array
 from evopolicy.spaces import ActionSpace
 
@@ -21,25 +21,24 @@ _RAREST = 0.1  # a cell allows what it took at least this share as often as the 
 
 
 def fit_guard(
-    space: ActionSpace,
-    features: Array,
-    measurements: list[int],
-    actions: Array,
-    expected: Array,
-    rng: Generator,
+    features: Array, measurements: list[int], actions: Array, habits: Habits, rng: Generator
 ) -> Guard:
-    """From rows in random order. `expected` is what the model of practice expects of their coded actions."""
+    """From rows in random order, and what the model of practice expects of them."""
     ties, tie_ranges = _ties(features, measurements)
-    features, actions, expected = (array[:, :_MOST_ROWS] for array in (features, actions, expected))
-    amounts = space.continuous
-    # The coding starts with the continuous actions.
-    centre = expected[: len(amounts)]
+    features, actions, habits = (
+        features[:, :_MOST_ROWS],
+        actions[:, :_MOST_ROWS],
+        habits.take(slice(_MOST_ROWS)),
+    )
+    space, amounts, centre = habits.space, habits.space.continuous, habits.centres
+    marks = [actions[index] == level for index in space.discrete for level in space.actions[index].levels]
+    taken, expected = np.vstack([actions[amounts], *marks]), np.vstack([centre, habits.level_chances()])
     weights = ridge(features, expected)[:, :-1]
     trend = np.zeros((len(actions), len(features)))
     trend[amounts] = weights[: len(amounts)]
     shift = trend @ features
 
-    cells = _fit_cells(features, weights, code_actions(space, actions), expected, len(amounts))
+    cells = _fit_cells(features, weights, taken, expected, space)
     cell = cells.of(features)
     members = [np.flatnonzero(cell == index) for index in range(len(cells.feature) + 1)]
     regions, region = find_regions(space, actions, rng)
@@ -69,10 +68,10 @@ def fit_guard(
     )
 
 
-def _fit_cells(features: Array, weights: Array, taken: Array, expected: Array, amounts: int) -> Cells:
+def _fit_cells(features: Array, weights: Array, taken: Array, expected: Array, space: ActionSpace) -> Cells:
     """A tree that follows practice, measured in units of how much practice varies within one context."""
     noise = np.maximum((taken - expected).std(axis=1), 0.02 * taken.std(axis=1) + 1e-12)[:, None]
-    straight = weights @ features
+    straight, amounts = weights @ features, len(space.continuous)
     # The model smooths chance away and the rows keep sharp edges. The trend already follows the straight
     # part of an amount; cells follow a little of it, since spread and extent tend to move with it.
     followed = (expected + taken) / 2
@@ -85,7 +84,7 @@ def _fit_cells(features: Array, weights: Array, taken: Array, expected: Array, a
         return stump
     tree = DecisionTreeRegressor(
         max_leaf_nodes=MOST_CELLS,
-        min_samples_leaf=max(_FEWEST_ROWS_A_CELL, 8 * len(taken)),
+        min_samples_leaf=max(_FEWEST_ROWS_A_CELL, 8 * np.diff(space.first_levels).max()),
         min_impurity_decrease=max(1e-3, 6 / features.shape[1]) / np.sqrt(len(taken)),
         random_state=0,
     )

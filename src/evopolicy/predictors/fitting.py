@@ -24,6 +24,7 @@ from evopolicy.tables.contexts import Contexts, chunks
 from evopolicy.threads import map_threads
 
 _DRAWS = 32
+_MOST_RATIO = 30.0
 _MOST_FOREST_ROWS = 60_000
 
 
@@ -43,6 +44,7 @@ class Sample:
     contexts: Contexts
     actions: Array
     targets: Mapping[str, Array]
+    logged: Array | None = None  # the true chance or density of each row's actions
 
 
 def fit_plain(
@@ -94,7 +96,9 @@ def fit_effects(
         _features(inputs, training, expected),
         _features(inputs, validation, later_expected),
     )
-    weights, later_weights = _balance(habits, training.actions), _balance(later_habits, validation.actions)
+    trust = _as_if_by_context(later_habits, validation)
+    weights = _balance(habits, training.actions) * _as_if_by_context(habits, training)
+    later_weights = _balance(later_habits, validation.actions) * trust
     width, numeric = len(features) - len(expected), numeric_columns(space)
     peers = _peers(later_expected, rng)
 
@@ -119,16 +123,18 @@ def fit_effects(
         check = Examples(later_features, left - predicted, later_weights)
         models = _fit_candidates(kinds, learn, check, width, numeric, seed)
 
-        found = [("average", 1.0, _size(check.target), _size(left - effect))]
+        unexplained = np.sqrt(trust) * (left - effect)
+        found = [("average", 1.0, _size(check.target), _size(unexplained))]
         for kind, model in models.items():
             further, further_effect = judged(model)
-            weight = _supported_share(further_effect, left - effect)
+            further_effect *= np.sqrt(trust)
+            weight = _supported_share(further_effect, unexplained)
             found.append(
                 (
                     kind,
                     weight,
                     _size(check.target - weight * further),
-                    _size(left - effect - weight * further_effect),
+                    _size(unexplained - weight * further_effect),
                 )
             )
         best, weight, *_ = min(found, key=lambda entry: entry[3])
@@ -202,6 +208,18 @@ def _balance(habits: Habits, actions: Array) -> Array:
     return weights / weights.mean()
 
 
+def _as_if_by_context(habits: Habits, sample: Sample) -> Array:
+    """Weights that undo whatever the logged chances knew beyond the context."""
+    if sample.logged is None:
+        return np.ones(sample.actions.shape[1])
+    residuals = sample.actions[habits.space.continuous] - habits.centres
+    spreads = np.maximum(residuals.std(axis=1, keepdims=True), 1e-300)
+    modelled = habits.chance_of(sample.actions) * np.exp(-np.square(residuals / spreads).sum(axis=0) / 2)
+    ratio = modelled / sample.logged
+    ratio = np.clip(ratio / (np.median(ratio) or 1.0), 1 / _MOST_RATIO, _MOST_RATIO)
+    return ratio / ratio.mean()
+
+
 def _fit_candidates(
     kinds: Sequence[str], learn: Examples, check: Examples, contexts: int, numeric: int, seed: int
 ) -> dict[str, Model]:
@@ -223,7 +241,7 @@ def _fit_candidates(
         bags = {
             "bagging_freq": 1,
             "bagging_fraction": min(0.6, _MOST_FOREST_ROWS / rows),
-            "feature_fraction_bynode": 0.5,
+            "feature_fraction_bynode": float(np.clip(6 / len(learn.features), 0.5, 1)),
         }
         return grow_trees(
             learn,

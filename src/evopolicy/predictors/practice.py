@@ -53,6 +53,21 @@ class Habits:
             expected[own] = code_actions(self.space, actions)[own] @ chances
         return expected
 
+    def level_chances(self) -> Array:
+        """(all levels, rows)."""
+        first_levels = self.space.first_levels
+        result = np.zeros((first_levels[-1], self.centres.shape[1]))
+        for bundle, chances in zip(self.bundles, self.chances, strict=True):
+            for index, levels in zip(bundle.members, bundle.combinations.T, strict=True):
+                for position, own in zip(self.space.actions[index].positions(levels), chances, strict=True):
+                    result[first_levels[index] + position] += own
+        return result
+
+    def take(self, chosen: Array | slice) -> "Habits":
+        return Habits(
+            self.space, self.bundles, self.centres[:, chosen], [own[:, chosen] for own in self.chances]
+        )
+
     def usual(self) -> Array:
         """(actions, rows) the mean amounts and the likeliest levels."""
         actions = np.empty((len(self.space.actions), self.centres.shape[1]))

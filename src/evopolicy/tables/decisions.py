@@ -29,13 +29,15 @@ class Rows:
     actions: Array  # (actions, rows)
     targets: dict[str, Array]
     groups: Array  # a number from 0 for each row's group; without groups, each row is its own
+    logged: Array | None  # the chance of each row's actions, where given
 
     def __len__(self) -> int:
         return len(self.groups)
 
     def take(self, chosen: Array | slice) -> "Rows":
         targets = {target: values[chosen] for target, values in self.targets.items()}
-        return Rows(self.values[chosen], self.actions[:, chosen], targets, self.groups[chosen])
+        logged = None if self.logged is None else self.logged[chosen]
+        return Rows(self.values[chosen], self.actions[:, chosen], targets, self.groups[chosen], logged)
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,8 @@ def read_decisions(frame: pl.DataFrame, roles: Roles) -> Decisions:
     space = _action_space(values, roles, labels, specs)
     _check_role_kinds(values, roles, space)
     targets = {target: found[usable] for target, found in targets.items()}
-    rows = Rows(values, to_numbers(space, values), targets, number_combinations(values, roles.group))
+    logged = values[roles.propensity].to_numpy() if roles.propensity else None
+    rows = Rows(values, to_numbers(space, values), targets, number_combinations(values, roles.group), logged)
     return Decisions(roles, space, readings, text_labels, rows, left_out)
 
 

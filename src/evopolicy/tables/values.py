@@ -126,7 +126,8 @@ def _keys(cells: pl.Series, reading: Reading) -> pl.Series:
 
 def _column_values(cells: pl.Series, reading: Reading) -> pl.Series:
     if reading.kind == "date" and cells.dtype in (pl.Date, pl.Datetime) and not reading.missing:
-        return cells.cast(pl.Datetime("us"))
+        local = cells.dt.replace_time_zone(None) if cells.dtype == pl.Datetime else cells
+        return local.cast(pl.Datetime("us"))
     if reading.kind != "number":
         return _from_keys(cells, reading)
     if cells.dtype == pl.Duration:

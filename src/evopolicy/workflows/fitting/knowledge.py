@@ -58,7 +58,6 @@ class Knowledge:
             return value_rows(roles.goals, space, self.effects, contexts, actions)
 
         own = Observed(self.practice.habits(space, contexts), rows.actions)
-        logged = rows.values[roles.propensity].to_numpy() if roles.propensity else None
         observed = self.observed_objectives(rows)
         exact = np.array([not objective.targets for objective in roles.goals.objectives])
         return HeldOut(
@@ -66,7 +65,7 @@ class Knowledge:
             residuals=np.where(exact[:, None], 0.0, np.nan_to_num(observed - predict(rows.actions[None])[0])),
             exact=exact,
             groups=np.unique(rows.groups, return_inverse=True)[1],
-            weigher=Weigher(own, self.observed, logged, estimated=not roles.randomized),
+            weigher=Weigher(own, self.observed, rows.logged, estimated=not roles.randomized),
             predict=predict,
         )
 
@@ -107,8 +106,10 @@ def learn_from(decisions: Decisions, split: Split, settings: Settings, users: Pr
     else:
         practice, habits = learn_practice(space, contexts, training.actions, folds)
 
-    learn = Sample(contexts, training.actions, training.targets)
-    check = Sample(_encode(decisions, encoder, validation), validation.actions, validation.targets)
+    learn = Sample(contexts, training.actions, training.targets, training.logged)
+    check = Sample(
+        _encode(decisions, encoder, validation), validation.actions, validation.targets, validation.logged
+    )
     kinds = [settings.predictor] if isinstance(settings.predictor, str) else KINDS
     own_effects = not (users or settings.paper)
     effects, candidates = fit_effects(
@@ -119,9 +120,7 @@ def learn_from(decisions: Decisions, split: Split, settings: Settings, users: Pr
         predictor, candidates = fit_plain(space, learn, check, kinds, settings.seed)
     if not settings.paper:
         rng = np.random.default_rng(settings.seed)
-        guard = fit_guard(
-            space, contexts.features, encoder.measurements, training.actions, habits.expected(), rng
-        )
+        guard = fit_guard(contexts.features, encoder.measurements, training.actions, habits, rng)
         harness = harness.model_copy(update={"guard": guard})
     observed = Observed(habits, training.actions)
     return Knowledge(

@@ -1,0 +1,159 @@
+import numpy as np
+import pytest
+from builders import decisions_of
+from scipy import stats
+
+from evopolicy.evidence.baselines import untargeted_at_cost, untargeted_within_limits
+from evopolicy.evidence.choice import recommend
+from evopolicy.evidence.gains import Gain, HeldOut, Valued
+from evopolicy.evidence.verdict import judge, pilot_rows, sensitivity
+from evopolicy.evidence.weights import Observed, Weigher
+from evopolicy.predictors.practice import Bundle, Habits
+from evopolicy.spaces import Action, ActionSpace
+
+ARM = Action(
+    name="a", kind="choice", low=0, high=1, span=(0, 1), levels=(0, 1), values=("a", "b"), labels=("a", "b")
+)
+DOSE = Action(name="a", kind="real", low=-20, high=20, span=(-20, 20))
+GOALS = decisions_of(
+    {"x": range(40), "a": [0, 1] * 20, "y": range(40)},
+    context="x",
+    action="a",
+    maximize="y",
+    minimize="a",
+    limit="a <= 0.3",
+).roles.goals
+
+
+def held_out(habits, taken, outcome, predict, logged=None, groups=None):
+    rows = Observed(habits, taken[None])
+    return HeldOut(
+        observed=outcome[None],
+        residuals=outcome - predict(taken[None, None])[0],
+        exact=np.array([False]),
+        groups=np.arange(len(taken)) if groups is None else groups,
+        weigher=Weigher(rows, rows, logged, estimated=False),
+        predict=predict,
+    )
+
+
+def gain_of(rows, prescribed):
+    (valued,) = rows.value(prescribed[None, None], np.zeros((1, len(prescribed))))
+    return rows.gains(valued, rows.practice)[0]
+
+
+def two_arms(chance):
+    bundle = Bundle(members=(0,), combinations=np.array([[0.0], [1.0]]))
+    return Habits(
+        ActionSpace(actions=(ARM,)), (bundle,), np.empty((0, len(chance))), [np.array([1 - chance, chance])]
+    )
+
+
+def covers(gains, truth):
+    return np.mean([gain.low <= truth <= gain.high for gain in gains])
+
+
+@pytest.mark.parametrize("wrong", ["predictor", "chances"])
+def test_one_right_model_is_enough_for_choices(wrong):
+    gains = []
+    for seed in range(200):
+        rng = np.random.default_rng(seed)
+        x = rng.uniform(-1, 1, 1000)
+        taken = 1.0 * (rng.random(1000) < 0.5 + 0.3 * x)
+        outcome = taken - 3 * x + rng.standard_normal(1000)
+        habits = two_arms(np.full(1000, 0.5) if wrong == "chances" else 0.5 + 0.3 * x)
+        rows = held_out(
+            habits, taken, outcome, (lambda a: -5 * a) if wrong == "predictor" else (lambda a, x=x: a - 3 * x)
+        )
+        gains.append(gain_of(rows, np.ones(1000)))
+    assert 0.91 <= covers(gains, 0.5) <= 0.99
+
+
+@pytest.mark.parametrize("logged", [False, True])
+def test_rows_correct_a_predictor_that_is_wrong_about_a_dose(logged):
+    gains = []
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        x, noise = rng.standard_normal((2, 4000))
+        outcome = 0.3 * noise - x + rng.standard_normal(4000)
+        habits = Habits(ActionSpace(actions=(DOSE,)), (), 2 * x[None], [])
+        rows = held_out(
+            habits,
+            2 * x + noise,
+            outcome,
+            lambda a, x=x: 0 * a - x,
+            stats.norm.pdf(noise) if logged else None,
+        )
+        gains.append(gain_of(rows, 2 * x + 1))
+    assert np.mean([gain.value for gain in gains]) == pytest.approx(0.3, abs=0.03)
+    assert covers(gains, 0.3) >= 0.88
+    assert gain_of(rows, 2 * x + 4) is None
+
+
+def test_copies_of_a_row_in_one_group_add_no_certainty():
+    rng = np.random.default_rng(0)
+    taken, outcome = rng.integers(2, size=200) * 1.0, rng.standard_normal(200)
+    gains = []
+    for copies in (1, 10):
+        same = np.repeat(np.arange(200), copies)
+        rows = held_out(
+            two_arms(np.full(len(same), 0.5)), taken[same], outcome[same], np.zeros_like, groups=same
+        )
+        gains.append(gain_of(rows, np.ones(len(same))).model_dump())
+    assert gains[1] == pytest.approx(gains[0])
+
+
+def test_a_few_groups_cannot_tell():
+    taken = np.arange(1000) % 2.0
+    rows = held_out(two_arms(np.full(1000, 0.5)), taken, taken, np.zeros_like, groups=np.arange(1000) // 250)
+    assert gain_of(rows, np.ones(1000)) is None
+
+
+@pytest.mark.parametrize(
+    ("ends", "objective", "randomized", "verdict"),
+    [
+        ((1, 3), 0, True, "better"),
+        ((1, 3), 0, False, "promising"),
+        ((-1, 3), 0, True, "no-evidence"),
+        ((-3, -1), 0, True, "worse"),
+        ((-3, -1), 1, True, "better"),
+        (None, 0, True, "cannot-judge"),
+    ],
+)
+def test_the_five_verdicts(ends, objective, randomized, verdict):
+    gain = ends and Gain(value=np.mean(ends), low=ends[0], high=ends[1])
+    assert judge(gain, GOALS.objectives[objective], randomized) == verdict
+
+
+def test_untargeted_action_blends_the_best_constants():
+    constants = np.array([[10.0, 0], [12, 1], [15, 1]])
+    np.testing.assert_allclose(untargeted_within_limits(GOALS, constants), [0.7, 0, 0.3])
+    np.testing.assert_allclose(untargeted_at_cost(GOALS, constants, np.array([99, 0.5])), [0.5, 0, 0.5])
+    assert untargeted_at_cost(GOALS, constants, np.array([99, -1])) is None
+
+
+@pytest.mark.parametrize(("lead", "winner"), [(0.02, 0), (0.2, 1)])
+def test_a_constant_wins_within_one_standard_error(lead, winner):
+    noise = np.tile([1.0, -1.0], 200)  # a standard error of 0.05
+    valued = [Valued(np.array([own, noise]), np.ones(400)) for own in (0 * noise, noise + lead, noise + 9)]
+    rows = held_out(two_arms(np.full(400, 0.5)), np.zeros(400), noise, np.zeros_like)
+    means = np.array([[1, 0], [2, 0.3], [9, 0.31]])
+    assert (
+        recommend(
+            GOALS, means, np.zeros(2), np.array([0, 2, 2]), rows, lambda some: [valued[i] for i in some]
+        )
+        == winner
+    )
+
+
+def test_the_pilot_has_the_textbook_size():
+    # Half a standard deviation takes 63 rows an arm.
+    assert pilot_rows(0.5, np.tile([1.0, -1.0], 500), np.arange(1000)) == 126
+
+
+def test_a_cause_of_the_stated_strength_biases_by_the_whole_gain():
+    """Against the omitted-variable formula for a regression on a balanced 0/1 action."""
+    taken, residuals = np.arange(1000) % 2, np.tile([2.0, 2.0, -2.0, -2.0], 250)
+    arms = [Valued(np.zeros((1, 1000)), 2.0 * (taken == arm)) for arm in (1, 0)]
+    share = sensitivity(Gain(value=1, low=0.5, high=1.5), residuals, *arms).to_erase_gain
+    assert np.sqrt(share * share / (1 - share)) * residuals.std() / taken.std() == pytest.approx(1)
