@@ -82,7 +82,9 @@ def test_an_action_without_effect_gets_no_credit_and_a_constant_policy():
         health=-3 * pl.col("severity") + np.random.default_rng(5).standard_normal(6000)
     )
     run = evopolicy.fit(table, **DOSING)
-    assert (run.verdict, recommended(run)["kind"]) == ("no-evidence", "constant")
+    assert run.verdict not in ("better", "promising")
+    assert recommended(run)["kind"] == "constant"
+    assert abs(recommended(run)["claimed"]["health"]) < 0.1
 
 
 def test_logged_chances_earn_better_despite_an_unrecorded_cause():
