@@ -113,7 +113,10 @@ def mail_split(python: Path, table: pl.DataFrame, split_seed: int) -> np.ndarray
 
 
 def mail(python: Path, path: Path, splits: int) -> Iterator[dict[str, Any]]:
-    means = np.mean([mail_split(python, pl.read_csv(path), seed) for seed in range(splits)], axis=0)
+    means = np.mean(
+        [mail_split(python, pl.read_csv(path, infer_schema_length=None), seed) for seed in range(splits)],
+        axis=0,
+    )
     headings = (
         "evopolicy",
         "causal forest",

@@ -41,6 +41,14 @@ def test_an_actions_kind_follows_from_its_values(values, stated, kind, labels):
     assert (action.kind, action.labels) == (kind, labels)
 
 
+def test_numbers_can_be_declared_labels():
+    frame = {"store": ROWS % 20 * 1.0, "a": ROWS % 2, "y": ROWS}
+    decisions = decisions_of(
+        frame, context="store", action="a", maximize="y", columns={"store": {"text": True}}
+    )
+    assert decisions.rows.values["store"][:2].to_list() == ["0", "1"]
+
+
 def test_unusable_rows_are_counted_aloud(capsys):
     frame = mailing(100).with_columns(
         mail=pl.when(pl.int_range(100) >= 3).then("mail"), sales=pl.when(pl.int_range(100) < 95).then("sales")

@@ -109,6 +109,14 @@ def test_a_stray_word_among_numbers_is_reported_or_declared():
     assert column("9.0", "1", missing=("9",)) == [None, 1]
 
 
+def test_one_label_however_its_accent_is_encoded():
+    assert len(set(column("Caf\u00e9", "cafe\u0301", "x"))) == 2
+
+
+def test_a_trailing_minus():
+    assert column("22.5-", "3") == [-22.5, 3]
+
+
 def test_none_is_a_label_among_labels():
     assert column("None", "Mail", "N/A") == ["none", "mail", None]
 

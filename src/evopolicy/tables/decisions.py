@@ -52,7 +52,8 @@ class Decisions:
 
 def read_decisions(frame: pl.DataFrame, roles: Roles) -> Decisions:
     specs = {name: roles.specs.get(name, ColumnSpec()) for name in roles.columns}
-    readings = infer_readings(frame, {name: _stated_reading(spec) for name, spec in specs.items()})
+    stated = {name: _stated_reading(spec) for name, spec in specs.items()}
+    readings = infer_readings(frame, stated, texts=[name for name, spec in specs.items() if spec.text])
     values = read_values(frame, readings)
     labels = {
         name: _spelt(frame[name], values[name], specs[name])
@@ -66,6 +67,8 @@ def read_decisions(frame: pl.DataFrame, roles: Roles) -> Decisions:
     targets = {target: numbers(from_sql(target), values) for target in roles.goals.targets}
     usable, left_out = _usable_rows(values, targets, roles)
     values = values.filter(usable)
+    for kind in dict.fromkeys(readings[name].kind for name in roles.context):
+        say(f"Context, {kind}: {listed(name for name in roles.context if readings[name].kind == kind)}")
     space = _action_space(values, roles, labels, specs)
     _check_role_kinds(values, roles, space)
     targets = {target: found[usable] for target, found in targets.items()}

@@ -15,7 +15,7 @@ def _bare(keys: pl.Series) -> pl.Series:
         keys.str.replace_all(r"\p{Sc}|%$", "")
         .str.strip_chars()
         .str.replace_all(r"[ '\u2019](\d{3})", "$1")
-        .str.replace(r"^\((.*)\)$", "-$1")
+        .str.replace(r"^\((.*)\)$|^(.*\d)-$", "-$1$2")
         .str.replace(r"^[\u2212-] ?", "-")
     )
 

@@ -27,6 +27,7 @@ class ColumnSpec(Record):
     merge: dict[Label, Label] = {}  # noqa: RUF012
     range: tuple[FiniteFloat, FiniteFloat] | None = None
     order: tuple[Label, ...] = ()
+    text: bool = False
     day_first: bool | None = None
     decimal_comma: bool | None = None
 

@@ -4,7 +4,8 @@ Values are Float64, Boolean, Datetime or, for text, keys: trimmed and in lower c
 that differ only in case or spaces are one label. A gap is null.
 """
 
-from collections.abc import Mapping
+import unicodedata
+from collections.abc import Collection, Mapping
 
 import polars as pl
 
@@ -20,13 +21,13 @@ FURTHER_GAPS = ["none", "-", "--", "?", ".", "\u2013", "\u2014"]
 _TRUTH = {"true": True, "false": False}
 LOOSE_TRUTH = _TRUTH | {"1": True, "0": False, "yes": True, "no": False, "y": True, "n": False}
 _SAMPLE = 2000
-_MOSTLY = 0.9
+_MOSTLY = 0.5
 
 
 def key_of(label: object) -> str:
     if isinstance(label, float) and label.is_integer():
         label = int(label)
-    return " ".join(str(label).split()).lower()
+    return unicodedata.normalize("NFC", " ".join(str(label).split()).lower())
 
 
 def keys_of(cells: pl.Series) -> pl.Series:
@@ -34,7 +35,7 @@ def keys_of(cells: pl.Series) -> pl.Series:
     text = cells.cast(pl.String)
     if cells.dtype.is_float():
         text = text.str.strip_suffix(".0")
-    return text.str.replace_all(r"\s+", " ").str.strip_chars().str.to_lowercase()
+    return text.str.replace_all(r"\s+", " ").str.strip_chars().str.to_lowercase().str.normalize("NFC")
 
 
 def find_column(name: str, columns: list[str]) -> str:
@@ -45,7 +46,9 @@ def find_column(name: str, columns: list[str]) -> str:
     return matches[0]
 
 
-def infer_readings(frame: pl.DataFrame, stated: Mapping[str, Reading]) -> dict[str, Reading]:
+def infer_readings(
+    frame: pl.DataFrame, stated: Mapping[str, Reading], texts: Collection[str] = ()
+) -> dict[str, Reading]:
     """Each column's reading: what the user stated about it, with its kind and spellings filled in."""
     samples = {
         name: _keys(_sample(frame[name]), reading)
@@ -55,6 +58,9 @@ def infer_readings(frame: pl.DataFrame, stated: Mapping[str, Reading]) -> dict[s
     table_mark = decimal_mark_evidence(pl.concat([pl.Series(dtype=pl.String), *samples.values()]))
     readings = {}
     for name, reading in stated.items():
+        if name in texts:
+            readings[name] = reading.model_copy(update={"kind": "text"})
+            continue
         if name not in samples:
             readings[name] = reading.model_copy(update={"kind": _native_kind(frame[name])})
             continue
@@ -107,12 +113,17 @@ def _kind_of(keys: pl.Series) -> ValueKind:
         return "number"
     if keys.is_in(list(_TRUTH)).all():
         return "boolean"
+
     # A few stray words do not make a column of numbers or dates text; they are reported when it is read.
     # Among a handful of numbers, a word is one more label: 1, 2, 3+.
-    needed = len(keys) * (_MOSTLY if keys.n_unique() > 12 else 1)
-    if max(parse_numbers(keys, mark).count() for mark in (False, True)) >= needed:
+    def mostly(parsed: pl.Series) -> bool:
+        return parsed.count() >= len(keys) * (_MOSTLY if parsed.drop_nulls().n_unique() > 12 else 1)
+
+    if not keys.str.contains(r"\d").any():
+        return "text"
+    if any(mostly(parse_numbers(keys, mark)) for mark in (False, True)):
         return "number"
-    return "date" if max(parse_dates(keys, first)[0].count() for first in (False, True)) >= needed else "text"
+    return "date" if any(mostly(parse_dates(keys, first)[0]) for first in (False, True)) else "text"
 
 
 def _without(keys: pl.Series, gaps: list[str]) -> pl.Series:
@@ -182,5 +193,5 @@ def _unreadable(cells: pl.Series, bad: pl.Series, expected: str) -> InputError:
     row = bad.arg_true()[0]
     return InputError(
         f"Column {cells.name!r} holds {cells[row]!r} in data row {row + 1:,}, where a {expected} belongs. "
-        "Correct or empty that cell, or list it under `missing` for that column in problem.toml."
+        "Correct or empty that cell or, for that column in problem.toml, list it under `missing` or set `text = true`."
     )
