@@ -7,6 +7,7 @@ from evopolicy.errors import InputError as InputError
 
 if TYPE_CHECKING:
     from evopolicy.workflows.demo import demo as demo
+    from evopolicy.workflows.export import export as export
     from evopolicy.workflows.fit import fit as fit
     from evopolicy.workflows.init import init as init
     from evopolicy.workflows.load import load as load
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 # Imported on first use, so that `evopolicy --help` loads no numerical library.
 _HOMES = {
     "demo": "workflows.demo",
+    "export": "workflows.export",
     "fit": "workflows.fit",
     "init": "workflows.init",
     "prescribe": "workflows.prescribe",

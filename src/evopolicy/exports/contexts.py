@@ -1,0 +1,147 @@
+"""A row's cells as values, its features, and what the guard allows it: `policies.encoder` and `.guard`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from evopolicy.exports.program import (
+    FALSE,
+    Value,
+    among,
+    apply,
+    clip,
+    is_nan,
+    node,
+    pick,
+    single,
+    some,
+    value_of,
+    weighted_sums,
+    where,
+)
+from evopolicy.policies.encoder import (
+    FAMILIAR_MARGIN,
+    MICROSECONDS_A_DAY,
+    Encoder,
+    LabelEncoding,
+    NumberEncoding,
+)
+from evopolicy.policies.guard import Cells, Guard
+from evopolicy.spaces import Reading, ValueKind
+from evopolicy.tables.values import FURTHER_GAPS, GAPS
+
+
+class Nullable(NamedTuple):
+    """A value that may be a gap. It is then a harmless one. Dates are microseconds since 1970."""
+
+    value: Value
+    gap: Value
+    kind: ValueKind | None  # None for NULL
+
+
+class Tried(NamedTuple):
+    cell: Value
+    unfamiliar: Value
+    usual: list[Value]  # by action
+    low: list[Value]
+    high: list[Value]
+
+
+def words_of(reading: Reading) -> dict[str, str]:
+    """What a format's reader replaces before it parses a number, a truth or a date; "" is a gap."""
+    codes = reading.merge | dict.fromkeys([*GAPS, *FURTHER_GAPS, *reading.missing], "")
+    return {old: new for old, new in codes.items() if reading.kind != "number" or _number(old) is None}
+
+
+def read_column(name: str, reading: Reading) -> Nullable:
+    """A format supplies a text's key, or else a number that is NaN for a gap."""
+    cell = node("column", "text" if reading.kind == "text" else "number", detail=name)
+    if reading.kind == "text":
+        key = cell
+        for old, new in reading.merge.items():
+            key = where(among(cell, [old]), new, key)
+        return Nullable(key, among(cell, [*GAPS, *reading.missing]), "text")
+    gap = is_nan(cell)
+    value = plain = where(gap, 0, cell)
+    if reading.kind == "number":
+        for old, new in (dict.fromkeys(reading.missing, "") | reading.merge).items():
+            if (code := _number(old)) is not None:
+                replacement = _number(new)
+                gap = gap | plain.equals(code) if replacement is None else gap
+                value = where(plain.equals(code), replacement or 0, value)
+    return Nullable(~value.equals(0) if reading.kind == "boolean" else value, gap, reading.kind)
+
+
+def _number(code: str) -> float | None:
+    try:
+        return float(code) if math.isfinite(float(code)) else None
+    except ValueError:
+        return None
+
+
+def encode(encoder: Encoder, row: Mapping[str, Nullable]) -> tuple[list[Value], Value]:
+    """The features, and whether the row is unfamiliar."""
+    parts = [
+        _encode_number(column, row[column.name])
+        if column.kind == "number"
+        else _encode_label(column, row[column.name])
+        for column in encoder.columns
+    ]
+    return [feature for features, _ in parts for feature in features], some(strange for _, strange in parts)
+
+
+def _encode_number(column: NumberEncoding, cell: Nullable) -> tuple[list[Value], Value]:
+    number = where(cell.value, 1, 0) if cell.kind == "boolean" else cell.value
+    number = number / MICROSECONDS_A_DAY if cell.kind == "date" else number
+    scaled = (number - column.centre) / column.scale
+    if column.squashed:
+        size = apply("log", abs(scaled) + apply("sqrt", scaled * scaled + 1))
+        scaled = where(scaled < 0, -size, size)
+    low, high = column.seen
+    waves = [apply(wave, 2 * math.pi * number / days) for days in column.cycles for wave in ("sin", "cos")]
+    features = [where(cell.gap, 0, single(feature)) for feature in (clip(scaled, low, high), *waves)]
+    margin = FAMILIAR_MARGIN * (high - low) + 1e-9
+    beyond = FALSE if column.advances else (scaled < low - margin) | (scaled > high + margin)
+    if column.gaps:
+        return [*features, where(cell.gap, 1, 0)], beyond & ~cell.gap
+    return features, beyond | cell.gap
+
+
+def _encode_label(column: LabelEncoding, cell: Nullable) -> tuple[list[Value], Value]:
+    marks = [~cell.gap & among(cell.value, [key]) for key in column.keys]
+    other = ~cell.gap & ~among(cell.value, column.keys)
+    further = [(other, column.others), (cell.gap, column.gaps)]
+    marks += [mark for mark, seen in further if seen]
+    return [where(mark, 1, 0) for mark in marks], some(mark for mark, seen in further if not seen)
+
+
+def tried_for(guard: Guard, features: Sequence[Value], unfamiliar: Value) -> Tried:
+    cell = _cell_of(guard.cells, features)
+    shifts = weighted_sums(guard.trend, features, [0] * len(guard.trend), "d")
+    usual, low, high = (
+        [
+            clip(
+                shift + pick(offsets[:, action], cell),
+                *(pick(end, cell) for end in guard.extent[:, :, action].T),
+            )
+            for action, shift in enumerate(shifts)
+        ]
+        for offsets in (guard.usual, guard.band[:, 0], guard.band[:, 1])
+    )
+    tied = zip(
+        weighted_sums(guard.ties, features, [0] * len(guard.ties), "f"), *guard.tie_ranges, strict=True
+    )
+    strange = some((value < least) | (value > most) for value, least, most in tied)
+    return Tried(cell, (unfamiliar | strange) & guard.active, usual, low, high)
+
+
+def _cell_of(cells: Cells, features: Sequence[Value]) -> Value:
+    inputs = [*features, *weighted_sums(cells.sums, features, [0] * len(cells.sums), "f")]
+
+    def below(split: int) -> Value:
+        if split < 0:
+            return value_of(~split)
+        left, right = cells.children[split]
+        return where(inputs[cells.feature[split]] > cells.threshold[split], below(right), below(left))
+
+    return below(0) if len(cells.feature) else value_of(0)

@@ -1,0 +1,249 @@
+"""Expression trees as programs, with the meaning that `tables.evaluation` gives them. It has checked them."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime, timedelta
+
+from sqlglot import exp
+
+from evopolicy.exports.contexts import Nullable
+from evopolicy.exports.program import (
+    FALSE,
+    TRUE,
+    Value,
+    among,
+    apply,
+    ceiling,
+    floor,
+    is_nan,
+    like,
+    nearest_whole,
+    some,
+    value_of,
+    where,
+)
+from evopolicy.spaces import Label, ValueKind
+from evopolicy.tables.evaluation import literal_as
+from evopolicy.tables.expressions import Tree, from_sql
+from evopolicy.tables.values import key_of
+
+_NULL = Nullable(value_of(0), TRUE, None)
+_HARMLESS: dict[ValueKind, Label] = {"number": 0.0, "date": 0.0, "boolean": False, "text": ""}
+
+
+def constant(label: Label) -> Nullable:
+    value = value_of(label)
+    assert value.kind != "several"
+    return Nullable(value, FALSE, value.kind)
+
+
+def number_of(sql: str, row: Mapping[str, Nullable]) -> Value:
+    """NaN for a gap."""
+    result = _Compiler(row).as_kind("number", from_sql(sql))
+    return where(result.gap, math.nan, result.value)
+
+
+def holds(sql: str, row: Mapping[str, Nullable]) -> Value:
+    return _is_true(_Compiler(row).as_kind("boolean", from_sql(sql)))
+
+
+def _is_true(test: Nullable) -> Value:
+    return test.value & ~test.gap
+
+
+def _on_domain(function: str, number: Value, at_zero: float) -> Value:
+    positive = ~is_nan(number) & (number > 0)
+    return where(
+        positive, apply(function, where(positive, number, 1)), where(number.equals(0), at_zero, math.nan)
+    )
+
+
+def _log(number: Value) -> Value:
+    return _on_domain("log", number, -math.inf)
+
+
+def _round(number: Value, digits: Value | float = 0) -> Value:
+    scale = apply("power", 10, digits)
+    size = floor(abs(number * scale) + 0.5)
+    return where(number < 0, -size, size) / scale
+
+
+_ARITHMETIC: dict[type, Callable[..., Value]] = {
+    exp.Add: lambda left, right: left + right,
+    exp.Sub: lambda left, right: left - right,
+    exp.Mul: lambda left, right: left * right,
+    exp.Div: lambda left, right: left / right,
+    exp.Pow: lambda left, right: apply("power", left, right),
+    exp.Mod: lambda left, right: apply("remainder", left, right),
+    exp.Neg: lambda number: -number,
+    exp.Abs: abs,
+    exp.Sqrt: lambda number: _on_domain("sqrt", number, 0),
+    exp.Exp: lambda number: apply("exp", number),
+    exp.Ln: _log,
+    exp.Log: lambda first, second=None: (
+        _log(first) / math.log(10) if second is None else _log(second) / _log(first)
+    ),
+    exp.Floor: floor,
+    exp.Ceil: ceiling,
+    exp.Round: _round,
+}
+
+
+def _ranked(value: Value) -> Value:
+    """Something to compare. As in Polars and DuckDB, NaN ranks highest."""
+    if value.kind == "boolean":
+        return where(value, 1, 0)
+    return where(is_nan(value), math.inf, value) if value.kind == "number" else value
+
+
+def _equal(left: Value, right: Value) -> Value:
+    if left.kind == "text" and (left.is_constant or right.is_constant):
+        return among(right, [left.detail]) if left.is_constant else among(left, [right.detail])
+    return left.equals(right)
+
+
+_COMPARISONS: dict[type, Callable[[Value, Value], Value]] = {
+    exp.EQ: _equal,
+    exp.NEQ: lambda left, right: ~_equal(left, right),
+    exp.LT: lambda left, right: left < right,
+    exp.LTE: lambda left, right: left <= right,
+    exp.GT: lambda left, right: left > right,
+    exp.GTE: lambda left, right: left >= right,
+}
+
+
+def _compare(relation: type, left: Nullable, right: Nullable) -> Nullable:
+    outcome = _COMPARISONS[relation](_ranked(left.value), _ranked(right.value))
+    return Nullable(outcome, left.gap | right.gap, "boolean")
+
+
+def _negated(test: Nullable) -> Nullable:
+    return test._replace(value=~test.value)
+
+
+def _any(tests: Sequence[Nullable]) -> Nullable:
+    true = some(map(_is_true, tests))
+    return Nullable(true, ~true & some(test.gap for test in tests), "boolean")
+
+
+def _all(tests: Sequence[Nullable]) -> Nullable:
+    return _negated(_any([_negated(test) for test in tests]))
+
+
+def _choose(condition: Value, then: Nullable, otherwise: Nullable) -> Nullable:
+    value, gap = (where(condition, *pair) for pair in zip(then[:2], otherwise[:2], strict=True))
+    return Nullable(value, gap, then.kind)
+
+
+class _Compiler:
+    def __init__(self, row: Mapping[str, Nullable]) -> None:
+        self._row = row
+        self._compiled: dict[int, Nullable] = {}
+
+    def as_kind(self, kind: ValueKind, tree: Tree) -> Nullable:
+        own = self._compile(tree)
+        if own.kind == kind:
+            return own
+        if own.kind is None:
+            return Nullable(value_of(_HARMLESS[kind]), TRUE, kind)
+        if {own.kind, kind} == {"number", "boolean"}:
+            value = ~_ranked(own.value).equals(0) if kind == "boolean" else _ranked(own.value)
+            return Nullable(value, own.gap, kind)
+        literal = literal_as(kind, tree.name)
+        if isinstance(literal, datetime):
+            literal = (literal - datetime(1970, 1, 1)) / timedelta(microseconds=1)
+        return Nullable(value_of(literal), FALSE, kind)
+
+    def _alike(self, *trees: Tree) -> list[Nullable]:
+        literals_last = sorted(trees, key=lambda tree: isinstance(tree, exp.Literal))
+        kinds = [self._compile(tree).kind for tree in literals_last]
+        kind: ValueKind = next((kind for kind in kinds if kind), "number")
+        return [
+            self.as_kind("number" if kind == "boolean" and "number" in kinds else kind, tree)
+            for tree in trees
+        ]
+
+    def _compile(self, tree: Tree) -> Nullable:
+        if isinstance(tree, exp.Null):
+            return _NULL
+        if id(tree) not in self._compiled:
+            self._compiled[id(tree)] = self._value(tree)
+        return self._compiled[id(tree)]
+
+    def _value(self, tree: Tree) -> Nullable:
+        operands = list(tree.iter_expressions())
+        match tree:
+            case exp.Paren():
+                return self._compile(tree.this)
+            case exp.Column():
+                return self._row[tree.name]
+            case exp.Literal():
+                return constant(key_of(tree.name) if tree.is_string else float(tree.name))
+            case exp.Boolean():
+                return constant(tree.this)
+            case exp.Cast() if tree.to.is_type(*exp.DataType.TEMPORAL_TYPES):
+                return self.as_kind("date", tree.this)
+            case exp.Cast():
+                number = self.as_kind("number", tree.this)
+                whole = tree.to.is_type(*exp.DataType.INTEGER_TYPES)
+                return number._replace(value=nearest_whole(number.value)) if whole else number
+            case exp.Coalesce():
+                result, *others = self._alike(*operands)
+                for other in others:
+                    result = _choose(result.gap, other, result)
+                return result
+            case exp.Nullif():
+                value, code = self._alike(*operands)
+                return value._replace(gap=value.gap | _is_true(_compare(exp.EQ, value, code)))
+            case exp.If() | exp.Case():
+                return self._branches(tree)
+            case exp.Least() | exp.Greatest():
+                result, *others = (self.as_kind("number", operand) for operand in operands)
+                for other in others:
+                    beats = _compare(exp.LT if isinstance(tree, exp.Least) else exp.GT, other, result).value
+                    wins = is_nan(result.value) | (~is_nan(other.value) & beats)
+                    result = _choose(result.gap | (~other.gap & wins), other, result)
+                return result
+            case _ if type(tree) in _ARITHMETIC:
+                ordered = [tree.this, *(operand for operand in operands if operand is not tree.this)]
+                numbers = [self.as_kind("number", operand) for operand in ordered]
+                computed = _ARITHMETIC[type(tree)](*(number.value for number in numbers))
+                return Nullable(computed, some(number.gap for number in numbers), "number")
+        return _negated(self._test(tree)) if tree.args.get("negate") else self._test(tree)
+
+    def _test(self, tree: Tree) -> Nullable:
+        match tree:
+            case exp.And() | exp.Or():
+                sides = [self.as_kind("boolean", side) for side in (tree.left, tree.right)]
+                return _all(sides) if isinstance(tree, exp.And) else _any(sides)
+            case exp.Not():
+                return _negated(self.as_kind("boolean", tree.this))
+            case exp.In():
+                value, *options = self._alike(tree.this, *tree.expressions)
+                return _any([_compare(exp.EQ, value, option) for option in options])
+            case exp.Between():
+                value, low, high = self._alike(tree.this, tree.args["low"], tree.args["high"])
+                return _all([_compare(exp.GTE, value, low), _compare(exp.LTE, value, high)])
+            case exp.Is():
+                left, right = self._alike(tree.this, tree.expression)
+                return Nullable(
+                    (left.gap & right.gap) | _is_true(_compare(exp.EQ, left, right)), FALSE, "boolean"
+                )
+            case exp.Like() | exp.ILike():
+                text = self.as_kind("text", tree.this)
+                return Nullable(like(text.value, key_of(tree.expression.name)), text.gap, "boolean")
+        return _compare(type(tree), *self._alike(tree.this, tree.expression))
+
+    def _branches(self, tree: Tree) -> Nullable:
+        branches = tree.args["ifs"] if isinstance(tree, exp.Case) else [tree]
+        subject = tree.this if isinstance(tree, exp.Case) else None
+        otherwise = tree.args.get("default") or tree.args.get("false") or exp.null()
+        *results, value = self._alike(*(branch.args["true"] for branch in branches), otherwise)
+        for branch, result in reversed(list(zip(branches, results, strict=True))):
+            test = (
+                _compare(exp.EQ, *self._alike(subject, branch.this))
+                if subject
+                else self.as_kind("boolean", branch.this)
+            )
+            value = _choose(_is_true(test), result, value)
+        return value

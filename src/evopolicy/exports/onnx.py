@@ -1,0 +1,302 @@
+"""Programs as ONNX graphs. Each value is a tensor with one entry a row, or a constant with one in all."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from itertools import count
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+from evopolicy.errors import InputError, listed
+from evopolicy.exports.blocks import Loop, Output, Search
+from evopolicy.exports.program import Value, in_order, value_of
+from evopolicy.exports.table_program import TableProgram
+
+OPSET, IR_VERSION = 20, 9  # the first with RegexFullMatch
+_MOST_WILDCARDS = 6
+_OPERATORS = {
+    "add": "Add",
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "divide": "Div",
+    "power": "Pow",
+    "least": "Min",
+    "greatest": "Max",
+    "less": "Less",
+    "at_most": "LessOrEqual",
+    "is_nan": "IsNaN",
+    **{name: name.title() for name in "abs floor exp sqrt log sin cos equal and or not where".split()},  # noqa: SIM905
+}
+_TYPES = {"number": TensorProto.DOUBLE, "boolean": TensorProto.BOOL, "text": TensorProto.STRING}
+_SPACE, _LETTER = r"[\s\v\pZ\x85]", r"[^\s\v\pZ\x85]"
+_TABLE_NOTE = """Policy {policy}, exported by evopolicy. Give one vector for each context column: text as strings,
+with "" for a gap; the rest as doubles, with NaN for a gap, booleans as 0 and 1, and dates as microseconds since
+1970. Where the status is infeasible, an action is "" or NaN."""
+
+
+def table_as_onnx(program: TableProgram, policy: str) -> bytes:
+    names = [*program.readings, *(f"prescribed_{output.name}" for output in program.outputs)]
+    if twice := {name for name in names if names.count(name) > 1}:
+        raise InputError(
+            f"ONNX cannot have two tensors called {listed(twice)}. Rename the column and fit again."
+        )
+    graph = Graph(name for number in count(1) if (name := f"v{number}") not in names)
+    rows = Rows(graph, graph.add("Shape", names[0]))
+    inputs = [
+        helper.make_tensor_value_info(name, _TYPES["text" if reading.kind == "text" else "number"], ["rows"])
+        for name, reading in program.readings.items()
+    ]
+    outputs = [_spelt(output, rows) for output in program.outputs]
+    return graph.model(inputs, outputs, _TABLE_NOTE.format(policy=policy))
+
+
+def _spelt(output: Output, rows: "Rows") -> Any:
+    graph, tensor = rows.graph, rows.full(output.value)
+    is_text = bool(output.labels) and isinstance(output.labels[0], str)
+    if output.labels:
+        labels = (
+            np.array([*output.labels, ""], object) if is_text else np.array([*output.labels, math.nan], float)
+        )
+        tensor = graph.add("Gather", graph.constant(labels), graph.cast(tensor, TensorProto.INT64))
+    return graph.output(
+        f"prescribed_{output.name}", tensor, _TYPES["text" if is_text else "number"], ["rows"]
+    )
+
+
+class Graph:
+    def __init__(self, names: Iterator[str]) -> None:
+        self.names = names
+        self.nodes: list[Any] = []
+        self._constants: dict[object, str] = {}
+
+    def add(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        self.nodes.append(helper.make_node(operator, inputs, [name := next(self.names)], **attributes))
+        return name
+
+    def constant(self, content: Any) -> str:
+        tensor = numpy_helper.from_array(np.asarray(content))
+        key = tensor.SerializeToString()
+        if key not in self._constants:
+            self._constants[key] = self.add("Constant", value=tensor)
+        return self._constants[key]
+
+    def cast(self, tensor: str, to: int) -> str:
+        return self.add("Cast", tensor, to=to)
+
+    def single(self, tensor: str) -> str:
+        return self.cast(self.cast(tensor, TensorProto.FLOAT), TensorProto.DOUBLE)
+
+    def column(self, tensor: str) -> str:
+        return self.add("Unsqueeze", tensor, self.constant([1]))
+
+    def positions(self, mask: str) -> str:
+        return self.add("Squeeze", self.add("NonZero", self.cast(mask, TensorProto.BOOL)), self.constant([0]))
+
+    def output(self, name: str, tensor: str, kind: int, shape: Sequence[str | int]) -> Any:
+        self.nodes.append(helper.make_node("Identity", [tensor], [name]))
+        return helper.make_tensor_value_info(name, kind, shape)
+
+    def model(self, inputs: Sequence[Any], outputs: Sequence[Any], note: str) -> bytes:
+        return helper.make_model(
+            helper.make_graph(self.nodes, "policy", inputs, outputs),
+            opset_imports=[helper.make_opsetid("", OPSET)],
+            ir_version=IR_VERSION,
+            producer_name="evopolicy",
+            doc_string=note,
+        ).SerializeToString()
+
+
+class Rows:
+    """The values of all rows, or of those that `chosen` picks from other rows."""
+
+    def __init__(self, graph: Graph, shape: str, among: "Rows | None" = None, chosen: str = "") -> None:
+        self.graph, self.shape, self._among, self._chosen = graph, shape, among, chosen
+        self.tensors: dict[Value, str] = {}
+
+    def __contains__(self, value: object) -> bool:
+        return value in self.tensors or (self._among is not None and value in self._among)
+
+    def take(self, chosen: str, graph: Graph | None = None) -> "Rows":
+        graph = graph or self.graph
+        return Rows(graph, graph.add("Shape", chosen), self, chosen)
+
+    def get(self, root: Value) -> str:
+        for value in in_order([root], self):
+            if not value.is_constant:
+                self.tensors[value] = self._compute(value)
+        if root.is_constant:
+            return self.graph.constant(np.array([root.detail], object if root.kind == "text" else None))
+        if root not in self.tensors:
+            assert self._among is not None
+            self.tensors[root] = self.graph.add("Gather", self._among.get(root), self._chosen)
+        return self.tensors[root]
+
+    def full(self, value: Value) -> str:
+        return self.graph.add("Expand", self.get(value), self.shape) if value.is_constant else self.get(value)
+
+    def matrix(self, values: Iterable[Value]) -> str:
+        return self.graph.add("Concat", *(self.graph.column(self.full(value)) for value in values), axis=1)
+
+    def _compute(self, value: Value) -> str:
+        graph, detail = self.graph, value.detail
+        match value.operation:
+            case "column":
+                return detail
+            case "feature" | "state":
+                source = "observation" if value.operation == "feature" else "state"
+                return graph.cast(
+                    graph.add("Gather", source, graph.constant(detail), axis=1), TensorProto.DOUBLE
+                )
+            case "layer":
+                return self._layer(value)
+            case "search" | "loop":
+                for argument in value.arguments:
+                    self.get(argument)
+                return self._search(detail) if value.operation == "search" else self._loop(detail)
+            case "item":
+                item = graph.add("Gather", self.get(value.arguments[0]), graph.constant(detail), axis=1)
+                return graph.cast(item, TensorProto.BOOL) if value.kind == "boolean" else item
+        arguments = [self.get(argument) for argument in value.arguments]
+        match value.operation:
+            case "among" | "like":
+                pattern = _like(detail) if value.operation == "like" else "|".join(map(_spelling, detail))
+                return graph.add(
+                    "RegexFullMatch", *arguments, pattern=f"(?is){_SPACE}*(?:{pattern}){_SPACE}*"
+                )
+            case "lookup":
+                return graph.add(
+                    "Gather", graph.constant(detail), graph.cast(arguments[0], TensorProto.INT64)
+                )
+            case "single":
+                return graph.single(arguments[0])
+            case "remainder":
+                return graph.add("Mod", *arguments, fmod=1)
+        if any(argument.kind == "text" for argument in value.arguments):
+            columns = [
+                each.detail
+                for each in in_order([value])
+                if each.operation == "column" and each.kind == "text"
+            ]
+            raise InputError(
+                f"A requirement compares the text of {listed(columns)} with other text, or by its order. ONNX can "
+                "only match text against fixed labels. Export to python or sql, or restate it with IN."
+            )
+        return graph.add(_OPERATORS[value.operation], *arguments)
+
+    def _layer(self, layer: Value) -> str:
+        graph, (rows, precision) = self.graph, layer.detail
+        starts, inputs = layer.arguments[: len(rows)], layer.arguments[len(rows) :]
+        fixed = all(start.is_constant for start in starts)
+        sums = graph.constant([[start.detail for start in starts]]) if fixed else self.matrix(starts)
+        for weights, source in zip(np.array(rows).T, inputs, strict=True):
+            sums = graph.add(
+                "Add", sums, graph.add("Mul", graph.column(self.full(source)), graph.constant(weights))
+            )
+            sums = graph.single(sums) if precision == "f" else sums
+        return sums
+
+    def _numbers(self, values: Iterable[Value]) -> str:
+        """A block's items as one matrix of doubles."""
+        graph = self.graph
+        columns = [graph.column(graph.cast(self.full(value), TensorProto.DOUBLE)) for value in values]
+        return graph.add("Concat", *columns, axis=1)
+
+    def _search(self, search: Search) -> str:
+        graph, add, constant = self.graph, self.graph.add, self.graph.constant
+        opened, _, cost, results = search.candidate
+        size = constant([search.count])
+        searching = graph.positions(self.full(search.when))
+        cells = add("Mul", add("Shape", searching), size)
+        every = add("Range", constant(0), add("Squeeze", cells), constant(1))
+        pairs = self.take(add("Gather", searching, add("Div", every, size)))
+        pairs.tensors[search.index] = graph.cast(add("Mod", every, size), TensorProto.DOUBLE)
+        counting = graph.positions(pairs.full(opened))
+        candidates = pairs.take(counting)
+        costs = add(
+            "ScatterElements", add("Expand", constant([math.inf]), cells), counting, candidates.full(cost)
+        )
+        # One more row, so that the search is never over an empty tensor.
+        grid = add(
+            "Reshape",
+            add("Concat", costs, constant([0.0] * search.count), axis=0),
+            constant([-1, search.count]),
+        )
+        best = add("Slice", add("ArgMin", grid, axis=1, keepdims=0), constant([0]), constant([-1]))
+        best = add("Add", best, add("Range", constant(0), add("Squeeze", cells), constant(search.count)))
+        found = graph.positions(add("Less", add("Gather", costs, best), constant([math.inf])))
+        places = add("CumSum", graph.cast(pairs.full(opened), TensorProto.INT64), constant(0), exclusive=1)
+        winners = add("Gather", places, add("Gather", best, found))
+        items = add("Gather", candidates._numbers([value_of(1), *results]), winners)
+        nothing = add(
+            "Expand", constant([0.0]), add("Concat", self.shape, constant([1 + len(results)]), axis=0)
+        )
+        return add("ScatterND", nothing, graph.column(add("Gather", searching, found)), items)
+
+    def _loop(self, loop: Loop) -> str:
+        """Each turn works on the rows that are still going."""
+        graph, body = self.graph, Graph(self.graph.names)
+        turn, going, state = (next(graph.names) for _ in range(3))
+
+        def items_of(matrix: str, position: int) -> str:
+            return body.add("Gather", matrix, body.constant(position), axis=1)
+
+        active = body.positions(items_of(state, 0))
+        rows, own = self.take(active, body), body.add("Gather", state, active)
+        for position, variable in enumerate(loop.state):
+            rows.tensors[variable] = body.cast(items_of(own, position), _TYPES[variable.kind])
+        moved = rows._numbers(loop.body)
+        left = body.add("Size", body.positions(items_of(moved, 0)))
+        outputs = [
+            body.output(next(graph.names), body.cast(left, TensorProto.BOOL), TensorProto.BOOL, []),
+            body.output(
+                next(graph.names),
+                body.add("ScatterND", state, body.column(active), moved),
+                TensorProto.DOUBLE,
+                ["pairs", len(loop.state)],
+            ),
+        ]
+        inputs = [
+            helper.make_tensor_value_info(turn, TensorProto.INT64, []),
+            helper.make_tensor_value_info(going, TensorProto.BOOL, []),
+            helper.make_tensor_value_info(state, TensorProto.DOUBLE, [None, len(loop.state)]),
+        ]
+        start = self._numbers(loop.start)
+        return graph.add(
+            "Loop",
+            "",
+            graph.constant(True),
+            start,
+            body=helper.make_graph(body.nodes, "turn", inputs, outputs),
+        )
+
+
+def _spelling(key: str) -> str:
+    """A pattern for the texts that have this key, whatever their case and spaces."""
+    letters = [f"{_SPACE}+" if letter == " " else re.escape(letter) for letter in key]
+    return "".join(letters).replace("i\u0307", "(?:i\u0307|\u0130)")
+
+
+@cache
+def _like(pattern: str, after_space: bool = True) -> str:
+    """The same for a LIKE pattern. A key never has a space at an end or after another."""
+    never = r"[^\s\S]"
+    if pattern.count("%") + pattern.count("_") > _MOST_WILDCARDS:
+        raise InputError(
+            f"ONNX takes at most {_MOST_WILDCARDS} wildcards in a LIKE. Export to python or sql."
+        )
+    first, rest = pattern[:1], pattern[1:]
+    match first:
+        case "":
+            return never if after_space else ""
+        case " ":
+            return never if after_space else f"{_SPACE}+{_like(rest, True)}"
+        case "_":
+            return f"(?:{_LETTER}{_like(rest, False)}|{_like(' ' + rest, after_space)})"
+        case "%":
+            spaced = _like(" " + rest, False)
+            ends = f"(?:{_like(rest, False)}|{spaced})"
+            return f"(?:{_like(rest, True)}|.*{_LETTER}{ends})" if after_space else f"(?:.*{_LETTER})?{ends}"
+    return _spelling(first) + _like(rest, False)

@@ -1,0 +1,252 @@
+"""What a policy computes for one row, as a graph of values that each format's writer can print.
+
+Ordinary arithmetic on `Value`s records the graph; equal values are one node, and constants fold. Any
+branch of `where` may be computed, so no operation may fail. Formats differ on whether NaN is less or
+equal, so the result of such a comparison must never be used.
+"""
+
+import math
+import operator
+import re
+from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partialmethod, reduce
+from typing import Any, Literal, TypeAlias
+from weakref import WeakValueDictionary
+
+from evopolicy.exports import arithmetic
+
+Kind: TypeAlias = Literal["number", "boolean", "text", "several"]
+Operand: TypeAlias = "Value | float | str"
+
+# By name: how it is computed, and the kind of its result.
+_OPERATIONS: dict[str, tuple[Callable[..., Any], Kind]] = {
+    "add": (operator.add, "number"),
+    "subtract": (operator.sub, "number"),
+    "multiply": (operator.mul, "number"),
+    "divide": (arithmetic.divide, "number"),
+    "power": (arithmetic.power, "number"),
+    "remainder": (arithmetic.remainder, "number"),
+    "least": (min, "number"),
+    "greatest": (max, "number"),
+    "abs": (abs, "number"),
+    "floor": (arithmetic.floor, "number"),
+    "single": (arithmetic.single, "number"),
+    "exp": (arithmetic.exp, "number"),
+    "sqrt": (math.sqrt, "number"),  # of a number that is at least 0
+    "log": (math.log, "number"),  # of a positive number
+    "sin": (math.sin, "number"),  # of a finite number
+    "cos": (math.cos, "number"),
+    "less": (operator.lt, "boolean"),
+    "at_most": (operator.le, "boolean"),
+    "equal": (operator.eq, "boolean"),
+    "is_nan": (math.isnan, "boolean"),
+    "and": (operator.and_, "boolean"),
+    "or": (operator.or_, "boolean"),
+    "not": (operator.not_, "boolean"),
+}
+_NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1, "least": math.inf, "greatest": -math.inf}
+_COMMUTATIVE = ("add", "multiply", "least", "greatest", "and", "or")
+_INPUTS_A_LAYER = 64  # SQL nests one expression for each
+_nodes: "WeakValueDictionary[object, Value]" = WeakValueDictionary()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Value:
+    operation: str
+    kind: Kind
+    arguments: tuple["Value", ...] = ()
+    detail: Any = None
+    level: int = 0  # 0 for a row's values; deeper for those inside a block (see `blocks`)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.operation == "constant"
+
+    def _with(self, operation: str, other: Operand) -> "Value":
+        return apply(operation, self, other)
+
+    def _after(self, operation: str, other: Operand) -> "Value":
+        return apply(operation, other, self)
+
+    __add__, __radd__ = partialmethod(_with, "add"), partialmethod(_after, "add")
+    __sub__, __rsub__ = partialmethod(_with, "subtract"), partialmethod(_after, "subtract")
+    __mul__, __rmul__ = partialmethod(_with, "multiply"), partialmethod(_after, "multiply")
+    __truediv__, __rtruediv__ = partialmethod(_with, "divide"), partialmethod(_after, "divide")
+    __lt__, __gt__ = partialmethod(_with, "less"), partialmethod(_after, "less")
+    __le__, __ge__ = partialmethod(_with, "at_most"), partialmethod(_after, "at_most")
+    __and__, __or__ = partialmethod(_with, "and"), partialmethod(_with, "or")
+    __array_ufunc__ = None  # so that a NumPy number on the left defers to these
+
+    def __neg__(self) -> "Value":
+        return apply("subtract", 0, self)
+
+    def __abs__(self) -> "Value":
+        return apply("abs", self)
+
+    def __invert__(self) -> "Value":
+        return self.arguments[0] if self.operation == "not" else apply("not", self)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a Value is known only when the export runs: use `where`")
+
+    def equals(self, other: Operand) -> "Value":
+        return apply("equal", self, other)
+
+
+def node(operation: str, kind: Kind, arguments: Sequence[Value] = (), detail: Any = None) -> Value:
+    level = max((argument.level for argument in arguments), default=0)
+    fresh = Value(operation, kind, tuple(arguments), detail, level)
+    return _nodes.setdefault((operation, kind, tuple(map(id, arguments)), detail), fresh)
+
+
+def value_of(operand: Any) -> Value:
+    if isinstance(operand, Value):
+        return operand
+    if isinstance(operand, str):
+        return node("constant", "text", detail=operand)
+    if type(operand).__name__ == "bool":  # NumPy's too
+        return node("constant", "boolean", detail=bool(operand))
+    return node("constant", "number", detail=math.nan if math.isnan(operand) else float(operand) + 0.0)
+
+
+TRUE, FALSE = value_of(True), value_of(False)
+
+
+def apply(operation: str, *operands: Operand) -> Value:
+    arguments = [value_of(operand) for operand in operands]
+    compute, kind = _OPERATIONS[operation]
+    if all(argument.is_constant for argument in arguments):
+        return value_of(compute(*(argument.detail for argument in arguments)))
+    first, last = arguments[0], arguments[-1]
+    if first.is_constant and operation in _COMMUTATIVE:
+        first, last = last, first
+    if last.is_constant and operation in ("and", "or"):
+        return first if last.detail == (operation == "and") else last
+    if last.is_constant and last.detail == _NEUTRAL.get(operation):
+        return first
+    return node(operation, kind, arguments)
+
+
+def where(condition: Value, then: Operand, otherwise: Operand) -> Value:
+    yes, no = value_of(then), value_of(otherwise)
+    if condition.is_constant or yes is no:
+        return yes if condition.detail else no
+    if yes.kind == "boolean":
+        return (condition & yes) | (~condition & no)
+    return node("where", yes.kind, (condition, yes, no))
+
+
+def least(first: Operand, second: Operand) -> Value:
+    return apply("least", first, second)
+
+
+def greatest(first: Operand, second: Operand) -> Value:
+    return apply("greatest", first, second)
+
+
+def clip(value: Operand, low: Operand, high: Operand) -> Value:
+    return least(greatest(value, low), high)
+
+
+def floor(value: Value) -> Value:
+    return apply("floor", value)
+
+
+def ceiling(value: Value) -> Value:
+    return -floor(-value)
+
+
+def nearest_whole(value: Value) -> Value:
+    """Halves go to the even side."""
+    up = floor(value + 0.5)
+    return where((up - value).equals(0.5), 2 * floor(up / 2), up)
+
+
+def single(value: Operand) -> Value:
+    return apply("single", value)
+
+
+def is_nan(value: Value) -> Value:
+    return apply("is_nan", value)
+
+
+def every(conditions: Iterable[Value]) -> Value:
+    return reduce(operator.and_, conditions, TRUE)
+
+
+def some(conditions: Iterable[Value]) -> Value:
+    return reduce(operator.or_, conditions, FALSE)
+
+
+def total(terms: Iterable[Value]) -> Value:
+    return reduce(operator.add, terms, value_of(0))
+
+
+def pick(options: Iterable[Any], index: Value) -> Value:
+    """The option at a position that is known to be in range."""
+    values = [value_of(option) for option in options]
+    if index.is_constant or len(set(values)) == 1:
+        return values[int(index.detail) if index.is_constant else 0]
+    if all(value.is_constant for value in values):
+        return node("lookup", values[0].kind, (index,), tuple(value.detail for value in values))
+    chosen = values[0]
+    for position, value in enumerate(values[1:], 1):
+        chosen = where(index.equals(position), value, chosen)
+    return chosen
+
+
+def among(text: Value, keys: Iterable[str]) -> Value:
+    keys = tuple(keys)
+    return _test_text(text, "among", keys, keys.__contains__) if keys else FALSE
+
+
+def like(text: Value, pattern: str) -> Value:
+    """SQL's LIKE, with no escape character."""
+    return _test_text(text, "like", pattern, lambda key: bool(re.fullmatch(like_as_regex(pattern), key)))
+
+
+def like_as_regex(pattern: str) -> str:
+    return "".join({"%": ".*", "_": "."}.get(letter) or re.escape(letter) for letter in pattern)
+
+
+def _test_text(text: Value, operation: str, detail: Any, test: Callable[[str], bool]) -> Value:
+    """Tests move inside choices between texts, so that only a column itself is ever tested."""
+    if text.is_constant:
+        return value_of(test(text.detail))
+    if text.operation == "where":
+        condition, *branches = text.arguments
+        return where(condition, *(_test_text(branch, operation, detail, test) for branch in branches))
+    return node(operation, "boolean", (text,), detail)
+
+
+def weighted_sums(
+    weights: Any, inputs: Sequence[Value], starts: Iterable[Any], precision: Literal["f", "d"]
+) -> list[Value]:
+    """`starts + weights @ inputs`, rounded after each term to float32 ("f") or float64 ("d")."""
+    sums = [value_of(start) for start in starts]
+    used = [position for position in range(len(inputs)) if any(row[position] for row in weights)]
+    for first in range(0, len(used), _INPUTS_A_LAYER):
+        chunk = used[first : first + _INPUTS_A_LAYER]
+        rows = tuple(tuple(float(row[position]) for position in chunk) for row in weights)
+        layer = node(
+            "layer", "several", [*sums, *(inputs[position] for position in chunk)], (rows, precision)
+        )
+        sums = [
+            node("item", "number", (layer,), unit) if any(rows[unit]) else sums[unit]
+            for unit in range(len(rows))
+        ]
+    return sums
+
+
+def in_order(roots: Iterable[Value], known: Container[Value] = ()) -> list[Value]:
+    """The values that must be computed for `roots`, each after its arguments."""
+    order: dict[Value, None] = {}
+    waiting = [(root, False) for root in reversed(list(roots))]
+    while waiting:
+        value, ready = waiting.pop()
+        if ready:
+            order[value] = None
+        elif value not in order and value not in known:
+            waiting += [(value, True), *((argument, False) for argument in reversed(value.arguments))]
+    return list(order)

@@ -1,0 +1,135 @@
+"""How a column is read, as plain data for a Python export and as an expression for an SQL export."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from sqlglot import exp
+
+from evopolicy.exports.contexts import words_of
+from evopolicy.spaces import Reading
+from evopolicy.tables.dates import BY_ORDER, CLEAR, PARTS, TIMES
+from evopolicy.tables.numbers import PLAIN
+from evopolicy.tables.values import LOOSE_TRUTH
+
+_DATE_PATTERN = PARTS.replace("?<day>", "").replace("?<time>", "")
+
+
+def instructions(reading: Reading) -> dict[str, Any]:
+    """What `cells.read_cell` needs."""
+    how: dict[str, Any] = {"kind": reading.kind, "words": words_of(reading)}
+    match reading.kind:
+        case "number":
+            return how | {"comma": reading.decimal_comma, "patterns": [PLAIN[False], PLAIN[True]]}
+        case "boolean":
+            return how | {"truth": LOOSE_TRUTH}
+        case "date":
+            preferred = bool(reading.day_first)
+            days = [_for_strptime(CLEAR + BY_ORDER[preferred]), _for_strptime(BY_ORDER[not preferred])]
+            forms = {"pattern": _DATE_PATTERN, "days": days, "times": _for_strptime(TIMES)}
+            return how | forms | {"unsure": reading.day_first is None}
+    return {"kind": "text"}
+
+
+def _for_strptime(forms: Iterable[str]) -> list[str]:
+    """Polars's %B also reads a short month, and its %.f an absent fraction."""
+    spelt = ((form.replace("%.f", ".%f"), form.replace("%.f", "").replace("%B", "%b")) for form in forms)
+    return list(dict.fromkeys(form for pair in spelt for form in pair))
+
+
+def quoted(text: str) -> str:
+    return exp.Literal.string(text).sql("duckdb")
+
+
+def identifier(name: str) -> str:
+    return exp.to_identifier(name, quoted=True).sql("duckdb")
+
+
+def sql_reader(name: str, reading: Reading) -> str:
+    """A text's key; else a DOUBLE, NaN for a gap. DuckDB settles each `typeof` before it reads a row."""
+    cell = identifier(name)
+    if reading.kind == "text":
+        return _key(cell)
+    how = instructions(reading)
+    gaps = ", ".join(quoted(old) for old, new in how["words"].items() if not new)
+    parsed = {"number": _number, "boolean": _truth, "date": _date}[reading.kind](how)
+    if merges := [f"WHEN {quoted(old)} THEN {quoted(new)}" for old, new in how["words"].items() if new]:
+        parsed = _let("key", f"CASE key {' '.join(merges)} ELSE key END", parsed)
+    complaint = f"{quoted(f'Column {name!r} holds ')} || key || ', which is not clearly a {reading.kind}.'"
+    from_key = f"CASE WHEN key IN ({gaps}) THEN 'nan'::DOUBLE ELSE coalesce({parsed}, error({complaint})) END"
+    return f"coalesce({_native(cell, reading)}, {_let('key', _key(cell), from_key)})"
+
+
+def _key(cell: str) -> str:
+    text = (
+        f"CASE WHEN typeof({cell}) IN ('DOUBLE', 'FLOAT') THEN regexp_replace({cell}::VARCHAR, '\\.0$', '') "
+        f"ELSE {cell}::VARCHAR END"
+    )
+    # Python and Polars lower a dotted I and a final sigma by rules that DuckDB lacks.
+    text = f"replace({text}, chr(304), 'i' || chr(775))"
+    text = rf"regexp_replace({text}, '(\pL)\x{{3a3}}(\PL|$)', '\1' || chr(962) || '\2', 'g')"
+    return rf"coalesce(lower(trim(regexp_replace({text}, '[\s\v\pZ\x85]+', ' ', 'g'))), '')"
+
+
+def _native(cell: str, reading: Reading) -> str:
+    """The quick way, or NULL where the cell must be read as text."""
+    number = f"TRY_CAST({cell} AS DOUBLE)"
+    if reading.kind == "boolean":
+        return f"CASE WHEN typeof({cell}) = 'BOOLEAN' THEN {number} END"
+    if reading.kind == "number":
+        plain = f" AND typeof({cell}) <> 'VARCHAR'" if reading.decimal_comma else ""
+        return f"CASE WHEN NOT isinf({number}){plain} THEN {number} END"
+    dates = "" if reading.missing else "DATE|TIMESTAMP.*"
+    return (
+        f"CASE WHEN typeof({cell}) = 'TIMESTAMP WITH TIME ZONE' THEN epoch_us(TRY_CAST({cell} AS TIMESTAMPTZ)) "
+        f"WHEN typeof({cell}) SIMILAR TO '{dates}' THEN epoch_us(TRY_CAST({cell} AS TIMESTAMP)) END::DOUBLE"
+    )
+
+
+def _let(name: str, value: str, body: str) -> str:
+    return f"list_transform([{value}], lambda {name}: {body})[1]"
+
+
+def _truth(how: dict[str, Any]) -> str:
+    return (
+        "CASE key "
+        + " ".join(f"WHEN '{key}' THEN {int(truth)}" for key, truth in how["truth"].items())
+        + " END"
+    )
+
+
+def _number(how: dict[str, Any]) -> str:
+    bare = "trim(regexp_replace(key, '\\p{Sc}|%$', '', 'g'))"
+    for pattern, replacement in (
+        ("[ '\\x{2019}](\\d{3})", "\\1"),
+        ("^\\((.*)\\)$", "-\\1"),
+        ("^[\\x{2212}-] ?", "-"),
+    ):
+        bare = f"regexp_replace({bare}, {quoted(pattern)}, '{replacement}', 'g')"
+    point, comma = (f"regexp_matches(bare, '{pattern}')" for pattern in how["patterns"])
+    prefers_comma = (
+        "NOT regexp_matches(bare, '^[+-]?0\\.')" if how["comma"] else "regexp_matches(bare, '^[+-]?0,')"
+    )
+    unclear = f"WHEN {comma} AND contains(bare, ',') THEN NULL " if how["comma"] is None else ""
+    digits = (
+        f"CASE WHEN {comma} AND (NOT {point} OR {prefers_comma}) THEN replace(replace(bare, '.', ''), ',', '.') "
+        f"{unclear}WHEN {point} THEN replace(bare, ',', '') END"
+    )
+    return (
+        f"TRY_CAST({_let('bare', bare, digits)} AS DOUBLE) / CASE WHEN suffix(key, '%') THEN 100 ELSE 1 END"
+    )
+
+
+def _date(how: dict[str, Any]) -> str:
+    day, clock = (f"regexp_extract(key, '{how['pattern']}', {part})" for part in (1, 2))
+    day = f"regexp_replace({day}, '[-/., ]+', '-', 'g')"
+    clock = rf"regexp_replace(coalesce(nullif({clock}, ''), '0:00'), ' ?([ap]m)', ' \1')"
+
+    def read(forms: list[str]) -> str:
+        # %Y would read the 24 of 01/02/24 as the year 24.
+        readings = ", ".join(f"try_strptime(day, '{form}')" for form in forms)
+        return f"list_filter([{readings}], lambda moment: year(moment) >= 1000)[1]"
+
+    chosen = "coalesce(days[1], days[2])"
+    chosen = f"CASE WHEN days[1] <> days[2] THEN NULL ELSE {chosen} END" if how["unsure"] else chosen
+    date = _let("days", _let("day", day, f"[{', '.join(map(read, how['days']))}]"), chosen)
+    return f"epoch_us({date}::DATE + try_strptime({clock}, {how['times']})::TIME)::DOUBLE"

@@ -1,0 +1,227 @@
+"""Programs as one DuckDB query: a chain of steps, each of which adds columns to the one before.
+
+A search joins the rows with its candidates, and a loop is a recursive step. Names and labels appear
+only as quoted identifiers and strings.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import count
+from typing import Any
+
+from evopolicy.errors import InputError, listed
+from evopolicy.exports.blocks import Loop, Output, Search, all_values, worth_naming
+from evopolicy.exports.program import Value, in_order
+from evopolicy.exports.readers import identifier, quoted, sql_reader
+from evopolicy.exports.table_program import TableProgram
+
+_FORMS = {
+    "add": "({} + {})",
+    "subtract": "({} - {})",
+    "multiply": "({} * {})",
+    "divide": "({} / {})",
+    "remainder": "({} % {})",
+    "power": "pow({}, {})",
+    "least": "least({}, {})",
+    "greatest": "greatest({}, {})",
+    "less": "({} < {})",
+    "at_most": "({} <= {})",
+    "equal": "({} = {})",
+    "and": "({} AND {})",
+    "or": "({} OR {})",
+    "not": "(NOT {})",
+    "where": "(CASE WHEN {} THEN {} ELSE {} END)",
+    "is_nan": "isnan({})",
+    "single": "{}::FLOAT::DOUBLE",
+    "log": "ln({})",
+    **{name: f"{name}({{}})" for name in ("abs", "floor", "exp", "sqrt", "sin", "cos")},
+}
+_HEAD = """-- Policy {policy}, exported by evopolicy for DuckDB. It gives the rows of a table or view named contexts,
+-- in order, with each prescribed action and the status: policy, fallback or infeasible.
+"""
+
+
+def table_as_sql(program: TableProgram, policy: str) -> bytes:
+    names = [*program.readings, *(f"prescribed_{output.name}" for output in program.outputs)]
+    folded = [name.encode().lower() for name in names]  # DuckDB ignores the case of ASCII letters
+    if alike := [
+        name for name, key in zip(names, folded, strict=True) if folded.count(key) > 1 or "\0" in name
+    ]:
+        raise InputError(
+            f"SQL cannot tell the columns {listed(alike)} apart. Rename them, or export to python."
+        )
+    roots = [output.value for output in program.outputs]
+    values, writer = all_values(roots), _Writer(roots)
+    columns = [value for value in values if value.operation == "column"]
+    writer.text |= {column: writer.name() for column in columns}
+    first = ['"whole row" AS given']
+    if reorders := any(value.operation in ("search", "loop") for value in values):
+        first.append("row_number() OVER () AS id")
+    first += [f"{sql_reader(c.detail, program.readings[c.detail])} AS {writer.text[c]}" for c in columns]
+    chain = _Chain(writer, [entry.rpartition(" AS ")[2] for entry in first])
+    chain.add(_select(first, 'contexts AS "whole row"'))
+    chain.compute(roots)
+    added = [f"{writer.spelt(each)} AS {identifier(f'prescribed_{each.name}')}" for each in program.outputs]
+    last = _select(["given.*", *added], chain.last) + "\nORDER BY id" * reorders
+    return f"{_HEAD.format(policy=policy)}{chain.query(last)}\n".encode()
+
+
+def _select(columns: Iterable[str], source: str) -> str:
+    return "SELECT " + ",\n  ".join(columns) + f"\nFROM {source}"
+
+
+def _literal(constant: Any) -> str:
+    if isinstance(constant, str):
+        return quoted(constant)
+    if isinstance(constant, int):
+        return str(constant).upper()
+    if not math.isfinite(constant):
+        return f"'{constant}'::DOUBLE"
+    # Without an exponent it would be a DECIMAL.
+    text = repr(constant) if "e" in repr(constant) else f"{constant!r}e0".replace(".0e", "e")
+    return f"({text})" if text.startswith("-") else text
+
+
+def _list(constants: Iterable[Any]) -> str:
+    return f"[{', '.join(map(_literal, constants))}]"
+
+
+class _Writer:
+    def __init__(self, roots: Sequence[Value]) -> None:
+        self.text: dict[Value, str] = {}
+        self.items: dict[Value, list[str]] = {}
+        self.named, self._numbers = worth_naming(roots), count(1)
+
+    def name(self, prefix: str = "v") -> str:
+        return f"{prefix}{next(self._numbers)}"
+
+    def spelt(self, output: Output) -> str:
+        value = self.text[output.value]
+        if output.labels:
+            return f"{_list(output.labels)}[{value}::INTEGER + 1]"
+        return f"CASE WHEN NOT isnan({value}) THEN {value}{'::BIGINT' * output.whole} END"
+
+    def expression(self, value: Value) -> str:
+        arguments, detail = [self.text[argument] for argument in value.arguments], value.detail
+        match value.operation:
+            case "constant":
+                return _literal(detail)
+            case "item":
+                return self.items[value.arguments[0]][detail]
+            case "lookup":
+                return f"{_list(detail)}[{arguments[0]}::INTEGER + 1]"
+            case "among":
+                return f"({arguments[0]} IN ({', '.join(map(quoted, detail))}))"
+            case "like":
+                return f"({arguments[0]} LIKE {quoted(detail)})"
+            case "layer":
+                weights, precision = detail
+                self.items[value] = [
+                    _weighted_sum(start, own, arguments[len(weights) :], "::FLOAT" * (precision == "f"))
+                    for start, own in zip(arguments, weights, strict=False)
+                ]
+                return ""
+        return _FORMS[value.operation].format(*arguments)
+
+
+def _weighted_sum(start: str, weights: Sequence[float], inputs: Sequence[str], rounding: str) -> str:
+    terms = [
+        f" + {text} * {_literal(weight)}){rounding}"
+        for text, weight in zip(inputs, weights, strict=True)
+        if weight
+    ]
+    return "(" * len(terms) + start + "".join(terms) + "::DOUBLE"
+
+
+class _Chain:
+    def __init__(self, writer: _Writer, columns: Iterable[str]) -> None:
+        self._writer, self._text, self._columns = writer, writer.text, list(columns)
+        self._steps: list[str] = []
+        self.last = ""
+
+    def add(self, select: str, manner: str = "") -> None:
+        self.last = self._writer.name("step")
+        self._steps.append(f"{self.last} AS {manner}({select})")
+
+    def query(self, select: str) -> str:
+        return "WITH " + ",\n".join(self._steps) + f"\n{select}"
+
+    def compute(self, roots: Iterable[Value]) -> None:
+        """Add as few steps as give each root an expression."""
+        waiting: dict[int, list[str]] = defaultdict(list)
+        depths: dict[Value, int] = defaultdict(int)  # after how many more steps a value can be used
+        for value in in_order(roots, self._text):
+            if value.operation in ("search", "loop"):
+                self._flush(waiting, depths)
+                self._text[value] = ""
+                self._writer.items[value] = (self._search if value.operation == "search" else self._loop)(
+                    value
+                )
+                continue
+            self._text[value] = self._writer.expression(value)
+            depths[value] = max((depths[argument] for argument in value.arguments), default=0)
+            if (
+                value in self._writer.named
+                and value.kind != "several"
+                and not self._text[value].isidentifier()
+            ):
+                self._columns.append(self._writer.name())
+                waiting[depths[value]].append(f"{self._text[value]} AS {self._columns[-1]}")
+                self._text[value], depths[value] = self._columns[-1], depths[value] + 1
+        self._flush(waiting, depths)
+
+    def _flush(self, waiting: dict[int, list[str]], depths: dict[Value, int]) -> None:
+        for depth in sorted(waiting):
+            self.add(_select(["*", *waiting.pop(depth)], self.last))
+        depths.clear()
+
+    def _only(self, condition: Value) -> None:
+        # OFFSET keeps the optimiser from copying every earlier step into the condition.
+        self.add(f"SELECT * FROM (SELECT * FROM {self.last} OFFSET 0) WHERE {self._text[condition]}")
+
+    def _outer_columns(self, block: Value) -> list[str]:
+        return list(dict.fromkeys(self._text[value] for value in block.arguments if not value.is_constant))
+
+    def _search(self, block: Value) -> list[str]:
+        search: Search = block.detail
+        opened, _, cost, results = search.candidate
+        self.add(f"SELECT * FROM {self.last}", "MATERIALIZED ")
+        index = self._text[search.index] = self._writer.name()
+        outer = ["id", *self._outer_columns(block)]
+        inside = _Chain(self._writer, [*outer, index])
+        inside.add(
+            f"SELECT {', '.join(outer)}, range::DOUBLE AS {index}\n"
+            f"FROM {self.last}, range({search.count}) WHERE {self._text[search.when]}"
+        )
+        inside.compute([opened])
+        inside._only(opened)
+        inside.compute([cost, *results])
+        found, *names = (self._writer.name() for _ in range(len(results) + 1))
+        best = f"arg_min([{', '.join(self._text[each] for each in results)}], ({self._text[cost]}, {index})) AS best"
+        # A row whose every candidate failed has the lowest cost infinity.
+        lowest = f"min({self._text[cost]}) AS lowest"
+        grouped = inside.query(_select(["id", lowest, best], f"{inside.last} GROUP BY id"))
+        added = [f"coalesce(best[{place}], 0e0) AS {name}" for place, name in enumerate(names, 1)]
+        added.append(f"coalesce(isfinite(lowest), FALSE) AS {found}")
+        self.add(_select([f"{self.last}.*", *added], f"{self.last} LEFT JOIN ({grouped}) USING (id)"))
+        self._columns += [*names, found]
+        return [found, *names]
+
+    def _loop(self, block: Value) -> list[str]:
+        loop: Loop = block.detail
+        turns, state = self._writer.name("turns"), [self._writer.name() for _ in loop.state]
+        self._text |= dict(zip(loop.state, state, strict=True))
+        inside = _Chain(self._writer, [])
+        inside.add(f"SELECT * FROM {turns} WHERE {state[0]}")
+        inside.compute(loop.body)
+        starts = [f"{self._text[value]} AS {name}" for value, name in zip(loop.start, state, strict=True)]
+        turn = inside.query(
+            _select([*self._columns, *(self._text[value] for value in loop.body)], inside.last)
+        )
+        self.add(
+            f"WITH RECURSIVE {turns} AS ({_select([*self._columns, *starts], self.last)}\nUNION ALL ({turn}))\n"
+            f"SELECT * FROM {turns} WHERE NOT {state[0]}"
+        )
+        self._columns += state
+        return state

@@ -1,0 +1,182 @@
+"""A table's policy as a program: encoder, genome, and `policies.projection` into guard and requirements."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import pairwise
+from typing import NamedTuple
+
+from evopolicy.exports.blocks import Candidate, Output, cheapest
+from evopolicy.exports.contexts import Nullable, Tried, encode, read_column, tried_for
+from evopolicy.exports.networks import network_outputs
+from evopolicy.exports.planes import Box, move_into_planes, reach_of
+from evopolicy.exports.program import (
+    FALSE,
+    Value,
+    ceiling,
+    clip,
+    every,
+    floor,
+    greatest,
+    least,
+    pick,
+    single,
+    total,
+    value_of,
+    where,
+)
+from evopolicy.exports.requirements import Allowed, allowed_by, units_of
+from evopolicy.policies.projection import FALLBACK, INFEASIBLE, POLICY, STATUSES
+from evopolicy.policies.table_policy import Harness, TablePolicy
+from evopolicy.spaces import Action, Reading
+
+_TRIED_HERE, _TRIED_ANYWHERE, _ANYTHING = range(3)
+_MOST_UNROLLED = 4  # boxes; with so few, SQL needs no join
+
+
+class TableProgram(NamedTuple):
+    readings: Mapping[str, Reading]
+    outputs: list[Output]  # each action, then the status
+
+
+def table_program(harness: Harness, policy: TablePolicy) -> TableProgram:
+    space, readings = harness.space, harness.encoder.readings
+    row = {name: read_column(name, reading) for name, reading in readings.items()}
+    features, unfamiliar = encode(harness.encoder, row)
+    asked = network_outputs(policy.genome, policy.individual, features)[0]
+    point, status = _Projection(harness, row, tried_for(harness.guard, features, unfamiliar)).of(asked)
+    outputs = [
+        _output(action, amount * unit, status.equals(INFEASIBLE))
+        for action, amount, unit in zip(space.actions, point, units_of(space, row), strict=True)
+    ]
+    return TableProgram(readings, [*outputs, Output("status", status, STATUSES)])
+
+
+def _output(action: Action, amount: Value, infeasible: Value) -> Output:
+    if action.discrete:
+        position = amount if action.kind == "choice" else _position(action, amount)
+        return Output(action.name, where(infeasible, len(action.levels), position), action.labels)
+    return Output(action.name, where(infeasible, math.nan, amount), whole=action.kind == "integer")
+
+
+def _position(action: Action, amount: Value) -> Value:
+    return total(where(amount > level, 1, 0) for level in action.levels[:-1])
+
+
+@dataclass(frozen=True)
+class _Projection:
+    harness: Harness
+    row: Mapping[str, Nullable]
+    tried: Tried
+
+    def of(self, asked: Sequence[Value]) -> tuple[list[Value], Value]:
+        space, clauses = self.harness.space, len(self.harness.requirements.clauses)
+        own = [asked[first:end] for first, end in pairwise(space.first_outputs)]
+        usual = [_outputs_for(*pair) for pair in zip(space.actions, self.tried.usual, strict=True)]
+        first_wish = [
+            [where(self.tried.unfamiliar, *pair) for pair in zip(fallback, wish, strict=True)]
+            for fallback, wish in zip(usual, own, strict=True)
+        ]
+        has_planes = bool(self._allowed(value_of(0)).planes)
+        point, status, settled = [value_of(0)] * len(own), value_of(INFEASIBLE), FALSE
+        for tier in range(3 if clauses else 0):
+            wishes = list(map(_decode, space.actions, first_wish if tier == _TRIED_HERE else usual))
+            regions = 1 if tier == _ANYTHING else len(self.harness.guard.regions)
+            unrolled = clauses * regions <= (1 if has_planes else _MOST_UNROLLED)
+            candidate_at = partial(self._candidate, tier, regions, wishes, ~settled)
+            found, nearest = cheapest(~settled, clauses * regions, candidate_at, unrolled)
+            point = [where(found, *pair) for pair in zip(nearest, point, strict=True)]
+            familiar = ~self.tried.unfamiliar & (tier == _TRIED_HERE)
+            status, settled = where(found, where(familiar, POLICY, FALLBACK), status), settled | found
+        return point, status
+
+    def _allowed(self, clause: Value) -> Allowed:
+        return allowed_by(self.harness.requirements, self.harness.space, self.row, clause)
+
+    def _candidate(
+        self, tier: int, regions: int, wishes: list[list[Value]], wanted: Value, index: Value
+    ) -> Candidate:
+        space, guard = self.harness.space, self.harness.guard
+        clause = floor(index / regions) if len(self.harness.requirements.clauses) > 1 else value_of(0)
+        region = index - clause * regions if regions > 1 else value_of(0)
+        allowed = self._allowed(clause)
+        box = self._outline(tier, allowed, region)
+        opened = allowed.open & every(low <= high for low, high in zip(box.low, box.high, strict=True))
+        if tier == _TRIED_HERE and region.is_constant:
+            opened &= pick(guard.cell_regions[:, int(region.detail)], self.tried.cell)
+        elif tier == _TRIED_HERE:
+            opened &= pick(guard.cell_regions.ravel(), self.tried.cell * regions + region)
+        nearest = [_nearest(*own) for own in zip(space.actions, wishes, *box, strict=True)]
+        point, cost = [amount for amount, _ in nearest], total(miss for _, miss in nearest)
+        if not allowed.planes:
+            return Candidate(opened, cost, cost, point)
+        found, moved = move_into_planes(space, box, allowed.planes, point, wanted & opened)
+        moves = [
+            (after - before) / reach_of(action)
+            for action, before, after in zip(space.actions, point, moved, strict=True)
+            if after is not before
+        ]
+        return Candidate(opened, cost, where(found, total([cost, *(m * m for m in moves)]), math.inf), moved)
+
+    def _outline(self, tier: int, allowed: Allowed, region: Value) -> Box:
+        space, guard, tried = self.harness.space, self.harness.guard, self.tried
+        box = Box([], [], [])
+        for index, action in enumerate(space.actions):
+            low, high, usable = allowed.low[index], allowed.high[index], allowed.levels[index]
+            if tier != _ANYTHING:
+                lowest, highest = (pick(ends, region) for ends in guard.regions[:, :, index].T)
+                low, high = greatest(low, lowest), least(high, highest)
+            if tier == _TRIED_HERE:
+                low, high = greatest(low, tried.low[index]), least(high, tried.high[index])
+                taken = guard.cell_levels.T[space.first_levels[index] : space.first_levels[index + 1]]
+                usable = [own & pick(cells, tried.cell) for own, cells in zip(usable, taken, strict=True)]
+            if action.kind == "integer":
+                low, high = ceiling(low), floor(high)
+            if action.discrete:
+                usable = [
+                    own & (low <= at) & (high >= at) for own, at in zip(usable, action.levels, strict=True)
+                ]
+                pairs = list(zip(usable, action.levels, strict=True))
+                low = reduce(least, (where(own, at, math.inf) for own, at in pairs))
+                high = reduce(greatest, (where(own, at, -math.inf) for own, at in pairs))
+            box.low.append(low)
+            box.high.append(high)
+            box.levels.append(usable)
+        return box
+
+
+def _outputs_for(action: Action, amount: Value) -> list[Value]:
+    if action.kind == "choice":
+        return [where(amount.equals(level), 1, -1) for level in action.levels]
+    if action.kind == "ordered":
+        return [single(_position(action, amount) * 2 / (len(action.levels) - 1) - 1)]
+    output = single((amount - action.span[0]) * 2 / (action.span[1] - action.span[0]) - 1)
+    return [output, where(amount > action.low, 1, -1)] if action.gated else [output]
+
+
+def _decode(action: Action, outputs: list[Value]) -> list[Value]:
+    """An amount; or, for each level, what taking it would cost."""
+    if action.kind == "choice":
+        highest = reduce(greatest, outputs)
+        return [highest - output for output in outputs]
+    if action.kind == "ordered":
+        misses = [outputs[0] - (2 * at / (len(action.levels) - 1) - 1) for at in range(len(action.levels))]
+        return [miss * miss for miss in misses]
+    amount = action.span[0] + (outputs[0] + 1) * reach_of(action)
+    return [where(outputs[1] < 0, action.low, amount) if action.gated else amount]
+
+
+def _nearest(
+    action: Action, wish: list[Value], low: Value, high: Value, usable: list[Value]
+) -> tuple[Value, Value]:
+    """The nearest amount in a box, and its cost."""
+    if not action.discrete:
+        amount = clip(floor(wish[0] + 0.5) if action.kind == "integer" else wish[0], low, high)
+        miss = (amount - wish[0]) * (1 / reach_of(action))
+        return amount, miss * miss
+    amount, gap = value_of(action.levels[0]), value_of(math.inf)
+    for level, miss, own in zip(action.levels, wish, usable, strict=True):
+        nearer = own & (miss < gap)
+        amount, gap = where(nearer, level, amount), where(nearer, miss, gap)
+    return amount, gap

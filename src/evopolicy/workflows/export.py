@@ -1,0 +1,56 @@
+"""`export`: write a policy that runs without evopolicy."""
+
+from importlib import import_module
+from importlib.util import find_spec
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from evopolicy.errors import InputError, unknown
+from evopolicy.runs.files import check_free, staged
+from evopolicy.workflows.load import load
+
+_FORMATS = {".py": "python", ".onnx": "onnx", ".sql": "sql"}
+
+
+def export(
+    run: Any,
+    out: str | PathLike[str],
+    *,
+    format: str | None = None,
+    policy: str | None = None,
+    overwrite: bool = False,
+) -> Path:
+    """Write one policy of a run, or of a run's folder, to the file `out`.
+
+    `format` is "python", "onnx" or, for a table's policy, "sql"; by default the ending of `out` tells.
+    """
+    out = Path(out)
+    format = _FORMATS.get(out.suffix.lower()) if format is None else format.lower()
+    if format is None:
+        raise InputError(f"Cannot tell which format to write to {out}. Add --format python, onnx or sql.")
+    if format not in _FORMATS.values():
+        raise unknown("format", format, _FORMATS.values())
+    if format == "onnx" and not find_spec("onnx"):
+        raise InputError(
+            "Writing ONNX needs the onnx package. Install it with: pip install 'evopolicy[onnx]'"
+        )
+    check_free(out, overwrite)
+    run = load(run) if isinstance(run, str | PathLike) else run
+    content = _table_policy(run, format, policy)
+    with staged(out) as draft:
+        draft.write_bytes(content)
+    return out
+
+
+def _table_policy(run: Any, format: str, policy: str | None) -> bytes:
+    from evopolicy.exports.table_program import table_program
+
+    name = run.policy_id(policy)
+    write = getattr(import_module(f"evopolicy.exports.{format}"), f"table_as_{format}")
+    return write(table_program(run.policies.harness, run.policies.front[name]), _plain(name))
+
+
+def _plain(policy: str) -> str:
+    """An id goes into a comment, and a run's files can be edited."""
+    return "".join(letter for letter in policy if letter.isalnum())
