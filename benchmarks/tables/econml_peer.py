@@ -49,7 +49,9 @@ def effects_of_doses(name: str, data: dict[str, np.ndarray]) -> np.ndarray:
         if name == "CausalForestDML"
         else LinearDML(**shared, cv=3, random_state=0)
     )
-    model.fit(data["outcome"], data["actions"] - centre, X=np.column_stack([data["contexts"], centre]))
+    model.fit(
+        data["outcome"], (data["actions"] - centre)[:, None], X=np.column_stack([data["contexts"], centre])
+    )
     slopes = model.const_marginal_effect(np.column_stack([data["new"], new_centre]))
     return sum(slopes[:, power - 1] * (data["options"] - new_centre) ** power for power in (1, 2, 3))
 
