@@ -7,6 +7,8 @@ from evopolicy.errors import InputError as InputError
 
 if TYPE_CHECKING:
     from evopolicy.workflows.demo import demo as demo
+    from evopolicy.workflows.evolution import Evolution as Evolution
+    from evopolicy.workflows.evolve import evolve as evolve
     from evopolicy.workflows.export import export as export
     from evopolicy.workflows.fit import fit as fit
     from evopolicy.workflows.init import init as init
@@ -20,6 +22,8 @@ _HOMES = {
     "fit": "workflows.fit",
     "init": "workflows.init",
     "prescribe": "workflows.prescribe",
+    "evolve": "workflows.evolve",
+    "Evolution": "workflows.evolution",
     "load": "workflows.load",
 }
 __all__ = ["InputError", *_HOMES]

@@ -11,6 +11,7 @@ from evopolicy.runs.folder import read_summary
 # By the summary's "kind". Imported on demand, so a task's run loads no table library.
 _RUN_CLASSES = {
     "table": ("table_run", "TableRun"),
+    "task": ("task_run", "TaskRun"),
 }
 
 

@@ -170,6 +170,11 @@ def unwatched(links: int) -> Array:
     return activity
 
 
+def merged(activities: list[Array]) -> Array:
+    """The activity of the same links over several watches."""
+    return np.column_stack([np.min(activities, axis=0)[:, 0], np.max(activities, axis=0)[:, 1]])
+
+
 @kernel
 def act_on_rows(
     individuals: tuple[int, int],

@@ -32,7 +32,7 @@ class GraphGenome(Record):
     # With several networks in an individual, "outputs" gives each its own outputs (Output
     # Distribution), and "bagging" averages them.
     ensemble: Literal["outputs", "bagging"] = "outputs"
-    networks: int = Field(1, ge=1, lt=layout.MOST_NETWORKS)
+    networks: int = Field(default=1, ge=1, lt=layout.MOST_NETWORKS)
     mutations: Mutations = Mutations()
 
     @property

@@ -1,0 +1,51 @@
+"""The commands that work on tasks."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import evopolicy
+from evopolicy.cli.options import Generations, Overwrite, PopulationSize, RunOut, Seconds, Seed, Threads
+
+app = typer.Typer()
+
+TaskName = Annotated[
+    str, Argument(metavar="TASK", help="xor, cartpole, dpnv, snake, castle, gym:ID or file.py:NAME.")
+]
+Target = Annotated[float | None, Option(help="The mean return that solves it.  [default: the task's own]")]
+
+
+@app.command()
+def evolve(
+    task: TaskName,
+    out: RunOut,
+    target: Target = None,
+    seed: Seed = 0,
+    seconds: Seconds = None,
+    generations: Generations = None,
+    threads: Threads = None,
+    preset: Annotated[str, Option(help="default, or paper for the published algorithm.")] = "default",
+    mutations: Annotated[
+        str, Option(help="adaptive, random, or some of layer-bias,living-neuron,gates.")
+    ] = "adaptive",
+    alpha: Annotated[float, Option(help="Higher keeps mutations out of early layers.")] = 1.0,
+    beta: Annotated[float, Option(help="Higher keeps mutations out of fit individuals.")] = 1.0,
+    population: PopulationSize = None,
+    fixed_population: Annotated[bool, Option("--fixed-population", help="Never let it grow.")] = False,
+    ensemble: Annotated[str | None, Option(help="none, outputs (a network for each) or bagging.")] = None,
+    networks: Annotated[int | None, Option(help="Networks in an ensemble.")] = None,
+    recurrent: Annotated[bool | None, Option(help="Start with memory, or forbid it.")] = None,
+    hidden: Annotated[int | None, Option(help="Hidden neurons to start with.")] = None,
+    minimize_size: Annotated[
+        bool, Option("--minimize-size", help="Keep the front of fitness against connections.")
+    ] = False,
+    episodes: Annotated[int | None, Option(help="Episodes that one evaluation averages.")] = None,
+    confirmations: Annotated[int | None, Option(help="Fresh episodes that confirm a champion.")] = None,
+    steps: Annotated[int | None, Option(help="The longest episode.")] = None,
+    inputs: Annotated[int | None, Option(help="For a fitness function: the network's inputs.")] = None,
+    outputs: Annotated[int | None, Option(help="For a fitness function: the network's outputs.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Evolve networks directly on a task."""
+    print(evopolicy.evolve(**locals()))

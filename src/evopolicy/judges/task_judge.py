@@ -1,0 +1,116 @@
+"""Scores a population by playing a task, and checks a champion on episodes that it has never seen."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.random import Generator
+
+from evopolicy.compiled.lean import draw_seeds
+from evopolicy.runs.record import Array, Record
+from evopolicy.search.parts import Genome, Population, Scores
+from evopolicy.tasks.catalog import OpenedTask
+from evopolicy.tasks.task import Exam
+
+# Many candidates are tried in a search, so one is believed only if it clears the target by this
+# many standard errors. An independent check then almost always agrees.
+_MARGIN = 2.5
+_LOOKS = (2, 8, 32)  # episodes after which a candidate below the target is dropped
+
+
+class Played(NamedTuple):
+    returns: Array  # (individuals, episodes, objectives), all maximised
+    steps: int
+    activity: Array | None  # for graphs, (links, 2) the least and most value of each link's target
+
+    @property
+    def means(self) -> Array:
+        with np.errstate(invalid="ignore", over="ignore"):
+            return self.returns.mean(axis=1)
+
+
+class Player(Protocol):
+    def play(self, population: Population, seeds: Array, steps: int, starts: Array | None = None) -> Played:
+        """Every individual plays one episode of at most `steps` for each seed, from `starts` if given."""
+
+    def close(self) -> None: ...
+
+
+class ExamResult(Record):
+    fitness: float
+    passed: int
+    starts: int
+
+
+@dataclass
+class TaskJudge:
+    """`episodes` and `steps` count all that it has played, checks included."""
+
+    task: OpenedTask
+    genome: Genome
+    player: Player
+    repeats: int  # episodes an evaluation
+    minimise_size: bool = False
+    episodes: int = 0
+    steps: int = 0
+    effort: int = 1  # multiplies `repeats`; the search raises it when noise hides progress
+
+    def play(self, population: Population, count: int, rng: Generator, exam: Exam | None = None) -> Played:
+        """All individuals meet the same `count` episodes, so that luck cancels when they are compared."""
+        steps, starts = (exam.steps, exam.starts) if exam else (self.task.steps, None)
+        played = self.player.play(population, draw_seeds(count, rng), steps, starts)
+        self.episodes += len(played.returns) * count
+        self.steps += played.steps
+        return played
+
+    def score(self, population: Population, rng: Generator) -> Scores:
+        """The trace has `activity`, and `merit`, which ranks those at the target by their exams."""
+        played = self.play(population, self.repeats * self.effort, rng)
+        objectives = self.objectives(population, played)
+        trace = {} if played.activity is None else {"activity": played.activity}
+        if any(exam.needed for exam in self.task.exams):
+            trace["merit"] = -objectives[:, 0]
+            if len(ready := np.flatnonzero(trace["merit"] >= self.task.target)):
+                trace["merit"][ready] += self._exam_progress(self.genome.take(population, ready), rng)
+        return Scores(objectives=objectives, violation=np.zeros(len(objectives)), trace=trace)
+
+    def objectives(self, population: Population, played: Played) -> Array:
+        objectives = -played.means
+        return (
+            np.column_stack([objectives, self.genome.sizes(population)]) if self.minimise_size else objectives
+        )
+
+    def _exam_progress(self, population: Population, rng: Generator) -> Array:
+        """(individuals,) the least share that each passes of what an exam needs."""
+        progress = [
+            (self.play(population, len(exam.starts), rng, exam).returns[:, :, 0] >= exam.goal).sum(axis=1)
+            / exam.needed
+            for exam in self.task.exams
+            if exam.needed
+        ]
+        return np.min(progress, axis=0)
+
+    def confirm(self, individual: Population, rng: Generator) -> float | None:
+        """Its mean on fresh episodes, if that clearly reaches the target and it passes the exams."""
+        target, returns = self.task.target, np.empty(0)
+        assert target is not None
+        for look in (*(look for look in _LOOKS if look < self.task.confirmations), self.task.confirmations):
+            returns = np.append(returns, self.play(individual, look - len(returns), rng).returns[0, :, 0])
+            if not (np.isfinite(returns).all() and returns.mean() >= target):
+                return None
+        error = returns.std(ddof=1) / np.sqrt(len(returns)) if np.ptp(returns) else 0.0
+        clear = returns.mean() - _MARGIN * error >= target
+        return float(returns.mean()) if clear and self.passes_exams(individual, rng) else None
+
+    def passes_exams(self, individual: Population, rng: Generator) -> bool:
+        return (
+            not any(exam.needed for exam in self.task.exams) or self._exam_progress(individual, rng)[0] >= 1
+        )
+
+    def examine(self, individual: Population, rng: Generator) -> dict[str, ExamResult]:
+        results = {}
+        for exam in self.task.exams:
+            returns = self.play(individual, len(exam.starts), rng, exam).returns[0, :, 0]
+            passed = int((returns >= exam.goal).sum())
+            results[exam.name] = ExamResult(fitness=returns.mean(), passed=passed, starts=len(returns))
+        return results

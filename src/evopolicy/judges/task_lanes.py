@@ -1,0 +1,222 @@
+"""Plays graph networks on a compiled task, 64 episodes side by side on each thread.
+
+A thread takes a batch of individuals and wires the union of their links as one program. Each lane
+holds one episode with its own weights; when it ends, the next episode takes the lane over.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from evopolicy.compiled.kernel import kernel
+from evopolicy.compiled.lanes import LANES
+from evopolicy.compiled.layers import new_block
+from evopolicy.compiled.lean import lean, lean_inlined
+from evopolicy.genomes.graph.forward import (
+    INPUTS,
+    LEAST,
+    MOST,
+    NEURONS,
+    NOW,
+    OUTPUTS,
+    forward,
+    merged,
+    neurons_at,
+    new_values,
+    note_activity,
+    outputs_at,
+    program_room,
+    unite,
+    unwatched,
+    wire,
+)
+from evopolicy.genomes.graph.genome import GraphGenome
+from evopolicy.genomes.graph.layout import compare
+from evopolicy.judges.task_judge import Played
+from evopolicy.runs.record import Array
+from evopolicy.search.parts import Population
+from evopolicy.tasks.coding import Coding, decode, encode
+from evopolicy.tasks.compiler import ACTION, ENDED, OBSERVE, RESET, REWARD, STEP, STREAM, compile_task
+from evopolicy.tasks.task import Task
+from evopolicy.threads import map_threads, thread_count
+
+_VECTOR = 8  # float64s in the widest register; stepping whole registers avoids a slow scalar remainder
+_MOST_EPISODES = 512  # in a batch; more would widen the union of links for little gain
+_LEAST_STEPS = 20_000  # in a batch, to be worth waking a thread for
+_RETURN, _AGE, _EPISODE = range(3)  # rows of a batch's tally
+
+
+class LanePlayer:
+    def __init__(self, task: Task, genome: GraphGenome, coding: Coding) -> None:
+        self.physics, self.shape, self.coding = compile_task(task), genome.shape, coding
+        self._pace = float(task.steps)  # recent steps an episode; it only decides how work is shared out
+
+    def play(self, population: Population, seeds: Array, steps: int, starts: Array | None = None) -> Played:
+        count = len(population["starts"]) - 1
+        returns, lengths = np.empty((count, len(seeds))), np.empty((count, len(seeds)), np.int64)
+        physics, coding = self.physics, self.coding
+        states = np.empty((0, 0)) if starts is None else np.ascontiguousarray(starts, np.float64)
+        arrays: tuple[Any, ...] = (
+            population["starts"],
+            population["links"],
+            population["weights"],
+            self.shape,
+        )
+        activity = unwatched(len(population["weights"]))
+
+        def play_batch(batch: tuple[int, int]) -> Array:
+            # Batches that split one individual's episodes must not write to the same activity.
+            own = activity if count > 1 else activity.copy()
+            task = (physics.pointer, physics.new_block().ravel(), physics.observation_row, physics.state_row)
+            episodes = (coding.scaling, coding.plan, seeds, states, steps)
+            arguments: tuple[Any, ...] = (*batch, *arrays, *task, *episodes, returns, lengths, own)
+            _play(*arguments)
+            return own
+
+        seen = map_threads(play_batch, self._batches(count, len(seeds), steps))
+        if count == 1:
+            activity = merged(seen)
+        total = int(lengths.sum())
+        self._pace = total / lengths.size
+        return Played(returns[:, :, None], total, activity)
+
+    def close(self) -> None:
+        """It holds nothing to release."""
+
+    def _batches(self, count: int, episodes: int, steps: int) -> list[tuple[int, int]]:
+        total = count * episodes
+        threads = max(
+            1, min(thread_count(), int(total * min(self._pace, steps) / _LEAST_STEPS), total // _VECTOR)
+        )
+        batches = threads * -(-total // (threads * _MOST_EPISODES))
+        grain = episodes if count > 1 else 1
+        size = -(-total // (batches * grain)) * grain
+        return [(first, min(first + size, total)) for first in range(0, total, size)]
+
+
+@kernel
+def _play(
+    first: int,
+    end: int,
+    starts: Array,
+    links: Array,
+    weights: Array,
+    shape: Array,
+    advance: Any,
+    block: Array,
+    observation_row: int,
+    state_row: int,
+    scaling: Array,
+    plan: Array,
+    seeds: Array,
+    states: Array,
+    limit: int,
+    returns: Array,
+    lengths: Array,
+    activity: Array,
+) -> None:
+    """Play episodes `first` to `end`, numbered individual by individual."""
+    own_starts = starts[first // len(seeds) : (end - 1) // len(seeds) + 2]
+    union = np.empty((own_starts[-1] - own_starts[0], 2), np.int64)
+    union = union[: unite(links, own_starts, union)]
+    program, ids = np.empty(program_room(len(union)), np.int64), np.empty(len(union), np.int64)
+    wire(union, shape, program, ids)
+    values = new_values(shape[INPUTS], shape[OUTPUTS], program[NEURONS])
+    lane_weights, tally = new_block(len(union)), np.zeros(3 * LANES)
+    for lane in range(LANES):
+        block[ENDED * LANES + lane] = 1.0
+
+    waiting, busy = first, 0
+    while waiting < end or busy:
+        while waiting < end and busy < LANES:
+            individual, episode = divmod(waiting, len(seeds))
+            own = slice(starts[individual], starts[individual + 1])
+            _seat(links[own], weights[own], union, program, lane_weights, values, busy)
+            block[STREAM * LANES + busy] = seeds[episode]
+            advance(block, busy, busy + 1, RESET)
+            if len(states):
+                for index in range(states.shape[1]):
+                    block[(state_row + index) * LANES + busy] = states[episode, index]
+                advance(block, busy, busy + 1, OBSERVE)
+            tally[_RETURN * LANES + busy] = tally[_AGE * LANES + busy] = 0.0
+            tally[_EPISODE * LANES + busy] = waiting
+            waiting, busy = waiting + 1, busy + 1
+
+        lanes = min(-(-busy // _VECTOR) * _VECTOR, LANES)
+        observations, actions = block[observation_row * LANES :], block[ACTION * LANES :]
+        while True:
+            _choose_actions(program, lane_weights, values, observations, scaling, plan, lanes, actions)
+            advance(block, 0, lanes, STEP)
+            if _count_step(block, tally, busy, limit):
+                break
+
+        for lane in range(busy - 1, -1, -1):
+            if block[ENDED * LANES + lane] or tally[_AGE * LANES + lane] >= limit:
+                individual, episode = divmod(int(tally[_EPISODE * LANES + lane]), len(seeds))
+                returns[individual, episode] = tally[_RETURN * LANES + lane]
+                lengths[individual, episode] = tally[_AGE * LANES + lane]
+                own = slice(starts[individual], starts[individual + 1])
+                note_activity(program, values, lane, ids, links[own], activity[own])
+                # The last busy lane moves in, so that the busy ones stay together.
+                busy -= 1
+                _move_lane(block, busy, lane)
+                _move_lane(tally, busy, lane)
+                _move_lane(values, busy, lane)
+                _move_lane(lane_weights, busy, lane)
+                block[ENDED * LANES + busy] = 1.0
+
+
+@lean
+def _seat(
+    links: Array, weights: Array, union: Array, program: Array, lane_weights: Array, values: Array, lane: int
+) -> None:
+    link = 0
+    for shared in range(len(union)):
+        has_it = link < len(links) and compare(union, shared, links, link) == 0
+        lane_weights[shared * LANES + lane] = weights[link] if has_it else 0.0
+        link += has_it
+    for neuron in range(program[NEURONS]):
+        place = neuron * LANES + lane
+        values[neurons_at(program, NOW) + place] = 0.0
+        values[neurons_at(program, LEAST) + place], values[neurons_at(program, MOST) + place] = (
+            np.inf,
+            -np.inf,
+        )
+
+
+@lean
+def _choose_actions(
+    program: Array,
+    lane_weights: Array,
+    values: Array,
+    observations: Array,
+    scaling: Array,
+    plan: Array,
+    lanes: int,
+    actions: Array,
+) -> None:
+    for index in range(len(scaling)):
+        seen, given = observations[index * LANES :], values[(index + 1) * LANES :]
+        centre, scale = scaling[index, 0], scaling[index, 1]
+        for lane in range(LANES):
+            given[lane] = encode(seen[lane], centre, scale)
+    forward(program, lane_weights, True, True, values)
+    decode(plan, values[outputs_at(program) :], lanes, actions)
+
+
+@lean_inlined
+def _count_step(block: Array, tally: Array, busy: int, limit: int) -> bool:
+    """Add up the step's rewards, and say whether any episode is over."""
+    over = 0
+    for lane in range(busy):
+        tally[_RETURN * LANES + lane] += block[REWARD * LANES + lane]
+        tally[_AGE * LANES + lane] += 1.0
+        over += (block[ENDED * LANES + lane] != 0.0) | (tally[_AGE * LANES + lane] >= limit)
+    return over > 0
+
+
+@lean
+def _move_lane(rows: Array, source: int, target: int) -> None:
+    if source != target:
+        for row in range(0, len(rows), LANES):
+            rows[np.uint64(row + target)] = rows[np.uint64(row + source)]

@@ -1,0 +1,54 @@
+"""From an opened task to a judge: normalise its observations, and choose who plays it."""
+
+from contextlib import closing
+
+import numpy as np
+
+from evopolicy.errors import InputError
+from evopolicy.genomes.graph.genome import GraphGenome
+from evopolicy.judges.task_judge import Player
+from evopolicy.judges.task_lanes import LanePlayer
+from evopolicy.judges.task_workers import LocalPlayer, WorkerPlayer, load_kernels
+from evopolicy.runs.record import Array
+from evopolicy.search.parts import Genome
+from evopolicy.tasks.catalog import MOST_UNITS, OpenedTask
+from evopolicy.tasks.coding import Coding
+from evopolicy.tasks.spaces import Space
+
+_CALIBRATION_EPISODES, _CALIBRATION_STEPS = 10, 2000
+
+
+def calibrate(task: OpenedTask, seed: int) -> tuple[Coding, int, int]:
+    """A task's coding, and the episodes and steps of random play that normalising its inputs took."""
+    observations, actions = Space.of(task.observations), Space.of(task.actions)
+    if max(observations.width, actions.width) > MOST_UNITS:
+        raise InputError(
+            f"{task.name} needs {observations.width:,} inputs and {actions.width:,} outputs, and the limit "
+            f"is {MOST_UNITS:,} of each. Wrap it so that its spaces are smaller."
+        )
+    if not (task.normalise and task.make):
+        return Coding.of(observations, actions), 0, 0
+    seen: list[Array] = []
+    episodes, rng = 0, np.random.default_rng(seed)
+    with task.blamed(), closing(task.make()) as environment:
+        environment.action_space.seed(seed)
+        while episodes < _CALIBRATION_EPISODES and len(seen) < _CALIBRATION_STEPS:
+            seen.append(observations.features(environment.reset(seed=int(rng.integers(2**31)))[0]).copy())
+            episodes += 1
+            for _ in range(min(task.steps, _CALIBRATION_STEPS // 2)):
+                observation, _, ended, cut_short, _ = environment.step(environment.action_space.sample())
+                seen.append(observations.features(observation).copy())
+                if ended or cut_short:
+                    break
+    return Coding.of(observations, actions, seen), episodes, len(seen) - episodes
+
+
+def open_player(task: OpenedTask, genome: Genome, coding: Coding, workers: int) -> Player:
+    """The fastest player for this task and genome, ready to play. Close it after use."""
+    if task.compiled and isinstance(genome, GraphGenome):
+        player = LanePlayer(task.compiled, genome, coding)
+        player.play(genome.create(1, np.random.default_rng(0)), np.zeros(1), 1)
+        return player
+    # Here first, so that the workers find the kernels compiled.
+    load_kernels(genome, coding)
+    return WorkerPlayer(task, genome, coding, workers) if workers > 1 else LocalPlayer(task, genome, coding)

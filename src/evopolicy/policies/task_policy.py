@@ -1,0 +1,110 @@
+"""A policy for a task: observations in, actions out, with whatever memory its genome has."""
+
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from evopolicy.compiled.kernel import kernel
+from evopolicy.compiled.lanes import LANES
+from evopolicy.errors import InputError
+from evopolicy.genomes.dense import DenseGenome
+from evopolicy.genomes.graph.forward import forget, forward, outputs_at
+from evopolicy.genomes.graph.genome import GraphGenome
+from evopolicy.genomes.graph.network import Network
+from evopolicy.runs.record import Array, Arrays, Record
+from evopolicy.search.parts import Genome, Population
+from evopolicy.tasks.coding import Coding, decode, encode
+
+
+class TaskPolicies(Record):
+    """What a run keeps: one or more policies, the recommended one first."""
+
+    genome: Annotated[GraphGenome | DenseGenome, Field(discriminator="kind")]
+    population: Population
+    coding: Coding
+
+    def policy(self, index: int) -> "TaskPolicy":
+        return TaskPolicy(self.genome, self.genome.take(self.population, np.array([index])), self.coding)
+
+
+class TaskPolicy:
+    """Call `reset()` before each episode and `act(observation)` at each step."""
+
+    def __init__(self, genome: Genome, individual: Population, coding: Coding) -> None:
+        self.genome, self.individual, self.coding = genome, individual, coding
+        # A graph is stepped by the very code that judged it. Any other genome goes through its `act`.
+        self.network = Network(genome, individual) if isinstance(genome, GraphGenome) else None
+        self._memory: Arrays = {}
+        self._features = np.zeros(coding.inputs, np.float32)
+        self._lanes = np.zeros(len(coding.plan) * LANES)
+        self._numbers = self._lanes[::LANES]
+        space = coding.observations
+        self._flat_shape = (
+            space.bounds[0].shape if space.kind == "box" and space.bounds[0].ndim == 1 else None
+        )
+        if self.network:
+            wiring = (self.network.program, self.network.weights, self.network.values)
+            self._arguments = (*wiring, self._features, coding.scaling, coding.plan, self._lanes)
+
+    def reset(self) -> None:
+        self._memory = {}
+        if self.network:
+            _forget(self.network.program, self.network.values)
+
+    def act(self, observation: Any) -> Any:
+        """An action of the task's space."""
+        is_flat = type(observation) is np.ndarray and observation.shape == self._flat_shape
+        self._features[:] = observation if is_flat else self.coding.observations.features(observation)
+        if self.network:
+            _step(*self._arguments)
+        else:
+            inputs = _encode_rows(self._features[None], self.coding.scaling)
+            outputs = self.genome.act(self.individual, inputs, self._memory)[0]
+            self._numbers[:] = _decode_rows(outputs, self.coding.plan)[0]
+        return self.coding.actions.member(self._numbers)
+
+    def act_on_rows(self, rows: Any) -> Array:
+        """(rows, action numbers) for flat observations (rows, inputs), each seen from rest."""
+        rows = np.ascontiguousarray(rows, np.float32)
+        if rows.shape[1:] != (self.coding.inputs,):
+            raise InputError(f"The rows must have the shape (rows, {self.coding.inputs}), not {rows.shape}.")
+        outputs = self.genome.act(self.individual, _encode_rows(rows, self.coding.scaling))[0]
+        return _decode_rows(outputs, self.coding.plan)
+
+
+@kernel
+def _forget(program: Array, values: Array) -> None:
+    forget(program, values)
+
+
+@kernel
+def _step(
+    program: Array, weights: Array, values: Array, features: Array, scaling: Array, plan: Array, action: Array
+) -> None:
+    for index in range(len(features)):
+        values[(index + 1) * LANES] = encode(features[index], scaling[index, 0], scaling[index, 1])
+    forward(program, weights, False, True, values)
+    decode(plan, values[outputs_at(program) :], 1, action)
+
+
+@kernel
+def _encode_rows(rows: Array, scaling: Array) -> Array:
+    inputs = np.empty((rows.shape[1], rows.shape[0]), np.float32)
+    for index in range(len(inputs)):
+        for row in range(len(rows)):
+            inputs[index, row] = encode(rows[row, index], scaling[index, 0], scaling[index, 1])
+    return inputs
+
+
+@kernel
+def _decode_rows(outputs: Array, plan: Array) -> Array:
+    actions = np.empty((outputs.shape[1], len(plan)))
+    given, decoded = np.empty(len(outputs) * LANES, np.float32), np.empty(len(plan) * LANES)
+    for row in range(len(actions)):
+        for output in range(len(outputs)):
+            given[output * LANES] = outputs[output, row]
+        decode(plan, given, 1, decoded)
+        for number in range(len(plan)):
+            actions[row, number] = decoded[number * LANES]
+    return actions

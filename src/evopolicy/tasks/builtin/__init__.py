@@ -1,0 +1,22 @@
+"""The built-in tasks. Importing this registers each with Gymnasium, as `evopolicy/NAME-v0`."""
+
+from importlib import import_module
+
+import gymnasium
+
+from evopolicy.tasks.environment import TaskEnvironment
+from evopolicy.tasks.task import Task
+
+NAMES = ("xor", "cartpole", "dpnv", "snake", "castle")
+
+
+def builtin_task(name: str) -> Task:
+    return import_module(f"{__name__}.{name}").TASK
+
+
+def make_environment(name: str, steps: int | None = None) -> TaskEnvironment:
+    return TaskEnvironment(builtin_task(name), steps)
+
+
+for _name in NAMES:
+    gymnasium.register(f"evopolicy/{_name}-v0", f"{__name__}:make_environment", kwargs={"name": _name})

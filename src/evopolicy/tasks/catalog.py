@@ -1,0 +1,203 @@
+"""What a TASK argument names: a compiled task, a Gymnasium environment or a fitness function."""
+
+import inspect
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box
+
+from evopolicy.errors import InputError, check_range, unknown
+from evopolicy.runs.user_code import CodeReference, load_code
+from evopolicy.tasks.builtin import NAMES, builtin_task
+from evopolicy.tasks.environment import TaskEnvironment
+from evopolicy.tasks.task import Exam, Task
+
+DEFAULT_STEPS = 10_000  # for an environment that states no limit
+MOST_UNITS = 100_000  # inputs or outputs
+Environment = gymnasium.Env[Any, Any]
+
+
+@dataclass(frozen=True)
+class OpenedTask:
+    """Any kind of task, ready to be played. It has `make` or `function`."""
+
+    name: str
+    observations: gymnasium.Space[Any]
+    actions: gymnasium.Space[Any]
+    make: Callable[[], Environment] | None = None
+    compiled: Task | None = None  # what `make` wraps, if it is compiled
+    function: Callable[[Any], Any] | None = None  # policy -> fitness
+    steps: int = 1
+    target: float | None = None
+    episodes: int = 1
+    confirmations: int = 100
+    memory: bool | None = None
+    normalise: bool = False
+    exams: tuple[Exam, ...] = ()
+    code: CodeReference | None = None
+    reopen: Callable[[], "OpenedTask"] | None = field(default=None, repr=False)  # in another process
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Report a failure of the user's code as bad input, with the line where it happened."""
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            place = f"{Path(frame.filename).name}, line {frame.lineno}"
+            raise InputError(f"{self.name} failed at {place}: {type(error).__name__}: {error}") from error
+
+
+def open_task(
+    task: Any,
+    *,
+    target: float | None = None,
+    steps: int | None = None,
+    inputs: int | None = None,
+    outputs: int | None = None,
+) -> OpenedTask:
+    """Open a name, a Task, an environment, a function that makes one, or a fitness function.
+
+    Only a fitness function has `inputs` and `outputs`. `target` and `steps` replace the task's own.
+    """
+    check_range("--target", target, -1e300, 1e300)
+    check_range("--steps", steps, 1, 10**9)
+    found, name, code = _look_up(task.strip()) if isinstance(task, str) else (task, _name_of(task), None)
+    # Another process reads a file again, but is handed the rest: it may be registered only here.
+    reopen = partial(
+        open_task, task if code else found, target=target, steps=steps, inputs=inputs, outputs=outputs
+    )
+    common: dict[str, Any] = {"name": name, "code": code, "reopen": reopen}
+    if inputs is not None or outputs is not None:
+        return _open_function(found, inputs, outputs, target, common)
+    if isinstance(found, Task):
+        return _open_compiled(found, target, steps, common)
+    return _open_environment(found, target, steps, common)
+
+
+def _name_of(task: Any) -> str:
+    if isinstance(task, gymnasium.Env) and task.spec:
+        return f"gym:{task.spec.id}"
+    return task.name if isinstance(task, Task) else getattr(task, "__name__", type(task).__name__)
+
+
+def _look_up(name: str) -> tuple[Any, str, CodeReference | None]:
+    if name.startswith("gym:"):
+        try:
+            environment = gymnasium.make(name.removeprefix("gym:"), disable_env_checker=True)
+        except (gymnasium.error.Error, ImportError, ValueError, TypeError) as error:
+            raise InputError(f"Gymnasium cannot make {name.removeprefix('gym:')!r}: {error}") from error
+        environment.close()
+        return environment.spec, name, None
+    if ".py" in name:
+        found, code = load_code(name)
+        return found, code.name, code
+    if name.casefold() in NAMES:
+        return builtin_task(name.casefold()), name.casefold(), None
+    if name in gymnasium.registry:
+        raise InputError(f"Write a Gymnasium environment as gym:{name}.")
+    raise unknown("task", name, (*NAMES, "gym:ID", "file.py:NAME"))
+
+
+def _open_compiled(task: Task, target: float | None, steps: int | None, common: dict[str, Any]) -> OpenedTask:
+    target = task.target if target is None else target
+    if steps is None:
+        steps = (
+            max(1, int(np.ceil(min(target, 10**9)))) if task.survival and target is not None else task.steps
+        )
+    # A lower target asks for less than the task's own standard, so its exams are then only reported.
+    standard = target is not None and (task.target is None or target >= task.target)
+    exams = tuple(
+        exam if standard else Exam(exam.name, exam.starts, exam.steps, exam.goal) for exam in task.exams
+    )
+    return OpenedTask(
+        observations=task.observations,
+        actions=task.actions,
+        make=partial(TaskEnvironment, task, steps),
+        compiled=task,
+        steps=steps,
+        target=target,
+        episodes=task.episodes,
+        confirmations=task.confirmations,
+        memory=task.memory,
+        normalise=task.normalise,
+        exams=exams,
+        **common,
+    )
+
+
+def _open_environment(
+    source: Any, target: float | None, steps: int | None, common: dict[str, Any]
+) -> OpenedTask:
+    make = partial(_make, source, common["name"])
+    environment = make()
+    spec = environment.spec
+    if environment is not source:
+        environment.close()
+    return OpenedTask(
+        observations=environment.observation_space,
+        actions=environment.action_space,
+        make=make,
+        steps=steps or (spec and spec.max_episode_steps) or DEFAULT_STEPS,
+        target=spec.reward_threshold if target is None and spec else target,
+        normalise=True,
+        **common,
+    )
+
+
+def _make(source: Any, name: str) -> Environment:
+    if isinstance(source, gymnasium.envs.registration.EnvSpec):
+        return gymnasium.make(source)
+    if callable(source) and not isinstance(source, gymnasium.Env):
+        if _takes(source, 1) and not _takes(source, 0):
+            raise InputError(f"If {name} is a fitness function, give the network's --inputs and --outputs.")
+        try:
+            source = source()
+        except Exception as error:
+            raise InputError(f"Calling {name} failed: {type(error).__name__}: {error}") from error
+    if not isinstance(source, gymnasium.Env):
+        raise InputError(
+            f"{name} gives a {type(source).__name__}, but must be a Task, a Gymnasium environment, a "
+            "function that makes one, or a fitness function."
+        )
+    return source
+
+
+def _takes(function: Any, arguments: int) -> bool:
+    try:
+        inspect.signature(function).bind(*[None] * arguments)
+    except TypeError:
+        return False
+    return True
+
+
+def _open_function(
+    function: Any, inputs: int | None, outputs: int | None, target: float | None, common: dict[str, Any]
+) -> OpenedTask:
+    if not (callable(function) and _takes(function, 1)):
+        raise InputError(
+            f"--inputs and --outputs are only for a fitness function, and {common['name']} is none."
+        )
+    if inputs is None or outputs is None:
+        raise InputError("A fitness function needs both --inputs and --outputs.")
+    check_range("--inputs", inputs, 1, MOST_UNITS)
+    check_range("--outputs", outputs, 1, MOST_UNITS)
+    observations, actions = (Box(-np.inf, np.inf, (size,)) for size in (inputs, outputs))
+    return OpenedTask(
+        observations=observations,
+        actions=actions,
+        function=function,
+        target=target,
+        confirmations=10,
+        memory=False,
+        **common,
+    )

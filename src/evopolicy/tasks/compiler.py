@@ -1,0 +1,196 @@
+"""Compiles a Task into one function that advances up to 64 episodes side by side.
+
+The episodes are the columns of one block, whose rows are known when compiling. That lets LLVM step
+several columns at once in vector registers wherever the task's code allows it.
+"""
+
+import hashlib
+import pickle
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core.errors import NumbaError
+from numba.extending import intrinsic
+
+from evopolicy.compiled.kernel import kernel_with
+from evopolicy.compiled.lanes import LANES
+from evopolicy.compiled.lean import lean_inlined
+from evopolicy.errors import InputError
+from evopolicy.runs.record import Array
+from evopolicy.tasks.task import Task
+
+STREAM, REWARD, ENDED, ACTION = range(4)  # the first rows; observation and state follow the action
+RESET, STEP, OBSERVE = range(3)
+_SIGNATURE = types.void(types.float64[::1], types.int64, types.int64, types.int64)
+_TRIAL_STEPS = 200
+
+# What `_advance` is written in terms of. Each task compiles a copy with its own values.
+_OBSERVATION = _STATE = _ROWS = 0
+_reset: Any = None
+_observe: Any = None
+_step: Any = None
+
+
+def _column_of(typing: Any, block: Any, lane: Any, first: Any, end: Any) -> Any:
+    """`block.reshape(-1, LANES)[first:end, lane]` without the checks that would stop vectorisation."""
+    view = types.Array(types.float64, 1, "A")
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        whole = context.make_array(block)(context, builder, values[0])
+        lane, first, end = values[1:]
+        start = builder.gep(whole.data, [builder.add(builder.mul(first, first.type(LANES)), lane)])
+        column = context.make_array(view)(context, builder)
+        shape, strides = [builder.sub(end, first)], [lane.type(8 * LANES)]
+        context.populate_array(column, data=start, shape=shape, strides=strides, itemsize=8, meminfo=None)
+        return column._getvalue()
+
+    return view(block, types.intp, types.intp, types.intp), generate
+
+
+_column = intrinsic(_column_of)
+
+
+def _advance(block: Array, first: int, end: int, mode: int) -> None:
+    if mode == RESET:
+        for lane in range(first, end):
+            for row in range(REWARD, _ROWS):
+                block[row * LANES + lane] = 0.0
+            _reset(_column(block, lane, _STATE, _ROWS), _column(block, lane, STREAM, REWARD))
+    elif mode == STEP:
+        for lane in range(end):
+            head, action = _column(block, lane, 0, ACTION), _column(block, lane, ACTION, _OBSERVATION)
+            if head[ENDED] == 0.0:
+                head[REWARD], head[ENDED] = _step(_column(block, lane, _STATE, _ROWS), action, head)
+    for lane in range(first, end):
+        _observe(_column(block, lane, _STATE, _ROWS), _column(block, lane, _OBSERVATION, _STATE))
+
+
+@dataclass(frozen=True)
+class Physics:
+    """`advance(block, first, end, mode)` resets or steps those lanes, then observes them.
+
+    A STEP starts at lane 0 and skips the lanes whose ENDED is set.
+    """
+
+    advance: Callable[[Array, int, int, int], None]
+    pointer: Any  # `advance`, as an argument for cached kernels
+    observation_row: int
+    state_row: int
+    rows: int
+
+    def new_block(self) -> Array:
+        """(rows, LANES), on a cache line."""
+        padded = np.zeros(self.rows * LANES + 8)
+        skip = -padded.ctypes.data % 64 // 8
+        return padded[skip : skip + self.rows * LANES].reshape(self.rows, LANES)
+
+
+@lru_cache(maxsize=32)
+def compile_task(task: Task) -> Physics:
+    observation = ACTION + task.action_size
+    state = observation + task.observations.shape[0]
+    rows = {"_OBSERVATION": observation, "_STATE": state, "_ROWS": state + task.state}
+    copier = _Copier(task.name)
+    copier.digest.update(repr(rows).encode())
+    functions = {f"_{name}": copier.copy(getattr(task, name)) for name in ("reset", "observe", "step")}
+    advance = FunctionType(_advance.__code__, globals() | rows | functions)
+    # Numba names its cache file after the function, so a changed task never meets stale code.
+    advance.__qualname__ = f"task_{copier.digest.hexdigest()[:20]}"
+    compiled: Any = kernel_with(_nrt=False)(advance)
+    _try_uncompiled(task)
+    try:
+        compiled.compile(_SIGNATURE)
+    except NumbaError as error:
+        raise InputError(
+            f"The task {task.name!r} does not compile. Its functions may use numbers, tuples, `math` and "
+            f"constant arrays, but create no array, list or dict. Numba says:\n{error}"
+        ) from error
+    pointer = types.CompileResultWAP(compiled.overloads[_SIGNATURE.args])
+    return Physics(compiled, pointer, observation, state, state + task.state)
+
+
+def _try_uncompiled(task: Task) -> None:
+    """Play a few steps in Python, which unlike compiled code notices an index out of bounds."""
+    state, rng, observation = np.zeros(task.state), np.zeros(1), np.full(task.observations.shape, np.nan)
+    task.actions.seed(0)
+    try:
+        task.reset(state, rng)
+        for _ in range(min(task.steps, _TRIAL_STEPS)):
+            task.observe(state, observation)
+            _, ended = task.step(state, np.ravel(task.actions.sample()).astype(np.float64), rng)
+            if ended:
+                break
+    except Exception as error:
+        raise InputError(
+            f"A trial of the task {task.name!r} failed: {type(error).__name__}: {error}"
+        ) from error
+    if np.isnan(observation).any():
+        unset = np.flatnonzero(np.isnan(observation))[0]
+        raise InputError(f"`observe` of the task {task.name!r} leaves observation[{unset}] unset or NaN.")
+
+
+def _code_within(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _code_within(constant)
+
+
+class _Copier:
+    """Makes compilable copies of plain functions and of those they call, and hashes all that they use."""
+
+    def __init__(self, task: str) -> None:
+        self.task, self.digest = task, hashlib.sha256()
+        self.copies: dict[FunctionType, FunctionType | None] = {}
+
+    def copy(self, value: Any, names: tuple[str, ...] = ()) -> Any:
+        value = getattr(value, "py_func", value)
+        if isinstance(value, FunctionType):
+            return self._copy_function(value)
+        if isinstance(value, ModuleType):
+            return self._copy_module(value, names)
+        if isinstance(value, int | float | str | tuple | np.ndarray | np.generic):
+            self.digest.update(pickle.dumps(value))
+        return value
+
+    def _copy_module(self, module: ModuleType, names: tuple[str, ...]) -> ModuleType:
+        if module.__name__ in ("random", "numpy.random") or (module is np and "random" in names):
+            raise InputError(
+                f"The task {self.task!r} draws from `random`, so its episodes could not be repeated. "
+                "Use uniform(rng, low, high), below(rng, count) or chance(rng, probability)."
+            )
+        self.digest.update(module.__name__.encode())
+        if module.__name__.partition(".")[0] in ("math", "numpy", "numba"):
+            return module
+        used = ModuleType(module.__name__)
+        for name in names:
+            if name in vars(module):
+                setattr(used, name, self.copy(vars(module)[name], tuple(set(names) - {name})))
+        return used
+
+    def _copy_function(self, function: FunctionType) -> FunctionType:
+        self.digest.update(function.__qualname__.encode())
+        if function in self.copies:
+            if (finished := self.copies[function]) is None:
+                raise InputError(f"{function.__name__} of the task {self.task!r} calls itself. Use a loop.")
+            return finished
+        self.copies[function] = None
+        names: tuple[str, ...] = ()
+        for code in _code_within(function.__code__):
+            constants = [constant for constant in code.co_consts if not isinstance(constant, CodeType)]
+            self.digest.update(code.co_code + repr((constants, code.co_names)).encode())
+            names += code.co_names
+        self.copy(function.__defaults__)
+        scope = function.__globals__
+        used = {name: self.copy(scope[name], names) for name in names if name in scope}
+        cells = tuple(CellType(self.copy(cell.cell_contents, names)) for cell in function.__closure__ or ())
+        # Cached code imports its functions' module, and a user's file may be gone or renamed by then.
+        used["__name__"] = __name__
+        copied = FunctionType(function.__code__, scope | used, None, function.__defaults__, cells)
+        self.copies[function] = lean_inlined(copied)
+        return copied

@@ -1,0 +1,107 @@
+"""The result of a search on a task: its policies, its summary and its history."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evopolicy.errors import unknown
+from evopolicy.genomes.graph.description import Description
+from evopolicy.genomes.graph.genome import GraphGenome
+from evopolicy.policies.task_policy import TaskPolicies, TaskPolicy
+from evopolicy.runs.folder import FORMAT, read_part, write_run
+from evopolicy.runs.record import Array, Record
+from evopolicy.search.alf_parts import Moment, Settings
+
+
+class History(Record):
+    settings: Settings
+    moments: tuple[Moment, ...]  # at most about 1,000, evenly spaced, and always the last
+
+
+class Replay(Record):
+    """One episode of the champion on a compiled task, cut off after 2,000 steps."""
+
+    states: Array  # (steps + 1, state), or (0, 0) where the task is not compiled
+    actions: Array  # (steps, action numbers)
+    rewards: Array
+
+
+NO_REPLAY = Replay(states=np.empty((0, 0)), actions=np.empty((0, 0)), rewards=np.empty(0))
+
+
+@dataclass(frozen=True)
+class TaskRun:
+    summary: dict[str, Any]
+    policies: TaskPolicies
+    history: History
+    replay: Replay
+
+    @staticmethod
+    def open(folder: Path, summary: dict[str, Any]) -> "TaskRun":
+        policies, history = read_part(folder, "policies", TaskPolicies), read_part(folder, "history", History)
+        return TaskRun(summary, policies, history, read_part(folder, "replay", Replay))
+
+    def save(self, out: str | PathLike[str], overwrite: bool = False) -> None:
+        parts = {"policies": self.policies, "history": self.history, "replay": self.replay}
+        write_run(Path(out), self.summary, parts, overwrite=overwrite)
+
+    @property
+    def ids(self) -> list[str]:
+        return [entry["id"] for entry in self.summary["policies"]]
+
+    def policy_id(self, policy: str | None = None) -> str:
+        """`policy` if the run has it, and by default the champion's id."""
+        if policy is not None and policy not in self.ids:
+            raise unknown("policy", policy, self.ids)
+        return policy or self.ids[0]
+
+    def policy(self, policy: str | None = None) -> TaskPolicy:
+        return self.policies.policy(self.ids.index(self.policy_id(policy)))
+
+    def network(self, policy: str | None = None) -> Description:
+        """A policy's neurons and links in plain terms."""
+        chosen = self.policy(policy)
+        assert isinstance(chosen.genome, GraphGenome)
+        return chosen.genome.describe(chosen.individual)
+
+    def __str__(self) -> str:
+        summary = self.summary
+        verdict = (
+            "Solved" if summary["solved"] else "Searched" if summary["target"] is None else "Did not solve"
+        )
+        fitness = "no finite fitness" if summary["fitness"] is None else f"fitness {summary['fitness']:,.6g}"
+        target = "" if summary["target"] is None else f" (target {summary['target']:,.6g})"
+        lines = [
+            f"{verdict} {summary['task']}: {fitness}{target}, neurons {summary['neurons']:,}, "
+            f"connections {summary['connections']:,}.",
+            f"{summary['evaluations']:,} evaluations in {summary['generations']:,} generations and "
+            f"{summary['seconds']:.2f} s"
+            + (", then interrupted." if summary["stopped"] == "interrupted" else "."),
+        ]
+        for name, exam in summary["exams"].items():
+            lines.append(
+                f"Exam {name!r}: fitness {exam['fitness']:,.6g}, passed {exam['passed']} of {exam['starts']}."
+            )
+        if len(summary["policies"]) > 1:
+            lines.append(f"The front has {len(summary['policies'])} policies.")
+        return "\n".join(lines)
+
+    __repr__ = __str__
+
+
+def summarise(policies: TaskPolicies, fitness: Array, **facts: Any) -> dict[str, Any]:
+    """The summary of a run, for `fitness` (policies, objectives) with the champion first."""
+    assert isinstance(policies.genome, GraphGenome)
+    sizes = zip(
+        policies.genome.neurons(policies.population), policies.genome.sizes(policies.population), strict=True
+    )
+    entries = []
+    for index, (neurons, connections) in enumerate(sizes):
+        objectives = [value if np.isfinite(value) else None for value in fitness[index].tolist()]
+        size = {"neurons": int(neurons), "connections": int(connections)}
+        entries.append({"id": f"p{index:02}", "fitness": objectives[0], "objectives": objectives, **size})
+    champion = {key: entries[0][key] for key in ("fitness", "neurons", "connections")}
+    return {"format": FORMAT, "kind": "task", **facts, **champion, "recommended": "p00", "policies": entries}

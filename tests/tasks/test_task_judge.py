@@ -1,0 +1,97 @@
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from plain_networks import genomes, grown
+
+from evopolicy.genomes.dense import DenseGenome
+from evopolicy.genomes.graph.genome import GraphGenome
+from evopolicy.judges.task_judge import Played, TaskJudge
+from evopolicy.judges.task_lanes import LanePlayer
+from evopolicy.judges.task_setup import calibrate, open_player
+from evopolicy.judges.task_workers import LocalPlayer
+from evopolicy.tasks.builtin import NAMES
+from evopolicy.tasks.catalog import open_task
+from evopolicy.threads import use_threads
+
+
+def assert_same(one, other):
+    assert one.steps == other.steps
+    np.testing.assert_array_equal(one.returns, other.returns)
+    np.testing.assert_array_equal(one.activity, other.activity)
+
+
+@settings(max_examples=30)
+@given(st.sampled_from(NAMES), genomes, st.sampled_from([(1, 70), (90, 1), (12, 7)]), st.integers(1, 3))
+def test_episodes_side_by_side_are_exactly_the_episodes_one_by_one(name, genome, counts, threads):
+    task = open_task(name)
+    coding = calibrate(task, 0)[0]
+    networks = genome.networks if genome.ensemble == "bagging" else min(genome.networks, coding.outputs)
+    genome = genome.model_copy(
+        update={"inputs": coding.inputs, "outputs": coding.outputs, "networks": networks}
+    )
+    population, seeds = grown(genome, counts[0], np.random.default_rng(0), 10), np.arange(float(counts[1]))
+    with use_threads(threads):
+        together = LanePlayer(task.compiled, genome, coding).play(population, seeds, 40)
+    assert_same(together, LocalPlayer(task, genome, coding).play(population, seeds, 40))
+
+
+def test_given_starts_reach_every_lane_and_thread():
+    task, genome = open_task("dpnv"), GraphGenome(inputs=3, outputs=1, recurrent=True)
+    coding, network, starts = (
+        calibrate(task, 0)[0],
+        genome.reweighted(genome.create(1, np.random.default_rng(0)), np.array([[0.1, -1, 2]])),
+        task.exams[0].starts,
+    )
+    with use_threads(3):
+        together = LanePlayer(task.compiled, genome, coding).play(network, np.zeros(625), 1000, starts)
+    assert_same(together, LocalPlayer(task, genome, coding).play(network, np.zeros(625), 1000, starts))
+    assert len(np.unique(together.returns)) > 3
+
+
+def test_worker_processes_give_the_same_result():
+    task, genome = open_task("gym:CartPole-v1"), GraphGenome(inputs=4, outputs=2, recurrent=True)
+    coding = calibrate(task, 0)[0]
+    with closing(open_player(task, genome, coding, workers=2)) as workers:
+        for count, episodes in ((9, 2), (1, 11)):
+            job = (grown(genome, count, np.random.default_rng(0)), np.arange(float(episodes)), 100)
+            assert_same(workers.play(*job), LocalPlayer(task, genome, coding).play(*job))
+
+
+def test_a_dense_genome_is_judged_like_its_graph():
+    task, rng = open_task("xor"), np.random.default_rng(0)
+    coding, dense, graph = (
+        calibrate(task, 0)[0],
+        DenseGenome(inputs=2, outputs=1),
+        GraphGenome(inputs=2, outputs=1),
+    )
+    population = dense.create(5, rng)
+    hidden, output = population["hidden"], population["output"]
+    converted = graph.from_dense(hidden[..., :-1], hidden[..., -1], output[..., :-1], output[..., -1])
+    scores = [
+        TaskJudge(task, genome, open_player(task, genome, coding, 1), 1).score(individuals, rng).objectives
+        for genome, individuals in ((dense, population), (graph, converted))
+    ]
+    np.testing.assert_allclose(*scores, atol=1e-5)
+    assert np.ptp(scores[0]) > 0.01
+
+
+class Gambler:
+    """Returns normal numbers with a standard deviation of 10."""
+
+    def __init__(self, mean):
+        self.mean, self.rng = mean, np.random.default_rng(0)
+
+    def play(self, population, seeds, steps, starts=None):
+        return Played(self.rng.normal(self.mean, 10, (1, len(seeds), 1)), len(seeds), None)
+
+
+@pytest.mark.parametrize(("mean", "least", "most"), [(19, 0, 0.002), (20, 0, 0.01), (30, 0.85, 1)])
+def test_luck_is_not_confirmed(mean, least, most):
+    judge = TaskJudge(replace(open_task("snake"), target=20), None, Gambler(mean), 1)
+    confirmed = [judge.confirm({}, np.random.default_rng(0)) is not None for _ in range(1000)]
+    assert least <= np.mean(confirmed) <= most
+    assert judge.episodes == judge.steps
