@@ -37,6 +37,14 @@ def test_an_export_agrees_with_prescribe(problem, format, tmp_path):
     assert expected["prescribed_status"].n_unique() == statuses
 
 
+@formats
+@pytest.mark.parametrize("problem", ["choice", "mixed", "required"])
+def test_exported_rules_agree_with_prescribe(problem, format, tmp_path):
+    run, table = fitted(problem), contexts(1000, np.random.default_rng(1), strange=True)
+    path = evopolicy.export(run, tmp_path / "policy", format=format, policy="rules")
+    assert differences(run.prescribe(table, policy="rules"), RUNNERS[format](path, table)).max() < 1e-5
+
+
 def test_sql_keeps_the_rows_and_adds_what_prescribe_adds(tmp_path):
     run = fitted("required")
     table = contexts(300, np.random.default_rng(2), strange=True).with_columns(id=7, given=8, v1=1, key=2)

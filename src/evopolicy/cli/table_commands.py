@@ -92,9 +92,16 @@ def fit(
             help="linear, forest, lightgbm, neural or file.py:NAME.  [default: the best on validation rows]"
         ),
     ] = None,
+    expert: Annotated[
+        Texts,
+        Option(metavar="FILE", help="A policy to start from: a table, a rules file, file.py:NAME or a run."),
+    ] = None,
     genome: Annotated[
-        str, Option(help="The kind of policy: dense, or graph to evolve the topology too.")
+        str, Option(help="The kind of policy: dense, graph to evolve the topology too, or rules.")
     ] = "dense",
+    conditions: Annotated[
+        int | None, Option(help="The most conditions in a rule set; 0 offers none.  [default: 12]")
+    ] = None,
     preset: Annotated[str, Option(help="default, or paper for the published method.")] = "default",
     population: PopulationSize = None,
     generations: Generations = None,

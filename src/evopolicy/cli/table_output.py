@@ -1,6 +1,7 @@
 """What `fit` and `demo` print when they finish."""
 
 import shlex
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,10 @@ _console = Console(markup=False, highlight=False, emoji=False)
 
 def show_fit(summary: dict[str, Any], out: Path | None) -> None:
     _console.print(_front(summary))
+    if summary["experts"]:
+        _console.print(_experts(summary))
+    if summary["rules"]:
+        _show_rules(summary)
     _paragraph(f"Verdict: {summary['verdict']}. {summary['sentence']} {summary['targeting'] or ''}")
     if summary["verdict"] == "promising":
         share = summary["sensitivity"]["to_erase_gain"]
@@ -36,6 +41,38 @@ def show_fit(summary: dict[str, Any], out: Path | None) -> None:
         _console.print(f"\nNext: {command}", soft_wrap=True)
 
 
+def _show_rules(summary: dict[str, Any]) -> None:
+    rules, main = summary["rules"], summary["main"]
+    if rules["policy"] == rules["of"]:
+        _paragraph(f"Policy {rules['of']} is these rules:")
+    else:
+        _paragraph(
+            f"Rules for {rules['of']}, with fidelity {rules['fidelity']:.1%} and "
+            f"{given_up(rules['given_up'][main], main)} (use them with --policy {rules['policy']}):"
+        )
+    _console.print(f"\n{textwrap.indent(rules['text'], '  ')}\n", soft_wrap=True)
+    for note in rules["notes"]:
+        _paragraph(note)
+
+
+def given_up(loss: float, name: str) -> str:
+    return f"a predicted {'loss' if loss > 0 else 'gain'} in {name} of {abs(loss):.3g}"
+
+
+def _experts(summary: dict[str, Any]) -> Table:
+    table = _table("The experts, with predicted means and their share in the front's ancestry", "expert")
+    for heading in (*summary["practice"], "held-out gain (95%)", "fidelity", "share"):
+        table.add_column(heading, justify="right", overflow="fold")
+    for expert in summary["experts"]:
+        if expert["failure"]:
+            table.add_row(expert["name"], "left out")
+            continue
+        means = ("" if mean is None else _number(mean) for mean in expert["predicted"].values())
+        shares = (f"{expert[key]:.1%}" for key in ("fidelity", "contribution"))
+        table.add_row(expert["name"], *means, _gain(expert["gain"][summary["main"]]), *shares)
+    return table
+
+
 def show_truth(summary: dict[str, Any]) -> None:
     policy = next(each for each in summary["policies"] if each["id"] == summary["recommended"])
     table = _table(f"The table is simulated, so the true gain of {policy['id']} is known", "objective")
@@ -50,9 +87,8 @@ def show_truth(summary: dict[str, Any]) -> None:
 def _front(summary: dict[str, Any]) -> Table:
     policies, main = summary["policies"], summary["main"]
     places = {round(index * (len(policies) - 1) / (_SHOWN - 1)) for index in range(_SHOWN)}
-    shown = [
-        each for place, each in enumerate(policies) if place in places or each["id"] == summary["recommended"]
-    ]
+    named = (summary["recommended"], "rules", summary["rules"] and summary["rules"]["of"])
+    shown = [each for place, each in enumerate(policies) if place in places or each["id"] in named]
     table = _table(
         f"{len(shown)} of {len(policies)} policies, with predicted means; * is recommended", "policy"
     )

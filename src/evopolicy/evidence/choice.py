@@ -20,6 +20,12 @@ def shortfalls(goals: Goals, means: Array, practice: Array) -> Array:
     return np.where(worse > 1e-9, worse, 0).sum(axis=1)
 
 
+def behind(goals: Goals, validation: HeldOut, policy: Valued, leader: Valued) -> float:
+    """How many standard errors worse than the leader the validation rows find a policy."""
+    difference, error = validation.difference(policy, leader)
+    return float(goals.signs[goals.main] * difference[goals.main] / max(error[goals.main], 1e-300))
+
+
 def recommend(
     goals: Goals,
     means: Array,
@@ -38,20 +44,17 @@ def recommend(
         return None
     eligible = eligible[np.argsort(sign * means[eligible, main], kind="stable")]
     ranks = np.unique(complexity[eligible])
-    contenders = [
-        int(index) for rank in ranks for index in eligible[complexity[eligible] == rank][:_CONTENDERS]
-    ]
+    each = max(1, min(_CONTENDERS, 2 * _CONTENDERS // len(ranks)))
+    contenders = [int(index) for rank in ranks for index in eligible[complexity[eligible] == rank][:each]]
     valued = dict(zip(contenders, value(contenders), strict=True))
 
-    def behind(index: int, leader: int) -> float:
-        """How many standard errors worse than the leader the validation rows find it."""
-        difference, error = validation.difference(valued[index], valued[leader])
-        return float(sign * difference[main] / max(error[main], 1e-300))
+    def lag(index: int, leader: int) -> float:
+        return behind(goals, validation, valued[index], valued[leader])
 
     # The predictor ranks near neighbours with far less noise, so it leads unless the rows clearly disagree.
     leader = int(eligible[0])
-    rival = min(contenders, key=lambda index: behind(index, leader))
-    if behind(rival, leader) < -2.5 and validation.can_tell(valued[rival]):
+    rival = min(contenders, key=lambda index: lag(index, leader))
+    if lag(rival, leader) < -2.5 and validation.can_tell(valued[rival]):
         leader = rival
     simpler = (index for index in contenders if complexity[index] < complexity[leader])
-    return next((index for index in simpler if behind(index, leader) <= 1), leader)
+    return next((index for index in simpler if lag(index, leader) <= 1), leader)

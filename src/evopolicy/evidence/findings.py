@@ -1,6 +1,6 @@
 """Opening the test rows: what they say about every policy on the front, and the verdict."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, TypeVar
 
@@ -26,7 +26,7 @@ from evopolicy.tables.objectives import Goals
 
 Item = TypeVar("Item")
 Gains: TypeAlias = dict[str, Gain | None]
-PolicyKind: TypeAlias = Literal["constant", "network"]
+PolicyKind: TypeAlias = Literal["constant", "rules", "network"]
 
 _POLICY_ROWS_A_BATCH = 2_000_000
 
@@ -39,12 +39,15 @@ class Entry:
     kind: PolicyKind
     means: Array
     individual: int | None = None  # its id in the lineage
+    size: int | None = None  # of rules
+    constant: Array | None = None  # the actions of a constant
 
 
 class PolicyFindings(Record):
     id: str
     kind: PolicyKind
     individual: int | None
+    size: int | None
     predicted: dict[str, float]
     claimed: dict[str, float]  # the predictor's own claim of the gain over the baseline
     gain: Gains
@@ -64,6 +67,7 @@ class Findings(Record):
     sensitivity: Sensitivity | None = None
     pilot_rows: int | None = None
     policies: list[PolicyFindings]
+    experts: dict[str, Gains]  # of the originals, by name
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,7 @@ class Proposal:
 
     goals: Goals
     front: Sequence[Entry]
+    ids: Sequence[str]  # of the front
     constants: Sequence[Entry]
     recommended: int | None  # its place in the front
     why_none: str
@@ -81,9 +86,12 @@ class Proposal:
 
 
 def examine(
-    proposal: Proposal, test: HeldOut, act: Callable[[Sequence[TablePolicy]], tuple[Array, Array]]
+    proposal: Proposal,
+    test: HeldOut,
+    act: Callable[[Sequence[TablePolicy]], tuple[Array, Array]],
+    experts: Mapping[str, tuple[Array, Array]],
 ) -> Findings:
-    """`act` gives policies' actions and statuses on the test rows."""
+    """`act` gives policies' actions and statuses on the test rows; `experts` holds the same for each expert."""
     goals, rows = proposal.goals, len(test.groups)
 
     def valued(entries: Sequence[Entry]) -> Iterator[tuple[Valued, Array]]:
@@ -115,9 +123,10 @@ def examine(
         }
         policies.append(
             PolicyFindings(
-                id=f"p{place + 1:02d}",
+                id=proposal.ids[place],
                 kind=entry.kind,
                 individual=entry.individual,
+                size=entry.size,
                 predicted=by_name(entry.means),
                 claimed=by_name(entry.means - predicted_baseline),
                 gain=by_name(test.gains(own, baseline)),
@@ -138,6 +147,7 @@ def examine(
         practice=by_name(proposal.practice),
         constants=[by_name(own) for own in means],
         policies=policies,
+        experts={who: by_name(test.gains(test.value(*own)[0], baseline)) for who, own in experts.items()},
     )
     return _with_verdict(findings, proposal, test, *chosen, baseline) if chosen else findings
 

@@ -40,6 +40,7 @@ def distil(
     rng: Generator,
     stakes: Array | None = None,
     counts: Array | None = None,
+    rounds: int = _ROUNDS,
 ) -> Population:
     """One network for each teacher's actions (teachers, actions, rows).
 
@@ -61,7 +62,7 @@ def distil(
     ]
     moments = start_descent(layers)
     chances = None if counts is None else counts / counts.sum()
-    for rates in cosine_rates(_RATE, _ROUNDS, _STEPS_A_ROUND):
+    for rates in cosine_rates(_RATE, rounds, _STEPS_A_ROUND):
         chosen = rng.choice(rows, (_STEPS_A_ROUND, _BATCH), p=chances)
         layers, moments = descend(
             loss, layers, moments, (inputs[chosen], wanted[chosen], stakes[chosen], ends), rates

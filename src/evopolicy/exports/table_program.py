@@ -27,6 +27,8 @@ from evopolicy.exports.program import (
     where,
 )
 from evopolicy.exports.requirements import Allowed, allowed_by, units_of
+from evopolicy.exports.rules import rule_actions
+from evopolicy.genomes.rules.genome import RulesGenome
 from evopolicy.policies.projection import FALLBACK, INFEASIBLE, POLICY, STATUSES
 from evopolicy.policies.table_policy import Harness, TablePolicy
 from evopolicy.spaces import Action, Reading
@@ -44,7 +46,11 @@ def table_program(harness: Harness, policy: TablePolicy) -> TableProgram:
     space, readings = harness.space, harness.encoder.readings
     row = {name: read_column(name, reading) for name, reading in readings.items()}
     features, unfamiliar = encode(harness.encoder, row)
-    asked = network_outputs(policy.genome, policy.individual, features)[0]
+    if isinstance(policy.genome, RulesGenome):
+        said = rule_actions(policy.genome.describe(policy.individual), space, lambda name, _: row[name])
+        asked = [output for pair in zip(space.actions, said, strict=True) for output in _outputs_for(*pair)]
+    else:
+        asked = network_outputs(policy.genome, policy.individual, features)[0]
     point, status = _Projection(harness, row, tried_for(harness.guard, features, unfamiliar)).of(asked)
     outputs = [
         _output(action, amount * unit, status.equals(INFEASIBLE))

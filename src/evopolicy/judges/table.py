@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from evopolicy.compiled.kernel import kernel
-from evopolicy.policies.table_policy import Harness
+from evopolicy.policies.table_policy import Harness, observations
 from evopolicy.predictors.predictor import Predictor
 from evopolicy.runs.record import Array
 from evopolicy.search.parts import Genome, Population, Scores
@@ -69,14 +69,14 @@ class TableJudge:
         self, genome: Genome, harness: Harness, goals: Goals, predictor: Predictor, contexts: Contexts
     ) -> None:
         same = number_combinations(contexts.values, contexts.values.columns)
-        _, first, self.counts = np.unique(same, return_index=True, return_counts=True)
-        self.contexts = contexts.take(first)
+        _, self.first, self.counts = np.unique(same, return_index=True, return_counts=True)
+        self.contexts = contexts.take(self.first)
         self.genome, self.goals, self.space = genome, goals, harness.space
         self.restrict = harness.restrictor(self.contexts)
         self.value = _looked_up(
-            harness.space, valuer(goals, harness.space, predictor, self.contexts), len(first)
+            harness.space, valuer(goals, harness.space, predictor, self.contexts), len(self.first)
         )
-        self._features = np.ascontiguousarray(self.contexts.features)
+        self._features = np.ascontiguousarray(observations(genome, self.contexts))
 
     def mean_of(self, per_row: Array) -> Array:
         return np.einsum("...r,r->...", per_row, self.counts.astype(float)) / self.counts.sum()

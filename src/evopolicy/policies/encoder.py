@@ -44,7 +44,7 @@ class NumberEncoding(Record):
 
     def encode(self, values: pl.Series, features: Array) -> Array:
         """Fill `features` (width, rows), and return which rows are unfamiliar."""
-        numbers = _as_numbers(values)
+        numbers = as_numbers(values)
         missing = np.isnan(numbers)
         scaled = _scaled(numbers, self.centre, self.scale, self.squashed)
         low, high = self.seen
@@ -142,7 +142,7 @@ def _fit_labels(values: pl.Series, spelt: Mapping[Any, Any], most: int) -> Label
 
 
 def _fit_number(values: pl.Series, is_time: bool) -> NumberEncoding:
-    present = _as_numbers(values.drop_nulls()) if values.count() else np.zeros(1)
+    present = as_numbers(values.drop_nulls()) if values.count() else np.zeros(1)
     first, median, third = np.quantile(present, [0.25, 0.5, 0.75])
     # Where most values are equal, the others' typical distance takes the quartiles' place.
     distances = np.abs(present - median)
@@ -171,7 +171,7 @@ def _fit_number(values: pl.Series, is_time: bool) -> NumberEncoding:
     )
 
 
-def _as_numbers(values: pl.Series) -> Array:
+def as_numbers(values: pl.Series) -> Array:
     if values.dtype == pl.Datetime:
         return values.dt.epoch("us").to_numpy() / MICROSECONDS_A_DAY
     return values.cast(pl.Float64).to_numpy()

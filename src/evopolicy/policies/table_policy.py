@@ -1,6 +1,7 @@
 """Policies for a table: an encoder, a genome's individuals, a guard and requirements."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Annotated, TypeAlias
 
 import numpy as np
@@ -9,19 +10,25 @@ from pydantic import Field
 
 from evopolicy.genomes.dense import DenseGenome
 from evopolicy.genomes.graph.genome import GraphGenome
+from evopolicy.genomes.rules.genome import RulesGenome
+from evopolicy.genomes.rules.grammar import RuleSet, Vocabulary
+from evopolicy.genomes.rules.parsing import read_rules
 from evopolicy.policies.encoder import Encoder
 from evopolicy.policies.guard import Guard
-from evopolicy.policies.projection import INFEASIBLE, STATUSES, layout_of, project
+from evopolicy.policies.projection import INFEASIBLE, POLICY, STATUSES, layout_of, project
 from evopolicy.policies.requirements import Requirements
+from evopolicy.policies.rule_columns import rule_values, table_vocabulary
 from evopolicy.runs.record import Array, Arrays, Record
+from evopolicy.search.parts import Genome
 from evopolicy.spaces import ActionSpace
 from evopolicy.tables.actions import to_column, units
 from evopolicy.tables.contexts import Contexts, chunks
 
-TableGenome: TypeAlias = Annotated[DenseGenome | GraphGenome, Field(discriminator="kind")]
+TableGenome: TypeAlias = Annotated[DenseGenome | GraphGenome | RulesGenome, Field(discriminator="kind")]
 Restrict: TypeAlias = Callable[[Array], tuple[Array, Array]]
 
 _CELLS_A_CHUNK = 1 << 22
+_OUTPUT_PRECISION = 1e-6  # of an action's range, after a trip through float32
 
 
 class Harness(Record):
@@ -64,14 +71,54 @@ class TablePolicy(Record):
     individual: Arrays
 
     def outputs(self, contexts: Contexts) -> Array:
-        return self.genome.act(self.individual, contexts.features)
+        return self.genome.act(self.individual, observations(self.genome, contexts))
+
+
+def rules_policy(rule_set: RuleSet, vocabulary: Vocabulary) -> TablePolicy:
+    genome = RulesGenome(vocabulary=vocabulary.bare())
+    return TablePolicy(genome=genome, individual=genome.pack([rule_set]))
+
+
+def read_policy(path: Path, harness: Harness) -> TablePolicy:
+    """The policy that a rules file spells out."""
+    vocabulary = table_vocabulary(harness.encoder, harness.space)
+    return rules_policy(read_rules(path, vocabulary), vocabulary)
+
+
+def observations(genome: Genome, contexts: Contexts) -> Array:
+    """What a genome reads: rules the values themselves, networks their features."""
+    if isinstance(genome, RulesGenome):
+        return rule_values(genome.vocabulary.columns, contexts.values)
+    return contexts.features
+
+
+def overridden(space: ActionSpace, asked: Array, actions: Array, statuses: Array) -> Array:
+    """(policies, actions, rows) where the guard or a requirement did not let the asked action stand."""
+    slack = np.array([_OUTPUT_PRECISION * np.ptp(each.span) * (not each.discrete) for each in space.actions])
+    return (np.abs(actions - asked) > slack[:, None]) | (statuses != POLICY)[:, None]
 
 
 def decide(harness: Harness, policies: Sequence[TablePolicy], contexts: Contexts) -> tuple[Array, Array]:
     """Actions (policies, actions, rows) and statuses (policies, rows)."""
-    parts = [
-        harness.restrictor(some)(np.concatenate([policy.outputs(some) for policy in policies]))
-        for some in map(contexts.take, chunks(len(contexts), harness.rows_a_chunk(len(policies))))
-    ]
+    rows = chunks(len(contexts), harness.rows_a_chunk(len(policies)))
+    parts = [_decide_some(harness, policies, contexts.take(some)) for some in rows]
     actions, statuses = (np.concatenate(side, axis=-1) for side in zip(*parts, strict=True))
+    return actions, statuses
+
+
+def _decide_some(
+    harness: Harness, policies: Sequence[TablePolicy], contexts: Contexts
+) -> tuple[Array, Array]:
+    actions, statuses = harness.restrictor(contexts)(
+        np.concatenate([each.outputs(contexts) for each in policies])
+    )
+    # A rule that says 0.3 prescribes 0.3, not 0.30000001; but never a hair beyond a required bound.
+    comparisons = [each for clause in harness.requirements.clauses for each in clause.comparisons]
+    bounded = {index for each in comparisons for index in each.coefficients}
+    free = [index for index in harness.space.continuous if index not in bounded]
+    for place, policy in enumerate(policies):
+        if free and isinstance(policy.genome, RulesGenome):
+            said = policy.genome.actions(policy.individual, observations(policy.genome, contexts))
+            moved = overridden(harness.space, said, actions[place : place + 1], statuses[place : place + 1])
+            actions[place, free] = np.where(moved[0, free], actions[place, free], said[0, free])
     return actions, statuses

@@ -22,11 +22,15 @@ from evopolicy.tables.roles import assign_roles
 from evopolicy.tables.splitting import split_rows
 from evopolicy.threads import use_threads
 from evopolicy.workflows.fitting.evolution import evolve_front
+from evopolicy.workflows.fitting.expert_review import review_experts
+from evopolicy.workflows.fitting.expert_sources import find_sources
+from evopolicy.workflows.fitting.gathering import gather
 from evopolicy.workflows.fitting.knowledge import learn_from
-from evopolicy.workflows.fitting.proposal import propose
+from evopolicy.workflows.fitting.proposal import evolved_entries, propose
 from evopolicy.workflows.fitting.provenance import Provenance
+from evopolicy.workflows.fitting.rules_offer import classroom_of, offer_rules
 from evopolicy.workflows.fitting.settings import choose_settings
-from evopolicy.workflows.fitting.summary import summarise
+from evopolicy.workflows.fitting.summary import add_origins, add_rules, summarise
 from evopolicy.workflows.outlook import Outlook
 from evopolicy.workflows.table_run import Policies, TableRun
 
@@ -57,7 +61,9 @@ def fit(
     columns: Mapping[str, Mapping[str, Any]] | None = None,
     mixtures: Sequence[str | Mapping[str, Any]] | None = None,
     predictor: Any = None,
+    expert: Any = None,
     genome: str = "dense",
+    conditions: int | None = None,
     preset: str = "default",
     population: int | None = None,
     generations: int | None = None,
@@ -70,13 +76,16 @@ def fit(
 
     The keywords from `context` to `mixtures` are the settings of problem.toml, and replace those in
     `spec`. `predictor` is "linear", "forest", "lightgbm", "neural", "file.py:NAME", or a fitted model or
-    function of your own; by default it is chosen on validation rows. Bad input raises InputError.
+    function of your own; by default it is chosen on validation rows. `expert` is a policy to start from
+    (a table, a rules file, a function or a run), or a list or dict of them. `conditions` bounds the size
+    of rule sets; with 0, no rules are offered. Bad input raises InputError.
     """
     problem = state_problem(
         spec, {name: value for name, value in locals().items() if name in Problem.model_fields}
     )
     model, named = resolve_predictor(predictor)
-    settings = choose_settings(preset, genome, named, population, generations, seconds, seed)
+    settings = choose_settings(preset, genome, named, population, generations, seconds, seed, conditions)
+    sources = find_sources(expert)
     if out is not None:
         check_destination(Path(out), overwrite)
     started = perf_counter()
@@ -107,23 +116,35 @@ def fit(
         )
         with step("Learning what the actions do"):
             knowledge = learn_from(decisions, split, settings, users)
-        evolution = evolve_front(knowledge, settings)
+        with step("Asking the experts"):
+            gathered = gather(sources, knowledge, wants_pandas(table))
+        evolution = evolve_front(knowledge, settings, gathered.consulted)
         with step("Choosing a policy"):
-            proposal = propose(knowledge, evolution)
+            evolved = evolved_entries(knowledge, evolution)
+            panel = review_experts(knowledge, gathered, evolved)
+            proposal = propose(knowledge, evolution, evolved, panel.marks)
             intervals = knowledge.calibrate_intervals()
+        with step("Finding rules for it"):
+            classroom = classroom_of(knowledge)
+            offer = offer_rules(knowledge, proposal, classroom, settings)
         with step("Opening the test rows"):
             test = split.test.open()
             contexts = knowledge.encode(test)
             findings = examine(
-                proposal,
+                offer.proposal,
                 knowledge.held_out(test, contexts),
                 lambda some: decide(knowledge.harness, some, contexts),
+                panel.on_test_rows(contexts),
             )
+        summary = summarise(findings, knowledge, split, evolution, settings, warnings + gathered.warnings)
+        add_origins(summary, offer, evolution, panel, findings)
+        add_rules(summary, offer, classroom)
+        answers = panel.on_sample(classroom)
 
-    front = {listed.id: entry.policy for listed, entry in zip(findings.policies, proposal.front, strict=True)}
+    front = {name: entry.policy for name, entry in zip(offer.proposal.ids, offer.proposal.front, strict=True)}
     fitted = knowledge.predictor if isinstance(knowledge.predictor, FittedPredictor) else None
     run = TableRun(
-        summarise(findings, knowledge, split, evolution, settings, warnings, perf_counter() - started),
+        summary | {"seconds": perf_counter() - started},
         Policies(harness=knowledge.harness, front=front),
         Outlook(
             goals=goals,
@@ -131,7 +152,14 @@ def fit(
             inputs=knowledge.effects.inputs.model_copy(update={"practice": None}),
             intervals=intervals,
         ),
-        Provenance(roles=decisions.roles, settings=settings, evolution=evolution),
+        Provenance(
+            roles=decisions.roles,
+            settings=settings,
+            evolution=evolution,
+            sample=classroom.sample,
+            rules=offer.rules,
+            experts=answers,
+        ),
         users,
     )
     if out is not None:

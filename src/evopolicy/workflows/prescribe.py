@@ -48,7 +48,7 @@ def prescribe(
         check_table_name(Path(out))
         check_free(Path(out), overwrite)
     run = open_table_run(run)
-    ids = list(run.policies.front) if policy == "all" else [run.policy_id(policy)]
+    ids = [each["id"] for each in run.summary["policies"]] if policy == "all" else [run.policy_id(policy)]
     expecting = _predictor_of(run, predictor, table) if outcomes else None
     frame = read_table(table)
     if len(frame) * len(ids) > MOST_ROWS_WRITTEN:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evopolicy.errors import InputError, unknown
-from evopolicy.policies.table_policy import Harness, TablePolicy
+from evopolicy.policies.table_policy import Harness, TablePolicy, read_policy
 from evopolicy.predictors.predictor import Predictor
 from evopolicy.runs.folder import FORMAT, read_part, write_run
 from evopolicy.runs.record import Record
@@ -71,12 +71,14 @@ class TableRun:
         return self._provenance
 
     def policy_id(self, policy: str | None = None) -> str:
-        """The id given, checked; by default the recommended one."""
+        """The id given, checked; by default the recommended one. The name of a rules file serves as an id too."""
         policy = self.recommended if policy is None else policy
         if policy is None:
             raise InputError(
                 f"{self.summary['sentence']} Name a policy with --policy; summary.json lists them."
             )
+        if policy not in (each["id"] for each in self.summary["policies"]) and Path(policy).is_file():
+            self.policies.front[policy] = read_policy(Path(policy), self.policies.harness)
         if policy not in self.policies.front:
             raise unknown("policy", policy, self.policies.front)
         return policy

@@ -1,17 +1,32 @@
 """Evolving prescriptors against the predictor, on a sample of the training rows."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
 from evopolicy.experts.best_actions import best_constants, try_constants
+from evopolicy.experts.imitation.tables import coverage_on
+from evopolicy.experts.rhea import Rhea
 from evopolicy.genomes.dense import DenseGenome
 from evopolicy.genomes.graph.genome import GraphGenome
+from evopolicy.genomes.rules.coverage import Schooled
+from evopolicy.genomes.rules.genome import RulesGenome
 from evopolicy.judges.table import TableJudge
+from evopolicy.policies.rule_columns import table_vocabulary
 from evopolicy.policies.table_policy import TableGenome
 from evopolicy.progress import progress_bar, step
 from evopolicy.runs.record import Array, Record
 from evopolicy.search.loop import Budget, Search, run_search
 from evopolicy.search.nsga2 import Nsga2, Nsga2State
-from evopolicy.search.parts import Population
+from evopolicy.workflows.fitting.founding import (
+    Founders,
+    as_genome,
+    expert_networks,
+    expert_rules,
+    seeded_rules,
+)
+from evopolicy.workflows.fitting.gathering import Consulted
 from evopolicy.workflows.fitting.knowledge import Knowledge
 from evopolicy.workflows.fitting.settings import Settings
 
@@ -20,50 +35,70 @@ SEARCH_ROWS = 4096
 
 class Evolution(Record):
     genome: TableGenome
-    origins: tuple[str, ...]  # what each founder is
+    origins: tuple[str, ...]  # what each founder is; the experts come first
     constants: Array  # (constants, actions) the best constant actions
     search: Search[Nsga2State]
 
 
-def evolve_front(knowledge: Knowledge, settings: Settings) -> Evolution:
+def evolve_front(knowledge: Knowledge, settings: Settings, experts: Sequence[Consulted] = ()) -> Evolution:
     harness, goals = knowledge.harness, knowledge.decisions.roles.goals
-    rng = np.random.default_rng(settings.seed)
-    inputs, outputs = harness.encoder.width, harness.space.outputs
-    units = 32 if settings.paper or len(harness.space.actions) == 1 else 48
-    dense = DenseGenome(inputs=inputs, outputs=outputs, units=units, operators=settings.preset)
-    genome = dense if settings.genome == "dense" else GraphGenome(inputs=inputs, outputs=outputs)
+    rng, contexts = np.random.default_rng(settings.seed), knowledge.contexts.take(slice(SEARCH_ROWS))
+    genome = _genome(knowledge, settings)
 
     with step("Seeding the first population"):
-        judge = TableJudge(
-            genome, harness, goals, knowledge.predictor, knowledge.contexts.take(slice(SEARCH_ROWS))
-        )
+        judge = TableJudge(genome, harness, goals, knowledge.predictor, contexts)
         menu = try_constants(judge, knowledge.training.actions, rng)
         constants = best_constants(judge, menu)
         if settings.paper:
-            founders, origins = genome.create(settings.population, rng), ("random",) * settings.population
-            strategy = Nsga2(
-                genome, settings.population, breeding_share=0.2, mate_nearby=False, patience=None
-            )
+            count = max(1, settings.population - len(experts))
+            founders = Founders(genome.create(count, rng), ("random",) * count)
+        elif isinstance(genome, RulesGenome):
+            founders = seeded_rules(genome, judge, menu, constants, rng)
         else:
             from evopolicy.experts.founders import seeded_founders
 
             usual = knowledge.practice.habits(harness.space, judge.contexts).usual()
-            seeded, origins = seeded_founders(dense, judge, menu, constants, usual, rng)
-            founders, strategy = _as_genome(genome, seeded), Nsga2(genome, settings.population)
+            seeded, origins = seeded_founders(_dense(knowledge, settings), judge, menu, constants, usual, rng)
+            founders = Founders(as_genome(genome, seeded), origins)
+    if experts:
+        with step("Distilling the experts"):
+            if isinstance(genome, RulesGenome):
+                distilled = expert_rules(genome, experts, rng)
+            else:
+                distilled = as_genome(
+                    genome, expert_networks(_dense(knowledge, settings), judge, experts, rng)
+                )
+        origins = (*(each.origin for each in experts), *founders.origins)
+        founders = Founders(genome.join([distilled, founders.population]), origins)
 
+    breeder = (
+        Schooled(genome, coverage_on(genome, judge).pruned) if isinstance(genome, RulesGenome) else genome
+    )
+    nsga2 = Nsga2(breeder, settings.population)
+    if settings.paper:
+        nsga2 = replace(nsga2, breeding_share=0.2, mate_nearby=False, patience=None)
     budget = Budget(settings.generations, settings.seconds)
     with progress_bar("Evolving") as show:
 
         def watch(search: Search[Nsga2State]) -> None:
             show(budget.spent(search), f"generation {search.generations}")
 
-        start = Search[Nsga2State](state=Nsga2State(founders=founders), seed=settings.seed)
-        search = run_search(strategy, judge, start, budget, watch)
-    return Evolution(genome=genome, origins=origins, constants=constants, search=search)
+        start = Search[Nsga2State](state=Nsga2State(founders=founders.population), seed=settings.seed)
+        search = run_search(Rhea(nsga2, np.arange(len(experts))), judge, start, budget, watch)
+    return Evolution(genome=genome, origins=founders.origins, constants=constants, search=search)
 
 
-def _as_genome(genome: TableGenome, dense: Population) -> Population:
-    if isinstance(genome, DenseGenome):
-        return dense
-    hidden, output = dense["hidden"], dense["output"]
-    return genome.from_dense(hidden[..., :-1], hidden[..., -1], output[..., :-1], output[..., -1])
+def _dense(knowledge: Knowledge, settings: Settings) -> DenseGenome:
+    encoder, space = knowledge.harness.encoder, knowledge.harness.space
+    units = 32 if settings.paper or len(space.actions) == 1 else 48
+    return DenseGenome(inputs=encoder.width, outputs=space.outputs, units=units, operators=settings.preset)
+
+
+def _genome(knowledge: Knowledge, settings: Settings) -> TableGenome:
+    encoder, space = knowledge.harness.encoder, knowledge.harness.space
+    if settings.genome == "rules":
+        vocabulary = table_vocabulary(encoder, space, knowledge.contexts.values[:SEARCH_ROWS])
+        return RulesGenome(vocabulary=vocabulary, most=settings.conditions)
+    if settings.genome == "graph":
+        return GraphGenome(inputs=encoder.width, outputs=space.outputs, networks=1)
+    return _dense(knowledge, settings)

@@ -9,6 +9,7 @@ from evopolicy.evidence.choice import recommend, shortfalls
 from evopolicy.evidence.findings import Entry, Proposal
 from evopolicy.evidence.gains import Valued
 from evopolicy.genomes.dense import DenseGenome
+from evopolicy.genomes.rules.genome import RulesGenome
 from evopolicy.judges.table import TableJudge, value_rows
 from evopolicy.policies.table_policy import TablePolicy, decide
 from evopolicy.runs.record import Array
@@ -21,10 +22,10 @@ from evopolicy.workflows.fitting.knowledge import Knowledge
 
 _SCORING_ROWS = 6 * SEARCH_ROWS
 _MOST_RESCORED = 160
-_COMPLEXITY = {"constant": 0, "network": 2}
 
 
-def propose(knowledge: Knowledge, evolution: Evolution) -> Proposal:
+def propose(knowledge: Knowledge, evolution: Evolution, evolved: Sequence[Entry], marks: Array) -> Proposal:
+    """`marks` (points, objectives) are the experts' means: a policy that matches one is never thinned away."""
     roles, harness, training = knowledge.decisions.roles, knowledge.harness, knowledge.training
     goals, some = roles.goals, slice(_SCORING_ROWS)
     at_practice = value_rows(
@@ -37,9 +38,7 @@ def propose(knowledge: Knowledge, evolution: Evolution) -> Proposal:
     predicted_practice = np.nanmean(at_practice[0], axis=1)
 
     constants = _constants(knowledge, evolution)
-    entries = [
-        entry for entry in [*constants, *_networks(knowledge, evolution)] if np.isfinite(entry.means).all()
-    ]
+    entries = [entry for entry in [*constants, *evolved] if np.isfinite(entry.means).all()]
     if not entries:
         raise InputError(
             "No policy gives every objective a finite value. Check them for a division by 0 or LN(0)."
@@ -52,11 +51,10 @@ def propose(knowledge: Knowledge, evolution: Evolution) -> Proposal:
         return validation.value(*decide(harness, [entries[index].policy for index in chosen], contexts))
 
     front = front_of(means * goals.signs, goals.violation(means))
-    # A constant may be recommended though a network is predicted to beat it.
-    contenders = np.union1d(
-        front, [index for index, entry in enumerate(entries) if entry.kind == "constant"]
-    ).astype(int)
-    complexity = np.array([_COMPLEXITY[entries[index].kind] for index in contenders])
+    # A simple policy may be recommended though another is predicted to beat it.
+    simple = [index for index, entry in enumerate(entries) if entry.kind != "network"]
+    contenders = np.union1d(front, simple).astype(int)
+    complexity = np.array([_complexity(entries[index]) for index in contenders])
     place = recommend(
         goals,
         means[contenders],
@@ -68,6 +66,9 @@ def propose(knowledge: Knowledge, evolution: Evolution) -> Proposal:
     best = None if place is None else int(contenders[place])
 
     shown = front[spread_evenly(means[front] * goals.signs, 50 if len(goals.names) <= 2 else 96)].tolist()
+    for mark in marks:
+        matching = front[((means[front] - mark) * goals.signs <= 0).all(axis=1)]
+        shown += [] if np.isin(matching, shown).any() else matching[:1].tolist()
     listed = sorted(
         {*shown, *([] if best is None else [best])},
         key=lambda index: (-goals.signs[goals.main] * means[index, goals.main], index),
@@ -75,6 +76,7 @@ def propose(knowledge: Knowledge, evolution: Evolution) -> Proposal:
     return Proposal(
         goals=goals,
         front=[entries[index] for index in listed],
+        ids=[f"p{place + 1:02d}" for place in range(len(listed))],
         constants=[entry for entry in entries if entry.kind == "constant"],
         recommended=None if best is None else listed.index(best),
         why_none=_why_none(goals, means, predicted_practice) if best is None else "",
@@ -84,7 +86,11 @@ def propose(knowledge: Knowledge, evolution: Evolution) -> Proposal:
     )
 
 
-def _rescored(knowledge: Knowledge, genome: Genome, population: Population) -> Array:
+def _complexity(entry: Entry) -> float:
+    return {"constant": 0.0, "rules": 1.0 + (entry.size or 0), "network": np.inf}[entry.kind]
+
+
+def rescored(knowledge: Knowledge, genome: Genome, population: Population) -> Array:
     """Means on more rows than the search saw, so that luck on its sample does not count."""
     total, count = 0.0, min(len(knowledge.contexts), _SCORING_ROWS)
     for rows in chunks(count, SEARCH_ROWS):
@@ -96,7 +102,7 @@ def _rescored(knowledge: Knowledge, genome: Genome, population: Population) -> A
 
 
 def _constants(knowledge: Knowledge, evolution: Evolution) -> list[Entry]:
-    genome = DenseGenome(inputs=evolution.genome.inputs, outputs=evolution.genome.outputs, units=1)
+    genome = DenseGenome(inputs=knowledge.harness.encoder.width, outputs=evolution.genome.outputs, units=1)
     population = genome.constant(
         knowledge.harness.space.outputs_for(evolution.constants[:, :, None])[:, :, 0]
     )
@@ -105,29 +111,33 @@ def _constants(knowledge: Knowledge, evolution: Evolution) -> list[Entry]:
             TablePolicy(genome=genome, individual=genome.take(population, np.array([index]))),
             "constant",
             means,
+            constant=evolution.constants[index],
         )
-        for index, means in enumerate(_rescored(knowledge, genome, population))
+        for index, means in enumerate(rescored(knowledge, genome, population))
     ]
 
 
-def _networks(knowledge: Knowledge, evolution: Evolution) -> list[Entry]:
-    """The archive, thinned; and the founders, which owe nothing to luck on the search's sample."""
+def evolved_entries(knowledge: Knowledge, evolution: Evolution) -> list[Entry]:
+    """The founders, experts first, which owe nothing to luck on the search's sample; then the archive, thinned."""
     genome, state = evolution.genome, evolution.search.state
     assert state.archive is not None
     archive = state.archive.take(
         genome, spread_evenly(np.nan_to_num(state.archive.objectives), _MOST_RESCORED)
     )
-    seeded = np.flatnonzero(np.isin(evolution.origins, ("practice", "best action")))
+    seeded = np.flatnonzero(~np.isin(evolution.origins, ("constant", "random")))
     population = genome.join([genome.take(state.founders, seeded), archive.population])
     ids = np.concatenate([seeded, archive.ids])
+    sizes = genome.sizes(population).tolist() if isinstance(genome, RulesGenome) else None
+    kept = RulesGenome(vocabulary=genome.vocabulary.bare()) if isinstance(genome, RulesGenome) else genome
     return [
         Entry(
-            TablePolicy(genome=genome, individual=genome.take(population, np.array([index]))),
-            "network",
+            TablePolicy(genome=kept, individual=genome.take(population, np.array([index]))),
+            "rules" if sizes else "network",
             means,
             int(ids[index]),
+            sizes[index] if sizes else None,
         )
-        for index, means in enumerate(_rescored(knowledge, genome, population))
+        for index, means in enumerate(rescored(knowledge, genome, population))
     ]
 
 

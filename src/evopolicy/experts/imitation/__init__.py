@@ -1,0 +1,1 @@
+"""Distilling any policy into rule sets, by evolution."""

@@ -1,0 +1,106 @@
+"""The rules genome."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from numpy.random import Generator
+
+from evopolicy.genomes.rules import program
+from evopolicy.genomes.rules.description import Description, describe
+from evopolicy.genomes.rules.grammar import RuleSet, Vocabulary, size_of
+from evopolicy.genomes.rules.variation import Variation
+from evopolicy.runs.record import Array, Arrays, Record
+from evopolicy.search.parts import Population
+
+USUAL_SIZE, MOST_SIZE = 12, 100
+_REDRAWS = 5
+
+
+class RulesGenome(Record):
+    """Its observations are float64 values in their own units, so that what is printed is what runs."""
+
+    kind: Literal["rules"] = "rules"
+    vocabulary: Vocabulary
+    most: int = USUAL_SIZE  # the size beyond which no child grows
+    # The chances that a child is a crossing, or only has a number moved. The rest change in structure.
+    crossing: float = 0.25
+    nudging: float = 0.45
+
+    @property
+    def inputs(self) -> int:
+        return len(self.vocabulary.columns)
+
+    @property
+    def outputs(self) -> int:
+        return self.vocabulary.space.outputs
+
+    def pack(self, rule_sets: Sequence[RuleSet]) -> Population:
+        return program.pack(rule_sets, self.vocabulary)
+
+    def unpack(self, population: Population) -> list[RuleSet]:
+        return [program.unpack(population, i, self.vocabulary) for i in range(len(population["rules"]))]
+
+    def describe(self, individual: Population) -> Description:
+        """A population of one in plain terms."""
+        return describe(self.unpack(individual)[0], self.vocabulary)
+
+    def create(self, count: int, rng: Generator) -> Population:
+        variation, blocks = Variation(self.vocabulary, rng), self.vocabulary.blocks()
+        together = [tuple(range(len(self.vocabulary.space.actions)))]
+        layouts = [blocks if 3 * len(blocks) <= self.most and n % 2 else together for n in range(count)]
+        return self.pack([tuple(map(variation.create, layout)) for layout in layouts])
+
+    def breed(self, population: Population, parents: Array, rng: Generator) -> Population:
+        return self.pack(self.children(self.unpack(population), parents, rng))
+
+    def children(self, rule_sets: Sequence[RuleSet], parents: Array, rng: Generator) -> list[RuleSet]:
+        variation = Variation(self.vocabulary, rng)
+
+        def child(first: RuleSet, second: RuleSet) -> RuleSet:
+            for _ in range(_REDRAWS):
+                kind = variation.random.random()
+                if kind < self.crossing:
+                    drawn = variation.cross(first, second)
+                elif kind < self.crossing + self.nudging:
+                    drawn = variation.nudge(first)
+                    drawn = variation.nudge(drawn) if variation.chance(0.4) else drawn
+                else:
+                    drawn = variation.mutate(first)
+                if drawn not in (first, second) and size_of(drawn) <= max(self.most, size_of(first)):
+                    return drawn
+            return first
+
+        return [child(rule_sets[first], rule_sets[second]) for first, second in parents.tolist()]
+
+    def take(self, population: Population, chosen: Array) -> Population:
+        return {name: array[chosen] for name, array in population.items()}
+
+    def join(self, populations: Sequence[Population]) -> Population:
+        joined = {}
+        for name, first in populations[0].items():
+            parts = [population[name] for population in populations]
+            shape = (sum(map(len, parts)), max(part.shape[1] for part in parts), first.shape[2])
+            joined[name], at = np.full(shape, -1.0), 0
+            for part in parts:
+                joined[name][at : at + len(part), : part.shape[1]] = part
+                at += len(part)
+        return joined
+
+    def sizes(self, population: Population) -> Array:
+        return np.maximum(population["rules"][:, :, 0], 0).sum(axis=1).astype(np.int64)
+
+    def actions(self, population: Population, observations: Array, state: Arrays | None = None) -> Array:
+        """What the rules say (individuals, actions, rows). `state` holds the steps that lags look back at."""
+        if len(observations) != self.inputs:
+            raise ValueError(f"expected {self.inputs} inputs, got {len(observations)}")
+        values = np.ascontiguousarray(observations, np.float64)
+        if self.vocabulary.lags:
+            unknown = np.full((self.vocabulary.lags * self.inputs, values.shape[1]), np.nan)
+            values = np.concatenate([values, (state or {}).get("past", unknown)])
+            if state is not None:
+                state["past"] = values[: -self.inputs]
+        return program.run(population, values, self.vocabulary)
+
+    def act(self, population: Population, observations: Array, state: Arrays | None = None) -> Array:
+        return self.vocabulary.space.outputs_for(self.actions(population, observations, state))

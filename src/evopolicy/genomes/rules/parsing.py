@@ -1,0 +1,246 @@
+"""Reading back printed rules, as people edit them. A mistake is reported with its line."""
+
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import TypeAlias
+
+from charset_normalizer import from_bytes
+
+from evopolicy.errors import InputError, check_range, listed
+from evopolicy.genomes.rules.grammar import (
+    AMONG,
+    AT_LEAST,
+    AT_MOST,
+    EQUAL,
+    MISSING,
+    MOST_POWER,
+    NOT_AMONG,
+    PRESENT,
+    SYMBOLS,
+    UNEQUAL,
+    Addend,
+    Condition,
+    Operand,
+    Rule,
+    RuleList,
+    RuleSet,
+    Then,
+    Vocabulary,
+)
+from evopolicy.genomes.rules.rounding import clean
+from evopolicy.genomes.rules.text import EPOCH
+from evopolicy.genomes.rules.tokens import Tokens, plain, position
+from evopolicy.genomes.rules.variation import membership
+
+Sum: TypeAlias = tuple[list[tuple[float, Operand]], float]
+"""Terms (factor, operand), and a constant."""
+
+MOST_BYTES = 1_000_000
+
+
+def read_rules(path: Path, vocabulary: Vocabulary) -> RuleSet:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    if len(content) > MOST_BYTES:
+        raise InputError(f"{path} is not a rules file: it has more than {MOST_BYTES:,} bytes.")
+    return parse_rules(decoded(content), vocabulary, str(path))
+
+
+def decoded(content: bytes) -> str:
+    return str(from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best() or "")
+
+
+def parse_rules(text: str, vocabulary: Vocabulary, source: str = "the rules") -> RuleSet:
+    reader, number = _Reader(vocabulary), 0
+    try:
+        for place, line in enumerate(text.removeprefix("\ufeff").splitlines(), 1):
+            before, number = number, place
+            tokens = Tokens(line)
+            if tokens.rest:
+                reader.read(tokens)
+            else:
+                number = before
+        return reader.finish()
+    except InputError as error:
+        raise InputError(f"In {source}, line {max(number, 1)}: {error}") from error
+
+
+class _Reader:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary, self.space = vocabulary, vocabulary.space
+        self.lists: list[RuleList] = []
+        self.open: RuleList | None = None  # the list that still lacks its OTHERWISE
+        self.named: dict[str, Sum] = {}  # by LET
+
+    def read(self, tokens: Tokens) -> None:
+        if tokens.accept("let"):
+            name = plain(tokens.text("a name"))
+            tokens.expect("=")
+            self.named[name] = self._sum(tokens)
+        elif tokens.accept("if") or tokens.accept("else", "if") or tokens.accept("elif"):
+            conditions = self._conditions(tokens)
+            while tokens.accept("and"):
+                conditions += self._conditions(tokens)
+            tokens.expect("then")
+            self._rule(tuple(conditions), tokens)
+        elif any(tokens.accept(word) for word in ("otherwise", "always", "else")):
+            self._rule((), tokens)
+        else:
+            raise tokens.unexpected("IF, ELSE IF, OTHERWISE, ALWAYS or LET")
+        tokens.accept(";")
+        if tokens.rest:
+            raise tokens.unexpected("the end of the line")
+
+    def finish(self) -> RuleSet:
+        if self.open:
+            raise InputError("The list has no last line. Add OTHERWISE, with what to do when no rule holds.")
+        decided = {action for own in self.lists for action in own.actions}
+        if missing := [name for index, name in enumerate(self.space.names) if index not in decided]:
+            raise InputError(f"No rule sets {listed(missing)}. Add a line such as ALWAYS {missing[0]} = ...")
+        return tuple(sorted(self.lists))
+
+    def _rule(self, conditions: tuple[Condition, ...], tokens: Tokens) -> None:
+        then: dict[int, float] = {}
+        addends: list[Addend] = []
+        while not then or tokens.accept(",") or tokens.accept("and"):
+            action = tokens.one_of("action", self.space.names)
+            if tokens.accept("unchanged"):
+                raise InputError("These rules only amend another policy. Give the action a value of its own.")
+            if action in then:
+                raise InputError(f"{self.space.names[action]!r} is set twice.")
+            tokens.expect("=")
+            if self.space.actions[action].kind in ("real", "integer"):
+                then[action], formula = self._amount(action, tokens)
+                addends = sorted([*addends, *formula], key=lambda addend: addend.action)
+            else:
+                then[action] = self._value(action, tokens)
+        actions = tuple(sorted(then))
+        self._check_actions(actions, then)
+        own = self.open or RuleList(actions, ())
+        self.open = own.with_rules(
+            [*own.rules, Rule(conditions, Then(tuple(then[index] for index in actions), tuple(addends)))]
+        )
+        if not conditions:
+            self.lists, self.open = [*self.lists, self.open], None
+
+    def _check_actions(self, actions: tuple[int, ...], then: dict[int, float]) -> None:
+        names = self.space.names
+        if self.open and actions != self.open.actions:
+            raise InputError(
+                f"Each rule of this list must set {listed(names[index] for index in self.open.actions)}. "
+                "End the list with OTHERWISE before starting one for other actions."
+            )
+        if again := [names[index] for own in self.lists for index in own.actions if index in actions]:
+            raise InputError(f"An OTHERWISE above already settles {listed(again)}. Move this rule above it.")
+        for mixture in (each for each in self.space.mixtures if set(each.members) & set(actions)):
+            total, unit = (
+                sum(then.get(i, 0) for i in mixture.members),
+                self.vocabulary.unit(mixture.members[0]),
+            )
+            if not set(mixture.members) <= set(actions) or abs(total - 1) > 1e-5:
+                raise InputError(
+                    f"{listed(names[index] for index in mixture.members)} must all be set, and add up to "
+                    f"{unit:g}, not {total * unit:g}."
+                )
+
+    def _value(self, index: int, tokens: Tokens) -> float:
+        action = self.space.actions[index]
+        if action.kind == "share":
+            return clean(tokens.number() / (100 if tokens.accept("%") else self.vocabulary.unit(index)))
+        if not isinstance(action.labels[0], str | bool) and not tokens.next_is("label", "name", "word"):
+            number = tokens.number()
+            if number not in action.values:
+                raise InputError(f"{action.name!r} is one of {listed(action.labels)}, not {number:g}.")
+            return action.levels[action.values.index(number)]
+        labels = [str(label) for label in action.labels]
+        return action.levels[position(f"{action.name} called", tokens.text("a label"), labels)]
+
+    def _amount(self, index: int, tokens: Tokens) -> tuple[float, list[Addend]]:
+        action, (terms, constant) = self.space.actions[index], self._sum(tokens)
+        if any(operand[1:] != (0, 1) for _, operand in terms):
+            raise InputError("An amount is a sum of numbers and numbers times columns, with no lag or power.")
+        if action.kind == "integer" and not terms and not constant.is_integer():
+            raise InputError(f"{action.name!r} takes whole numbers, not {constant:g}.")
+        return constant, [Addend(index, operand.column, factor) for factor, operand in terms]
+
+    def _conditions(self, tokens: Tokens) -> list[Condition]:
+        left = self._operand(tokens)
+        column = self.vocabulary.columns[left.column]
+        if tokens.accept("is", "null"):
+            return [Condition(left, MISSING)]
+        if tokens.accept("is", "not", "null"):
+            return [Condition(left, PRESENT)]
+        if column.kind in ("label", "boolean"):
+            return [self._membership(left, tokens)]
+        if tokens.accept("between"):
+            low = self._compared(left, AT_LEAST, tokens)
+            tokens.expect("and")
+            return [low, self._compared(left, AT_MOST, tokens)]
+        test = next((test for test in range(UNEQUAL + 1) if tokens.accept(SYMBOLS[test])), None)
+        if test is None:
+            raise tokens.unexpected(f"<, <=, >, >=, =, !=, BETWEEN or IS NULL after {column.name!r}")
+        return [self._compared(left, test, tokens)]
+
+    def _membership(self, left: Operand, tokens: Tokens) -> Condition:
+        column = self.vocabulary.columns[left.column]
+        outside = tokens.accept("not", "in") or tokens.accept(SYMBOLS[UNEQUAL]) or tokens.accept("is", "not")
+        if not (outside or any(tokens.accept(word) for word in ("in", SYMBOLS[EQUAL], "is"))):
+            raise tokens.unexpected(f"=, !=, IN or NOT IN after {column.name!r}, which holds labels")
+        bracketed, labels = tokens.accept("("), 0
+        while not labels or (bracketed and tokens.accept(",")):
+            labels |= 1 << position(f"common {column.name} called", tokens.text("a label"), column.labels)
+        if bracketed:
+            tokens.expect(")")
+        if column.kind == "boolean" and labels != 3:
+            return membership(self.vocabulary, left, labels, not outside)
+        return Condition(left, NOT_AMONG if outside else AMONG, labels=labels)
+
+    def _compared(self, left: Operand, test: int, tokens: Tokens) -> Condition:
+        if self.vocabulary.columns[left.column].kind == "date" and not tokens.next_is("word"):
+            try:
+                moment = datetime.fromisoformat(tokens.text("a date").strip()) - EPOCH
+            except (ValueError, TypeError) as error:
+                raise InputError("Write a date in quotes, as '2024-01-31' or '2024-01-31 09:30'.") from error
+            return Condition(left, test, moment / timedelta(days=1))
+        terms, constant = self._sum(tokens)
+        if len(terms) > 1:
+            raise InputError("A condition can compare a column with one other column at most.")
+        return Condition(left, test, constant, *(terms[0][::-1] if terms else ()))
+
+    def _sum(self, tokens: Tokens) -> Sum:
+        terms: list[tuple[float, Operand]] = []
+        constant = 0.0
+        sign = -1.0 if tokens.accept("-") else 1.0
+        while True:
+            numbered = tokens.next_is("number") or not tokens.next_is("word", "name")
+            factor = sign * (tokens.number() if numbered else 1.0)
+            if numbered and not tokens.accept("*"):
+                constant += factor / (100 if tokens.accept("%") else 1)
+            elif named := next((own for name, own in self.named.items() if tokens.accept(name)), None):
+                terms += [(factor * inner, operand) for inner, operand in named[0]]
+                constant += factor * named[1]
+            else:
+                terms.append((factor, self._operand(tokens)))
+                if (column := self.vocabulary.columns[terms[-1][1].column]).kind in ("label", "boolean"):
+                    raise InputError(f"{column.name!r} holds labels, so it cannot be part of a sum.")
+            if not (sign := 1.0 if tokens.accept("+") else -1.0 if tokens.accept("-") else 0.0):
+                return terms, constant
+
+    def _operand(self, tokens: Tokens) -> Operand:
+        column = tokens.one_of("context column", [each.name for each in self.vocabulary.columns])
+        lag, power = 0.0, 1.0
+        if tokens.accept("["):
+            lag = -tokens.number()
+            tokens.expect("]")
+            if not self.vocabulary.lags:
+                raise InputError("A table's rows have no earlier step. Give an earlier value as a column.")
+            check_range("The steps back in [-N]", lag, 0, self.vocabulary.lags)
+        if tokens.accept("^"):
+            power = tokens.number()
+            check_range("A power", power, 1, MOST_POWER if not self.vocabulary.columns[column].keys else 1)
+        if not (lag.is_integer() and power.is_integer()):
+            raise InputError("A lag or a power must be a whole number.")
+        return Operand(column, int(lag), int(power))

@@ -1,0 +1,90 @@
+"""The first population in each genome: distilled experts first, then seeded or random policies."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from evopolicy.experts.best_actions import Menu, best_per_row
+from evopolicy.experts.imitation.lesson import Lesson
+from evopolicy.experts.imitation.options import rounded
+from evopolicy.experts.imitation.search import Effort, imitate
+from evopolicy.experts.imitation.tables import coverage_on, table_lesson
+from evopolicy.genomes.dense import DenseGenome
+from evopolicy.genomes.graph.genome import GraphGenome
+from evopolicy.genomes.rules.coverage import Coverage
+from evopolicy.genomes.rules.genome import RulesGenome
+from evopolicy.genomes.rules.grammar import RuleSet
+from evopolicy.judges.table import TableJudge
+from evopolicy.policies.rule_columns import rule_values
+from evopolicy.runs.record import Array
+from evopolicy.search.parts import Population
+from evopolicy.workflows.fitting.gathering import Consulted
+from evopolicy.workflows.ruling.sample import SAMPLE_ROWS
+
+_EXPERT_ROUNDS = 72
+_RULE_TRADE_OFFS = (1, 8, 12, 12)  # by the number of objectives
+_RULE_CHILDREN, _EXPERT_CHILDREN = 2400, 1200
+
+
+class Founders(NamedTuple):
+    population: Population
+    origins: tuple[str, ...]
+
+
+def as_genome(genome: DenseGenome | GraphGenome, dense: Population) -> Population:
+    if isinstance(genome, DenseGenome):
+        return dense
+    hidden, output = dense["hidden"], dense["output"]
+    return genome.from_dense(hidden[..., :-1], hidden[..., -1], output[..., :-1], output[..., -1])
+
+
+def expert_networks(
+    dense: DenseGenome, judge: TableJudge, experts: Sequence[Consulted], rng: Generator
+) -> Population:
+    """All in one go, so that they share a hidden layer and their children make sense."""
+    from evopolicy.experts.distillation import distil
+
+    # Those that can be asked share our rows. An expert has no stake in the rows of another.
+    owners = [index if own.expert.examples else -1 for index, own in enumerate(experts)]
+    pools = {owner: own.teaching.contexts.features for owner, own in zip(owners, experts, strict=True)}
+    owner_of_row = np.repeat(list(pools), [pool.shape[1] for pool in pools.values()])
+    actions = np.empty((len(experts), len(judge.space.actions), len(owner_of_row)))
+    stakes = np.zeros((len(experts), len(owner_of_row)))
+    for index, (owner, own) in enumerate(zip(owners, experts, strict=True)):
+        rows, answered = (
+            np.flatnonzero(owner_of_row == owner)[own.teaching.usable],
+            own.teaching.answered().actions,
+        )
+        actions[index] = answered[:, :1]
+        actions[index][:, rows], stakes[index, rows] = answered, len(pools)
+    counts = np.concatenate([np.full(pool.shape[1], 1 / pool.shape[1]) for pool in pools.values()])
+    features = np.concatenate(list(pools.values()), axis=1)
+    return distil(dense, judge.space, features, actions, rng, stakes, counts, _EXPERT_ROUNDS)
+
+
+def expert_rules(genome: RulesGenome, experts: Sequence[Consulted], rng: Generator) -> Population:
+    def imitator(own: Consulted) -> RuleSet:
+        contexts, actions = own.teaching.answered(SAMPLE_ROWS)
+        coverage = Coverage(genome.vocabulary, rule_values(genome.vocabulary.columns, contexts.values))
+        lesson = Lesson(coverage, actions, np.ones(len(contexts)))
+        return imitate(lesson, genome.most, Effort(_EXPERT_CHILDREN), rng)[-1].rule_set
+
+    return genome.pack([own.expert.rule_set or imitator(own) for own in experts])
+
+
+def seeded_rules(
+    genome: RulesGenome, judge: TableJudge, menu: Menu, constants: Array, rng: Generator
+) -> Founders:
+    """The best constant actions, and rule sets of every size that imitate each row's best action."""
+    coverage, count = coverage_on(genome, judge), _RULE_TRADE_OFFS[len(judge.goals.objectives) - 1]
+    effort = Effort(_RULE_CHILDREN // min(count, 4))
+    imitators = dict.fromkeys(
+        each.rule_set
+        for best in best_per_row(judge, menu, count, rng)[0]
+        for each in imitate(table_lesson(coverage, judge, best, rng), genome.most, effort, rng)
+    )
+    steady = [rounded(own, genome.vocabulary) for own in constants]
+    origins = ("constant",) * len(steady) + ("best action",) * len(imitators)
+    return Founders(genome.pack([*steady, *imitators]), origins)

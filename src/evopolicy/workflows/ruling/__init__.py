@@ -1,0 +1,1 @@
+"""The steps of `rules`, which `fit` also takes for its recommended policy."""

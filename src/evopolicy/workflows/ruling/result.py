@@ -1,0 +1,83 @@
+"""A policy as rule sets of growing size, and what each gives up."""
+
+from typing import Any
+
+import numpy as np
+
+from evopolicy.genomes.rules.coverage import Coverage
+from evopolicy.genomes.rules.grammar import RuleSet
+from evopolicy.genomes.rules.text import Line, as_text, list_lines
+from evopolicy.runs.record import Array, Record
+
+
+class Written(Record):
+    """One rule set, measured on rows that it was not evolved on."""
+
+    size: int  # how often it names a column
+    rules: int  # not counting the last line of each list
+    lists: tuple[tuple[Line, ...], ...]
+    fidelity: float
+    means: dict[str, float] | None  # each objective's predicted mean, or a task's fitness
+    given_up: dict[str, float] | None  # how much worse each is than under the policy itself
+
+    def text(self, rows: str = "rows") -> str:
+        return as_text(self.lists, rows)
+
+
+class Rules(Record):
+    """`front` runs from the smallest rule set to the most faithful; `chosen` is a place in it."""
+
+    of: str  # the policy or expert
+    against: str | None = None  # if given, the rules only say where `of` departs from this one
+    rows: str = "rows"  # or steps
+    means: dict[str, float] | None  # of the policy itself
+    front: tuple[Written, ...]
+    chosen: int
+    notes: tuple[str, ...] = ()
+
+    @property
+    def best(self) -> Written:
+        return self.front[self.chosen]
+
+    @property
+    def text(self) -> str:
+        return self.best.text(self.rows)
+
+    def summary(self) -> dict[str, Any]:
+        """JSON values: the chosen rule set's own fields and text, then the front."""
+        front = [each.model_dump(mode="json") | {"text": each.text(self.rows)} for each in self.front]
+        return {
+            "of": self.of,
+            "against": self.against,
+            **front[self.chosen],
+            "notes": [*self.notes],
+            "front": front,
+        }
+
+    def __str__(self) -> str:
+        return self.text
+
+    __repr__ = __str__
+
+
+def measured_lines(
+    rule_set: RuleSet, coverage: Coverage, overridden: Array | None = None
+) -> tuple[tuple[Line, ...], ...]:
+    """With the share of rows that each rule decides. `overridden` (actions, rows) is where its word did not stand."""
+    lists, bounds = [], coverage.vocabulary.space.bounds[:, :, None]
+    at_an_end = (coverage.actions([rule_set]) == bounds).max(axis=0)
+    for own in rule_set:
+        lines, deciders, actions = (
+            list_lines(own, coverage.vocabulary),
+            coverage.deciders(own),
+            list(own.actions),
+        )
+        for place in range(-len(own.rules), 0):
+            decided = deciders == len(own.rules) + place
+            lost = None if overridden is None else float(np.mean(decided & overridden[actions].any(axis=0)))
+            note = lines[place].note if at_an_end[actions][:, decided].any() else ""
+            lines[place] = Line(
+                text=lines[place].text, share=float(decided.mean()), overridden=lost, note=note
+            )
+        lists.append(tuple(lines))
+    return tuple(lists)

@@ -1,0 +1,145 @@
+"""Distilling a table's policy into rules on a sample of contexts, and measuring them on others."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.random import Generator
+
+from evopolicy.experts.imitation.lesson import Lesson, fidelity
+from evopolicy.experts.imitation.options import amended
+from evopolicy.experts.imitation.search import Effort, Imitator, imitate
+from evopolicy.experts.imitation.tables import coverage_on, table_lesson, tuned
+from evopolicy.genomes.rules.coverage import Coverage
+from evopolicy.genomes.rules.genome import RulesGenome
+from evopolicy.genomes.rules.grammar import RuleSet, size_of
+from evopolicy.genomes.rules.text import as_text
+from evopolicy.judges.table import TableJudge, value_rows
+from evopolicy.policies.rule_columns import rule_values, table_vocabulary
+from evopolicy.policies.table_policy import Harness, overridden
+from evopolicy.predictors.predictor import Predictor
+from evopolicy.runs.record import Array
+from evopolicy.tables.contexts import Contexts
+from evopolicy.tables.objectives import Goals
+from evopolicy.workflows.ruling.result import Rules, Written, measured_lines
+from evopolicy.workflows.ruling.sample import Sample
+
+
+@dataclass(frozen=True)
+class Classroom:
+    """A run's parts on its sample. Actions are (actions, rows) for all the sample's rows."""
+
+    harness: Harness
+    goals: Goals
+    predictor: Predictor | None  # None where the user's own is not at hand
+    sample: Sample
+
+    @cached_property
+    def contexts(self) -> Contexts:
+        return self.harness.encoder.encode(self.sample.values())
+
+    @cached_property
+    def genome(self) -> RulesGenome:
+        values = self.contexts.values[: self.sample.training]
+        return RulesGenome(vocabulary=table_vocabulary(self.harness.encoder, self.harness.space, values))
+
+    @cached_property
+    def _judge(self) -> TableJudge:
+        assert self.predictor is not None
+        training = self.contexts.take(slice(self.sample.training))
+        return TableJudge(self.genome, self.harness, self.goals, self.predictor, training)
+
+    @cached_property
+    def _coverage(self) -> Coverage:
+        return coverage_on(self.genome, self._judge)
+
+    @cached_property
+    def _validation(self) -> Coverage:
+        return self._coverage_of(slice(self.sample.training, None))
+
+    def _coverage_of(self, rows: slice) -> Coverage:
+        vocabulary = self.genome.vocabulary
+        return Coverage(vocabulary, rule_values(vocabulary.columns, self.contexts.values[rows]))
+
+    def imitate(
+        self, wanted: Array, most: int, effort: Effort, rng: Generator, before: Array | None = None
+    ) -> list[Imitator]:
+        if self.predictor is None:
+            rows = slice(self.sample.training)
+            earlier = None if before is None else before[:, rows]
+            lesson = Lesson(self._coverage_of(rows), wanted[:, rows], np.ones(rows.stop), None, earlier)
+        else:
+            first = self._judge.first
+            earlier = None if before is None else before[:, first]
+            lesson = table_lesson(self._coverage, self._judge, wanted[:, first], rng, earlier)
+        return imitate(lesson, most, effort, rng)
+
+    def tune(
+        self,
+        starts: list[RuleSet],
+        wanted: Array,
+        means: Array,
+        shortfall: Callable[[Array], Array],
+        rng: Generator,
+    ) -> list[RuleSet]:
+        return tuned(self._coverage, self._judge, starts, wanted[:, self._judge.first], means, shortfall, rng)
+
+    def means(self, actions: Array) -> Array | None:
+        """(policies, objectives) predicted on the validation rows, for actions (policies, actions, those rows)."""
+        if self.predictor is None:
+            return None
+        contexts = self.contexts.take(slice(self.sample.training, None))
+        values = value_rows(self.goals, self.harness.space, self.predictor, contexts, actions)
+        return np.ma.masked_invalid(values).mean(axis=2).filled(0.0)
+
+    def _taken(self, rule_sets: Sequence[RuleSet], before: Array | None = None) -> tuple[Array, Array]:
+        """On the validation rows, the actions that the rule sets end up taking, and where those are not their own."""
+        rows, space = slice(self.sample.training, None), self.harness.space
+        said = amended(self._validation.actions(rule_sets), None if before is None else before[:, rows])
+        taken, statuses = self.harness.restrictor(self.contexts.take(rows))(space.outputs_for(said))
+        changed = overridden(space, said, taken, statuses)
+        return np.where(changed, taken, said), changed
+
+    def texts(self, rule_sets: Sequence[RuleSet]) -> list[str]:
+        if not rule_sets:
+            return []
+        pairs = zip(rule_sets, self._taken(rule_sets)[1], strict=True)
+        return [as_text(measured_lines(rule_set, self._validation, changed)) for rule_set, changed in pairs]
+
+    def measure(
+        self, of: str, rule_sets: Sequence[RuleSet], wanted: Array, before: Array | None = None
+    ) -> Rules:
+        """On the validation rows, with the first chosen."""
+        space, wanted = self.harness.space, wanted[:, self.sample.training :]
+        taken, changed = self._taken(rule_sets, before)
+        means = self.means(np.concatenate([taken, wanted[None]]))
+
+        def by_name(place: int, less: int | None = None) -> dict[str, float] | None:
+            if means is None:
+                return None
+            values = means[place] if less is None else (means[place] - means[less]) * self.goals.signs + 0.0
+            return dict(zip(self.goals.names, values.tolist(), strict=True))
+
+        front = (
+            Written(
+                size=size_of(rule_set),
+                rules=sum(len(own.rules) - 1 for own in rule_set),
+                lists=measured_lines(rule_set, self._validation, changed[place]),
+                fidelity=float(fidelity(space, taken[place], wanted)),
+                means=by_name(place),
+                given_up=by_name(place, less=-1),
+            )
+            for place, rule_set in enumerate(rule_sets)
+        )
+        return Rules(of=of, means=by_name(-1), front=tuple(front), chosen=0)
+
+
+def as_front(rules: Rules) -> Rules:
+    """By size, with only the chosen one and those that are more faithful than every smaller one."""
+    kept: list[Written] = []
+    for each in sorted(rules.front, key=lambda each: (each.size, each is not rules.best, -each.fidelity)):
+        new_size = not kept or each.size > kept[-1].size
+        if each is rules.best or (new_size and all(each.fidelity > other.fidelity for other in kept)):
+            kept.append(each)
+    return rules.model_copy(update={"front": tuple(kept), "chosen": kept.index(rules.best)})
