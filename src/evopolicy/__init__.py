@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from evopolicy.workflows.export import export as export
     from evopolicy.workflows.fit import fit as fit
     from evopolicy.workflows.init import init as init
+    from evopolicy.workflows.learn import learn as learn
+    from evopolicy.workflows.learner import Learner as Learner
     from evopolicy.workflows.load import load as load
     from evopolicy.workflows.prescribe import prescribe as prescribe
 
@@ -24,6 +26,8 @@ _HOMES = {
     "prescribe": "workflows.prescribe",
     "evolve": "workflows.evolve",
     "Evolution": "workflows.evolution",
+    "learn": "workflows.learn",
+    "Learner": "workflows.learner",
     "load": "workflows.load",
 }
 __all__ = ["InputError", *_HOMES]

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from evopolicy.cli import delivery_commands, table_commands, task_commands
+from evopolicy.cli import delivery_commands, learning_commands, table_commands, task_commands
 from evopolicy.errors import InputError
 
 app = typer.Typer(
@@ -17,6 +17,7 @@ app = typer.Typer(
 app.add_typer(table_commands.app)
 app.add_typer(delivery_commands.app)
 app.add_typer(task_commands.app)
+app.add_typer(learning_commands.app)
 
 
 def main() -> None:

@@ -11,7 +11,10 @@ from evopolicy.cli.options import Generations, Overwrite, PopulationSize, RunOut
 app = typer.Typer()
 
 TaskName = Annotated[
-    str, Argument(metavar="TASK", help="xor, cartpole, dpnv, snake, castle, gym:ID or file.py:NAME.")
+    str,
+    Argument(
+        metavar="TASK", help="xor, sine, cartpole, flappy, dpnv, snake, castle, gym:ID or file.py:NAME."
+    ),
 ]
 Target = Annotated[float | None, Option(help="The mean return that solves it.  [default: the task's own]")]
 

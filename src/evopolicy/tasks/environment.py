@@ -51,4 +51,4 @@ class TaskEnvironment(gymnasium.Env[Array, Any]):
         self._physics.advance(self._block, 0, 1, STEP)
         self._age += 1
         reward, ended = float(self._lane[REWARD]), bool(self._lane[ENDED])
-        return self._observation.astype(np.float32), reward, ended, self._age >= self.steps, {}
+        return self._observation.astype(np.float32), reward, ended, self._age >= self.steps and not ended, {}

@@ -81,6 +81,11 @@ class TaskRun:
             f"{summary['seconds']:.2f} s"
             + (", then interrupted." if summary["stopped"] == "interrupted" else "."),
         ]
+        if learning := summary.get("learning"):
+            lines.append(
+                f"{summary['episodes']:,} real episodes of {summary['steps']:,} steps in all; the fitness is "
+                f"the mean of the {learning['checks']:,} that checked this policy."
+            )
         for name, exam in summary["exams"].items():
             lines.append(
                 f"Exam {name!r}: fitness {exam['fitness']:,.6g}, passed {exam['passed']} of {exam['starts']}."

@@ -7,7 +7,7 @@ import gymnasium
 from evopolicy.tasks.environment import TaskEnvironment
 from evopolicy.tasks.task import Task
 
-NAMES = ("xor", "cartpole", "dpnv", "snake", "castle")
+NAMES = ("xor", "sine", "cartpole", "flappy", "dpnv", "snake", "castle")
 
 
 def builtin_task(name: str) -> Task:

@@ -1,0 +1,35 @@
+"""A strategy for a network of fixed shape: ALF's adapted weight steps, with no species and no growth."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+
+from evopolicy.runs.record import Array
+from evopolicy.search.alf_parts import GrowingGenome
+from evopolicy.search.alf_tuning import Tuning
+from evopolicy.search.parts import Brood, Scores
+
+
+class DrawnBrood(Brood):
+    noise: Array  # behind each child
+
+
+@dataclass(frozen=True)
+class WeightSearch:
+    """It minimises the first objective. The population is a distribution, and its centre is the champion."""
+
+    genome: GrowingGenome
+    size: int
+
+    def ask(self, state: Tuning, rng: Generator) -> DrawnBrood:
+        noise = state.noise(self.size, rng)
+        children = self.genome.reweighted(state.network, state.weights(noise))
+        return DrawnBrood(population=children, parents=np.full((len(noise), 2), -1), noise=noise)
+
+    def tell(self, state: Tuning, brood: Brood, scores: Scores, rng: Generator) -> Tuning:
+        assert isinstance(brood, DrawnBrood)
+        return state.updated(brood.noise, np.nan_to_num(-scores.objectives[:, 0], nan=-np.inf))
+
+    def finished(self, state: Tuning) -> None:
+        """Only the budget ends it."""

@@ -1,0 +1,109 @@
+"""What each real episode is spent on. It follows from the settings and the episodes so far alone."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from evopolicy.errors import check_range, unknown
+from evopolicy.predictors.episodes.predictor import Kind
+from evopolicy.runs.record import Record
+
+Purpose = Literal["random", "explore", "check"]  # a check plays the policy exactly as it is
+Genome = Literal["dense", "graph"]
+MOST_EPISODES = 100_000
+_RANDOM_EPISODES, _RANDOM_STEPS = (2, 10), 60  # the fewest and most; they end once there are these steps
+_ROUND_SHARE = 0.1  # a round adds this share to the episodes so far, so rounds grow only with their log
+_FEWEST_CHECKS = 3
+_MARGIN = 2.5  # standard errors by which checks must clear the target, since many policies are tried
+
+
+class Settings(Record):
+    episodes: int
+    target: float | None
+    predictor: Kind
+    genome: Genome
+    population: int
+    generations: int  # a round
+    confirmations: int
+    seconds: float | None
+    seed: int
+
+    @staticmethod
+    def checked(predictor: str, genome: str, **numbers: float | None) -> "Settings":
+        words = {}
+        for name, given, known in (
+            ("predictor", predictor, ("next-state", "return")),
+            ("genome", genome, ("dense", "graph")),
+        ):
+            words[name] = given.strip().casefold().replace("_", "-")
+            if words[name] not in known:
+                raise unknown(f"{name} for a task", given, known)
+        for name, low, high in (
+            ("episodes", 1, MOST_EPISODES),
+            ("target", -1e300, 1e300),
+            ("population", 8, 10_000),
+            ("generations", 1, 100_000),
+            ("confirmations", 2, 10_000),
+            ("seconds", 0.001, 10**9),
+            ("seed", 0, 2**128),
+        ):
+            check_range(f"--{name}", numbers[name], low, high)
+        return Settings.model_validate(words | numbers)
+
+    @property
+    def reserve(self) -> int:
+        """The last episodes only measure the final policy."""
+        return min(self.confirmations, max(1, self.episodes // 5), self.episodes - 1)
+
+
+class Episode(Record):
+    round: int  # the round whose policy played it; 0 for random actions
+    purpose: Purpose
+    reward: float  # the sum over its steps
+    steps: int
+
+
+def checks_of(log: Sequence[Episode], number: int) -> list[float]:
+    return [episode.reward for episode in log if episode.round == number and episode.purpose == "check"]
+
+
+def is_solved(settings: Settings, checks: list[float]) -> bool:
+    """Once learning is over: whether the policy's checks, all that there was room for, reach the target."""
+    enough = min(settings.confirmations, max(settings.reserve, _FEWEST_CHECKS))
+    return settings.target is not None and len(checks) >= enough and bool(np.mean(checks) >= settings.target)
+
+
+def is_confirmed(settings: Settings, checks: list[float]) -> bool:
+    """Whether checks clear the target so plainly that learning can stop early."""
+    if settings.target is None or len(checks) < settings.confirmations:
+        return False
+    return bool(np.mean(checks) - _MARGIN * np.std(checks, ddof=1) / np.sqrt(len(checks)) >= settings.target)
+
+
+def is_last_round(settings: Settings, episodes: int, rounds: int, seconds: float) -> bool:
+    """Whether the round that is due leaves no episodes, or no time, for another."""
+    late = settings.seconds is not None and seconds + 2 * seconds / max(rounds, 1) >= settings.seconds
+    return late or settings.episodes - episodes <= settings.reserve
+
+
+def next_step(
+    settings: Settings, log: Sequence[Episode], rounds: int, final: bool
+) -> Purpose | Literal["round", "stop"]:
+    """`final` says that the present policy is the last that will be evolved."""
+    left, checks = settings.episodes - len(log), checks_of(log, rounds)
+    if not rounds:
+        fewest, most = _RANDOM_EPISODES
+        wanted = most if sum(episode.steps for episode in log) < _RANDOM_STEPS else fewest
+        return "random" if len(log) < min(wanted, max(1, settings.episodes // 3)) else "round"
+    if not left or is_confirmed(settings, checks):
+        return "stop"
+    if final:
+        return "check" if len(checks) < settings.confirmations else "stop"
+    own = [episode.reward for episode in log if episode.round == rounds]
+    hopeful = own and settings.target is not None and np.mean(checks or own) >= settings.target
+    if hopeful and len(checks) < 2 * settings.confirmations:
+        return "check"
+    if left > settings.reserve and len(own) < max(1, int(_ROUND_SHARE * (len(log) - len(own)))):
+        return "explore"
+    return "round"

@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Discrete
+from hypothesis import given
+from hypothesis import strategies as st
+
+from evopolicy.genomes.graph.genome import GraphGenome
+from evopolicy.judges.model import ModelJudge
+from evopolicy.judges.task_workers import play_episode
+from evopolicy.predictors.episodes.training import fit_predictor
+from evopolicy.tasks.builtin import make_environment
+from evopolicy.workflows.learning.episodes import blank_coding, read_episode
+from evopolicy.workflows.learning.plan import Episode, Settings, is_last_round, next_step
+
+CODING = blank_coding(Box(-np.inf, np.inf, (4,)), Discrete(2))
+GENOME = GraphGenome(inputs=4, outputs=2)
+
+
+def experience_of(episodes):
+    experience, *others = (read_episode(CODING, *episode) for episode in episodes)
+    for other in others:
+        experience = experience.extended(other)
+    return experience
+
+
+def sawtooth(rng, steps=40):
+    """The first feature climbs by 1 and wraps after 9. The second follows the action, and is the reward."""
+    actions = rng.integers(2, size=steps)
+    states = np.zeros((steps + 1, 4))
+    states[:, 0], states[1:, 1] = (rng.integers(10) + np.arange(steps + 1)) % 10, actions
+    return states, actions, states[:-1, 1], False
+
+
+def always(action):
+    weights = np.zeros((1, 2))
+    weights[0, action] = 1
+    return GENOME.from_dense(np.zeros((1, 1, 4)), np.zeros((1, 1)), np.zeros((1, 2, 1)), weights)
+
+
+def test_rollouts_keep_jumps_sharp_and_do_not_take_a_time_limit_for_an_ending():
+    rng = np.random.default_rng(0)
+    experience = experience_of(sawtooth(rng) for _ in range(30))
+    judge = ModelJudge(fit_predictor("next-state", experience, None, rng), experience, GENOME, CODING)
+    states, running = judge.imagine(always(1), np.zeros(4), 35, rng)
+    assert np.median(states[:, 0], axis=1) == pytest.approx(np.arange(35) % 10, abs=0.4)
+    assert running.min() == 1
+    earned = -judge.score(GENOME.join([always(0), always(1)]), rng).objectives[:, 0]
+    assert earned == pytest.approx([0.5, 39.5], abs=1)
+
+
+def test_an_ending_is_learned_where_it_happens():
+    rng, episodes = np.random.default_rng(0), []
+    for _ in range(60):
+        states, actions, _, _ = sawtooth(rng)
+        last = np.flatnonzero((states[:-1, 0] == 7) & (actions == 1))[:1]
+        steps = last[0] + 1 if len(last) else len(actions)
+        episodes.append((states[: steps + 1], actions[:steps], np.ones(steps), len(last) > 0))
+    experience = experience_of(episodes)
+    judge = ModelJudge(fit_predictor("next-state", experience, None, rng), experience, GENOME, CODING)
+    doomed, safe = (judge.imagine(always(one), np.zeros(4), 10, rng)[1].mean(axis=1) for one in (1, 0))
+    assert doomed == pytest.approx([1] * 8 + [0] * 2, abs=0.1)
+    assert safe == pytest.approx(1, abs=0.1)
+
+
+def test_returns_stop_at_an_ending_and_go_on_past_a_time_limit():
+    experience = experience_of((np.zeros((4, 4)), [0] * 3, [1.0] * 3, ended) for ended in (True, False))
+    assert experience.returns(experience.rewards, 0.5) == pytest.approx([1.75, 1.5, 1, 2, 2, 2])
+
+
+@given(st.integers(1, 60), st.integers(1, 300), st.sampled_from([None, 0.0, 2.0]), st.integers(0, 99))
+def test_the_plan_keeps_the_budget_and_never_wastes_a_round(episodes, steps, target, seed):
+    numbers = {"population": 8, "generations": 1, "confirmations": 4, "seconds": None, "seed": 0}
+    settings = Settings.checked("return", "dense", episodes=episodes, target=target, **numbers)
+    rng, log, rounds, final = np.random.default_rng(seed), [], 0, False
+    while len(log) < episodes and (step := next_step(settings, log, rounds, final)) != "stop":
+        if step == "round":
+            assert log[-1].round == rounds
+            final, rounds = is_last_round(settings, len(log), rounds, 0.0), rounds + 1
+        else:
+            log.append(Episode(round=rounds, purpose=step, reward=rng.normal(0.5), steps=steps))
+    assert len(log) == episodes or target is not None
+    assert log[-1].purpose == ("check" if episodes > 1 else "random")
+
+
+class Pilot:
+    """Flaps just before it would sink below the gap."""
+
+    def reset(self):
+        pass
+
+    def act(self, observation):
+        return int(observation[0] + min(observation[1] + 1, 10) >= observation[4] - 13)
+
+
+def test_flappy_follows_its_measures():
+    game = make_environment("flappy")
+    game.reset(seed=0)
+    heights = [game.step(action)[0][0] for action in (0, 0, 1, 0)]
+    assert heights == [257, 259, 251, 244]
+    assert max(play_episode(game, Pilot(), seed, 1000) for seed in range(20)) == (26, 1000)
+    # Level with the first pipe, but below its gap.
+    game.reset(options={"state": np.array([300.0, 0, 66, 100, 100])})
+    assert game.step(0)[1:3] == (0, True)
