@@ -224,3 +224,24 @@ def test_all_kinds_of_context_and_action_with_four_objectives():
 def test_the_smallest_table_gets_no_favourable_verdict_on_an_outcome(problem):
     run = evopolicy.fit(dosing(30) if problem is DOSING else mailing(30), **problem)
     assert (run.verdict == "cannot-judge") == bool(problem["maximize"])
+
+
+@pytest.mark.parametrize("unit", [1e-15, 1e15])
+def test_the_verdict_does_not_depend_on_units(unit):
+    table = dosing(3000).select(pl.all() * unit)
+    assert evopolicy.fit(table, **DOSING).verdict == "promising"
+
+
+def test_a_stated_range_binds_the_policy_and_leaves_the_evidence_whole():
+    rng = np.random.default_rng(0)
+    table = pl.DataFrame({"x": rng.random(3000), "a": rng.random(3000)})
+    table = table.with_columns(y=3 * pl.col("a") + rng.normal(0, 0.3, 3000))
+    run = evopolicy.fit(table, context="x", action="a", maximize="y", columns={"a": {"range": [0, 0.7]}})
+    assert run.prescribe(table)["prescribed_a"].to_list() == pytest.approx([0.7] * 3000)
+    assert covered(recommended(run)["gain"]["y"], 0.6)
+
+
+def test_an_id_column_is_harmless():
+    table = mailing().with_columns(id=pl.format("customer {}", pl.int_range(3000)))
+    run = evopolicy.fit(table, **MAILING | {"context": "x,town,id"})
+    assert (run.verdict, run.summary["warnings"], run.policies.harness.encoder.width) == ("better", [], 4)

@@ -96,7 +96,7 @@ def _gives_away(parts: list[tuple[str, Array]], outcome: Array, column: str) -> 
     ranks = pl.Series(outcome).rank().to_numpy()
     if not np.ptp(ranks):
         return None
-    covered = np.any([inside for _, inside in parts], axis=0)
+    covered = np.any([np.zeros(len(outcome), bool), *(inside for _, inside in parts)], axis=0)
     left = sum(ranks[inside].var() * inside.sum() for _, inside in parts) + ranks.var() * np.sum(~covered)
     explained = 1 - left / max(len(ranks) - len(parts), 1) / ranks.var()
     if explained >= 0.95:

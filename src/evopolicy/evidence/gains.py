@@ -78,6 +78,8 @@ class HeldOut:
     def difference(self, policy: Valued, baseline: Valued) -> tuple[Array, Array]:
         """Each objective's mean difference and its standard error, clustered by group."""
         differences = policy.scores - baseline.scores
+        rounding = 1e-11 * np.abs(policy.scores).mean(axis=1, keepdims=True)
+        differences[np.abs(differences) <= rounding] = 0
         means, groups = differences.mean(axis=1), self.groups.max() + 1
         sums = np.array([np.bincount(self.groups, own) for own in differences - means[:, None]])
         return means, np.sqrt(np.square(sums).sum(axis=1) * groups / max(groups - 1, 1)) / len(self.groups)

@@ -26,8 +26,7 @@ class Sensitivity(Record):
 def judge(gain: Gain | None, objective: Objective, chances_known: bool) -> Verdict:
     if gain is None:
         return "cannot-judge"
-    # A difference at the size of rounding error is none.
-    if gain.low <= 0 <= gain.high or abs(gain.value) < 1e-12:
+    if gain.low <= 0 <= gain.high:
         return "no-evidence"
     if gain.value * objective.sign > 0:
         return "worse"

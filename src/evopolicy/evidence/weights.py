@@ -37,6 +37,8 @@ class Weigher:
             chances = np.maximum(chances, _RAREST * np.bincount(same)[same] / len(same))
         self._inverse = np.divide(1, chances, out=np.zeros(len(chances)), where=chances > 0)
         if self._space.continuous:
+            amounts = np.concatenate([rows.actions, others.actions], axis=1)[self._space.continuous]
+            self._extent = np.stack([amounts.min(axis=1), amounts.max(axis=1)])
             self._centres = np.ascontiguousarray(rows.habits.centres.T)
             self._pool, self._pools, self._sizes, self._widths = _pool_practice(rows, others)
 
@@ -51,14 +53,15 @@ class Weigher:
         near = matching * np.prod(
             np.maximum(1 - ((self._actions[amounts].T - wanted) / widths) ** 2, 0) ** 2, axis=1
         )
-        bounds = np.ascontiguousarray(self._space.bounds[:, amounts])
         if self._logged is not None:
-            inside = np.diff(_biweight_area((bounds[:, None] - wanted) / widths), axis=0)[0]
-            weights = near * inverse / np.prod(widths * inside, axis=1)
+            inside = np.diff(_biweight_area((self._extent[:, None] - wanted) / widths), axis=0)[0]
+            weights = np.divide(
+                near * inverse, np.prod(widths * inside, axis=1), out=near, where=(inside > 0).all(axis=1)
+            )
             # A density on a mixture's shares has no agreed unit.
             return weights / (weights.mean() or 1.0) if self._space.mixtures else weights
         rows, total = np.flatnonzero(near), np.ones(len(near))
-        pooled = (self._pool, self._pools, self._sizes, self._widths, self._centres, bounds)
+        pooled = (self._pool, self._pools, self._sizes, self._widths, self._centres, self._extent)
         spread(_sum_kernel, len(rows), rows, wanted, pooled, total)
         # The row counts among its own pool, which bounds its weight.
         return near * inverse * (self._sizes[self._pool] + 1) / (total + near)

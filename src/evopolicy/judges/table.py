@@ -9,6 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from evopolicy.compiled.kernel import kernel
+from evopolicy.compiled.lanes import LANES
 from evopolicy.policies.table_policy import Harness, observations
 from evopolicy.predictors.predictor import Predictor
 from evopolicy.runs.record import Array
@@ -100,7 +101,8 @@ def _looked_up(space: ActionSpace, value: Valuer, rows: int) -> Valuer:
     combinations = all_combinations(space)
     if combinations is None:
         return value
-    table = value(np.repeat(combinations[:, :, None], rows, axis=2))
+    batches = (combinations[some, :, None] for some in chunks(len(combinations), LANES))
+    table = np.concatenate([value(np.repeat(batch, rows, axis=2)) for batch in batches])
     levels, first_levels = np.concatenate([action.levels for action in space.actions]), space.first_levels
 
     def look_up(actions: Array) -> Array:

@@ -91,12 +91,13 @@ def _project_rows(
     )
     box = Box(np.empty(count), np.empty(count), np.empty(len(layout.levels), np.bool_))
     # Rows are copied in blocks: a single row's values lie one in each cache line.
-    asked = np.empty((_ROWS_A_BLOCK, outputs.shape[1], policies), np.float32)
+    # The spare columns keep the rows of a block from competing for the same cache sets.
+    asked = np.empty((_ROWS_A_BLOCK, outputs.shape[1] | 1, policies + 16), np.float32)
     given, status = np.empty((_ROWS_A_BLOCK, count, policies)), np.empty((_ROWS_A_BLOCK, policies), np.int8)
     for first in range(start, stop, _ROWS_A_BLOCK):
         size = min(_ROWS_A_BLOCK, stop - first)
-        for policy in range(policies):
-            for output in range(outputs.shape[1]):
+        for output in range(outputs.shape[1]):
+            for policy in range(policies):
                 for offset in range(size):
                     asked[offset, output, policy] = outputs[policy, output, first + offset]
         for offset in range(size):
@@ -127,10 +128,10 @@ def _project_row(
         status[policy], work.best_cost[policy] = INFEASIBLE, np.inf
     for tier in range(3):
         own_wish = tier == _TRIED_HERE and not tried.unfamiliar[row]
-        for output in range(len(asked)):
+        for output in range(len(work.wish)):
             for policy in range(len(status)):
                 work.wish[output, policy] = asked[output, policy] if own_wish else tried.usual[row, output]
-        _decode(layout, work.wish)
+        _decode(layout, work.wish, work.gap)
         for clause in range(allowed.open.shape[1]):
             for region in range(1 if tier == _ANYTHING else len(tried.regions)):
                 if _outline(layout, tried, allowed, row, tier, clause, region, box):
@@ -152,17 +153,18 @@ def _project_row(
 
 
 @borrowing
-def _decode(layout: Layout, wish: Array) -> None:
+def _decode(layout: Layout, wish: Array, highest: Array) -> None:
     """Outputs to amounts. A choice's scores become how far each falls short of the highest."""
     for action in range(len(layout.kinds)):
         first, end = layout.first_outputs[action], layout.first_outputs[action + 1]
         if layout.kinds[action] == CHOICE:
-            for policy in range(wish.shape[1]):
-                highest = wish[first, policy]
-                for output in range(first + 1, end):
-                    highest = max(highest, wish[output, policy])
-                for output in range(first, end):
-                    wish[output, policy] = highest - wish[output, policy]
+            highest[:] = -np.inf
+            for output in range(first, end):
+                for policy in range(len(highest)):
+                    highest[policy] = max(highest[policy], wish[output, policy])
+            for output in range(first, end):
+                for policy in range(len(highest)):
+                    wish[output, policy] = highest[policy] - wish[output, policy]
         elif layout.kinds[action] != ORDERED:
             for policy in range(wish.shape[1]):
                 amount = layout.lowest[action] + (wish[first, policy] + 1) * layout.reach[action]

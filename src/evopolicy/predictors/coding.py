@@ -18,14 +18,24 @@ def numeric_columns(space: ActionSpace) -> int:
     return sum(action.kind != "choice" for action in space.actions)
 
 
-def code_actions(space: ActionSpace, actions: Array) -> Array:
-    """(..., coded columns, rows) for actions (..., actions, rows)."""
+def code_actions(
+    space: ActionSpace, actions: Array, origins: Array | None = None, units: Array | None = None
+) -> Array:
+    """(..., coded columns, rows) for actions (..., actions, rows).
+
+    Given each column's origin (columns, 1 or rows) and unit, it is in those and float32, as models read it.
+    """
     sources = coded_actions(space)
-    coded = np.empty((*actions.shape[:-2], len(sources), actions.shape[-1]))
+    coded = np.empty(
+        (*actions.shape[:-2], len(sources), actions.shape[-1]), float if units is None else np.float32
+    )
     for column, index in enumerate(sources):
         action, numbers = space.actions[index], actions[..., index, :]
         if action.kind == "choice":
-            coded[..., column, :] = numbers == column - sources.index(index)
-        else:
-            coded[..., column, :] = action.positions(numbers) if action.discrete else numbers
+            numbers = numbers == column - sources.index(index)
+        elif action.discrete:
+            numbers = action.positions(numbers)
+        coded[..., column, :] = (
+            numbers if origins is None or units is None else (numbers - origins[column]) / units[column]
+        )
     return coded

@@ -69,16 +69,14 @@ class Inputs(Record):
         return np.concatenate([contexts.features, standard], dtype=np.float32)
 
     def of_actions(self, actions: Array, expected: Array) -> Array:
-        coded, numeric = code_actions(self.space, actions), numeric_columns(self.space)
-        coded[..., :numeric, :] -= expected[:numeric]
-        coded[..., :numeric, :] /= self.scales[:numeric, None]
         # Marks are centred on constants, so that a tree can still tell 0 from 1 in one split.
-        coded[..., numeric:, :] -= self.means[numeric:, None]
-        return coded.astype(np.float32)
+        numeric = np.arange(len(self.means)) < numeric_columns(self.space)
+        origins = np.where(numeric[:, None], expected, self.means[:, None])
+        return code_actions(self.space, actions, origins, np.where(numeric, self.scales, 1.0))
 
     def plain(self, contexts: Contexts, actions: Array) -> Array:
         """(features, rows) context features and standardised actions, with no regard to practice."""
-        coded = (code_actions(self.space, actions) - self.means[:, None]) / self.spreads[:, None]
+        coded = code_actions(self.space, actions, self.means[:, None], self.spreads)
         return np.concatenate([contexts.features, coded])
 
 

@@ -107,7 +107,7 @@ class Nsga2:
 def _nearby(objectives: Array, firsts: Array, rng: Generator, draws: int = 16) -> Array:
     """For each first parent, the nearest other individual among a few random ones."""
     points = np.nan_to_num(objectives, posinf=0, neginf=0)
-    points = points / np.maximum(np.ptp(points, axis=0), 1e-300)
+    points = points / _scale_of(points)[1]
     suitors = rng.integers(len(points), size=(len(firsts), draws))
     distance = np.linalg.norm(points[suitors] - points[firsts, None], axis=2)
     distance[suitors == firsts[:, None]] = np.inf
