@@ -6,7 +6,8 @@ import typer
 from typer import Option
 
 import evopolicy
-from evopolicy.cli.options import Overwrite, RunOut, Seconds, Seed, Threads
+from evopolicy.cli.options import Generations, Overwrite, PopulationSize, Run, RunOut, Seconds, Seed, Threads
+from evopolicy.cli.table_commands import TableFile
 from evopolicy.cli.task_commands import Target, TaskName
 
 app = typer.Typer()
@@ -31,3 +32,37 @@ def learn(
 ) -> None:
     """Learn a task from a few real episodes."""
     print(evopolicy.learn(**locals()))
+
+
+@app.command()
+def update(
+    run: Run,
+    table: TableFile,
+    out: RunOut,
+    policy: Annotated[
+        str | None,
+        Option(metavar="ID", help="The old policy to compare with.  [default: the recommended one]"),
+    ] = None,
+    propensity: Annotated[
+        str | None, Option(metavar="COL", help="The new rows' logged chances.  [default: propensity]")
+    ] = None,
+    randomized: Annotated[bool, Option("--randomized", help="The new rows are a randomized trial.")] = False,
+    window: Annotated[
+        str | None, Option(metavar="ROWS|SPAN", help="Fit on the latest rows only: 5000, 90d or 12w.")
+    ] = None,
+    predictor: Annotated[str | None, Option(help="As for fit.  [default: as in the old run]")] = None,
+    expert: Annotated[
+        list[str] | None, Option(metavar="FILE", help="A further policy to start from.")
+    ] = None,
+    population: PopulationSize = None,
+    generations: Generations = None,
+    seed: Seed = 0,
+    seconds: Seconds = None,
+    threads: Threads = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Add the rows gathered since a run, refit, and evolve on."""
+    updated = evopolicy.update(**locals())
+    from evopolicy.cli.table_output import show_fit
+
+    show_fit(updated.summary, out)

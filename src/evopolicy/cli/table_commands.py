@@ -126,6 +126,12 @@ def prescribe(
     table: TableFile,
     out: Annotated[Path, Option(metavar="FILE", help="The table to write; its ending gives the format.")],
     policy: Annotated[str | None, Option(metavar="ID|all", help="[default: the recommended one]")] = None,
+    explore: Annotated[
+        float | None, Option(metavar="P", help="Randomize this share of rows, and log `propensity`.")
+    ] = None,
+    seed: Annotated[
+        int | None, Option(help="Fixes the draws of --explore.  [default: new each time]")
+    ] = None,
     outcomes: Annotated[bool, Option("--outcomes", help="Add expected outcomes with 90% intervals.")] = False,
     predictor: Annotated[
         str | None, Option(metavar="file.py:NAME", help="Your own predictor again, for --outcomes.")

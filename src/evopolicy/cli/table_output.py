@@ -22,6 +22,8 @@ def show_fit(summary: dict[str, Any], out: Path | None) -> None:
     if summary["rules"]:
         _show_rules(summary)
     _paragraph(f"Verdict: {summary['verdict']}. {summary['sentence']} {summary['targeting'] or ''}")
+    if previous := summary.get("update", {}).get("previous"):
+        _paragraph(previous["sentence"])
     if summary["verdict"] == "promising":
         share = summary["sensitivity"]["to_erase_gain"]
         _paragraph(

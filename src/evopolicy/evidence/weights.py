@@ -16,6 +16,7 @@ from evopolicy.threads import spread
 
 _POOL = 256  # actions of like rows that stand for practice in a context
 _WIDTH_PER_DEVIATION = np.sqrt(7)  # of the biweight kernel
+_SET_AMOUNT = 1e4  # a density this many times an even one stands for an amount that was not drawn
 _RAREST = 0.05  # an estimated chance is at least this share of the action's overall one
 
 
@@ -41,6 +42,8 @@ class Weigher:
             self._extent = np.stack([amounts.min(axis=1), amounts.max(axis=1)])
             self._centres = np.ascontiguousarray(rows.habits.centres.T)
             self._pool, self._pools, self._sizes, self._widths = _pool_practice(rows, others)
+            if logged is not None:
+                self._widths *= _widening(rows, logged)
 
     def weights(self, prescribed: Array) -> Array:
         """(rows,) for one policy's actions (actions, rows)."""
@@ -59,7 +62,10 @@ class Weigher:
                 near * inverse, np.prod(widths * inside, axis=1), out=near, where=(inside > 0).all(axis=1)
             )
             # A density on a mixture's shares has no agreed unit.
-            return weights / (weights.mean() or 1.0) if self._space.mixtures else weights
+            if self._space.mixtures:
+                return weights / (weights.mean() or 1.0)
+            # At an edge of what was drawn from, half of the kernel has no rows; on a mass at an end, it has more.
+            return weights / np.clip(weights.mean(), 0.5 ** len(amounts), 1.5)
         rows, total = np.flatnonzero(near), np.ones(len(near))
         pooled = (self._pool, self._pools, self._sizes, self._widths, self._centres, self._extent)
         spread(_sum_kernel, len(rows), rows, wanted, pooled, total)
@@ -87,6 +93,16 @@ def _pool_practice(rows: Observed, others: Observed) -> tuple[Array, Array, Arra
         pools[index, :, : sizes[index]] = residuals[:, own[-_POOL:]]
         widths[index] = _WIDTH_PER_DEVIATION * share * np.maximum(residuals[:, own].std(axis=1), least)
     return pool[:count], pools, sizes, widths
+
+
+def _widening(rows: Observed, logged: Array) -> Array:
+    """For each amount. Rows that were given a set amount weigh nothing, so the kernel must suit the others."""
+    space = rows.habits.space
+    drawn = logged * np.ptp(space.bounds[:, space.continuous], axis=0).prod() < _SET_AMOUNT
+    if drawn.all() or drawn.sum() < 2:
+        return np.ones(len(space.continuous))
+    residuals = rows.actions[space.continuous] - rows.habits.centres
+    return residuals[:, drawn].std(axis=1) / (residuals.std(axis=1) + 1e-300) * drawn.mean() ** -0.2
 
 
 def _biweight_area(upto: Array) -> Array:

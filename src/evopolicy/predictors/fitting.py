@@ -100,7 +100,7 @@ def fit_effects(
     weights = _balance(habits, training.actions) * _as_if_by_context(habits, training)
     later_weights = _balance(later_habits, validation.actions) * trust
     width, numeric = len(features) - len(expected), numeric_columns(space)
-    peers = _peers(later_expected, rng)
+    peers = peers_of(later_expected, rng)
 
     def judged(model: Model) -> tuple[Array, Array]:
         """On the validation rows: the prediction, and the same less its mean over what practice does."""
@@ -180,7 +180,7 @@ def _supported_share(effect: Array, unexplained: Array) -> float:
     return float(np.clip(slope - variance / slope, 0, 1)) if slope > 0 else 0.0
 
 
-def _peers(expected: Array, rng: Generator) -> Array:
+def peers_of(expected: Array, rng: Generator) -> Array:
     """(draws, rows) rows on which practice is like each row's. Their actions are draws from its practice."""
     peers = np.empty((_DRAWS, expected.shape[1]), np.int64)
     for rows in like_practice(expected, 2 * _DRAWS):

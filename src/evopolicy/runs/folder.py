@@ -32,17 +32,19 @@ def write_run(
     folder: Path,
     summary: Mapping[str, Any],
     parts: Mapping[str, Record],
-    documents: Mapping[str, str] | None = None,
+    documents: Mapping[str, str | bytes] | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Write a whole run or nothing. `summary["kind"]` says what opens it; `documents` are text files.
+    """Write a whole run or nothing. `summary["kind"]` says what opens it; `documents` are further files.
 
     Files that the user put into an overwritten run's folder stay there.
     """
     files = {SUMMARY: json.dumps({"format": FORMAT, **summary}, indent=2, allow_nan=False).encode()}
     for name, part in parts.items():
         files[f"{name}.json"], files[f"{name}.safetensors"] = pack(part)
-    files |= {name: text.encode() for name, text in (documents or {}).items()}
+    files |= {
+        name: text.encode() if isinstance(text, str) else text for name, text in (documents or {}).items()
+    }
     files[_MANIFEST] = json.dumps({"format": FORMAT, "files": sorted(files)}, indent=2).encode()
 
     check_destination(folder, overwrite)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -19,6 +19,7 @@ from evopolicy.tables.roles import Roles
 from evopolicy.tables.values import infer_readings, key_of, read_values, spellings
 
 FEWEST_ROWS = 30
+Labels: TypeAlias = dict[str, dict[Any, Any]]  # by column, each value's spelling
 
 
 @dataclass(frozen=True)
@@ -45,36 +46,67 @@ class Decisions:
     roles: Roles
     space: ActionSpace
     readings: dict[str, Reading]
-    labels: dict[str, dict[Any, Any]]  # for each text column, key to spelling
+    labels: Labels  # of the text columns
     rows: Rows
     left_out: dict[str, int]  # by reason
 
 
 def read_decisions(frame: pl.DataFrame, roles: Roles) -> Decisions:
-    specs = {name: roles.specs.get(name, ColumnSpec()) for name in roles.columns}
+    readings, values, labels = read_cells(frame, roles)
+    for sql in roles.expressions:
+        check_labels(from_sql(sql), _of_texts(labels, readings))
+    usable, left_out = usable_rows(values, roles)
+    return decisions_from(values.filter(usable), roles, readings, labels, left_out)
+
+
+def read_cells(
+    frame: pl.DataFrame, roles: Roles, earlier: Mapping[str, Reading] | None = None
+) -> tuple[dict[str, Reading], pl.DataFrame, Labels]:
+    """How each column is read, its values, and their spellings. Columns keep their `earlier` kinds."""
+    specs, earlier = _specs(roles), earlier or {}
     stated = {name: _stated_reading(spec) for name, spec in specs.items()}
     readings = infer_readings(frame, stated, texts=[name for name, spec in specs.items() if spec.text])
+    for name, before in earlier.items():
+        mark, own = readings[name].decimal_comma, readings[name].day_first
+        spelling = {
+            "decimal_comma": before.decimal_comma if mark is None else mark,
+            "day_first": own if before.day_first is None else before.day_first,
+        }
+        readings[name] = before.model_copy(update=spelling)
     values = read_values(frame, readings)
     labels = {
         name: _spelt(frame[name], values[name], specs[name])
         for name, reading in readings.items()
         if reading.kind == "text" or (name in roles.action and values[name].n_unique() <= MOST_LEVELS + 1)
     }
-    text_labels = {name: spelt for name, spelt in labels.items() if readings[name].kind == "text"}
-    for sql in roles.expressions:
-        check_labels(from_sql(sql), text_labels)
+    return readings, values, labels
 
-    targets = {target: numbers(from_sql(target), values) for target in roles.goals.targets}
-    usable, left_out = _usable_rows(values, targets, roles)
-    values = values.filter(usable)
+
+def decisions_from(
+    values: pl.DataFrame, roles: Roles, readings: dict[str, Reading], labels: Labels, left_out: dict[str, int]
+) -> Decisions:
+    """From the values of usable rows."""
     for kind in dict.fromkeys(readings[name].kind for name in roles.context):
         say(f"Context, {kind}: {listed(name for name in roles.context if readings[name].kind == kind)}")
-    space = _action_space(values, roles, labels, specs)
-    _check_role_kinds(values, roles, space)
-    targets = {target: found[usable] for target, found in targets.items()}
-    logged = values[roles.propensity].to_numpy() if roles.propensity else None
-    rows = Rows(values, to_numbers(space, values), targets, number_combinations(values, roles.group), logged)
-    return Decisions(roles, space, readings, text_labels, rows, left_out)
+    space = _action_space(values, roles, labels, _specs(roles))
+    if roles.time and values[roles.time].dtype not in (pl.Float64, pl.Datetime):
+        raise InputError(f"--time {roles.time} must hold dates or numbers, not {values[roles.time][0]!r}.")
+    logged = check_chances(values[roles.propensity], space).to_numpy() if roles.propensity else None
+    groups = number_combinations(values, roles.group)
+    rows = Rows(values, to_numbers(space, values), _targets(values, roles), groups, logged)
+    return Decisions(roles, space, readings, _of_texts(labels, readings), rows, left_out)
+
+
+def _specs(roles: Roles) -> dict[str, ColumnSpec]:
+    return {name: roles.specs.get(name, ColumnSpec()) for name in roles.columns}
+
+
+def _of_texts(labels: Labels, readings: Mapping[str, Reading]) -> Labels:
+    return {name: spelt for name, spelt in labels.items() if readings[name].kind == "text"}
+
+
+def _targets(values: pl.DataFrame, roles: Roles) -> dict[str, Array]:
+    return {target: numbers(from_sql(target), values) for target in roles.goals.targets}
 
 
 def number_combinations(values: pl.DataFrame, columns: Iterable[str]) -> Array:
@@ -101,9 +133,12 @@ def _spelt(cells: pl.Series, values: pl.Series, spec: ColumnSpec) -> dict[Any, A
     return {value: merged.get(key_of(value), cell) for value, cell in spellings(cells, values).items()}
 
 
-def _usable_rows(
-    values: pl.DataFrame, targets: Mapping[str, Array], roles: Roles
+def usable_rows(
+    values: pl.DataFrame, roles: Roles, further: Mapping[str, Array] | None = None
 ) -> tuple[Array, dict[str, int]]:
+    """Which rows can be used, and how many are left out for each reason. `further` rows to keep are by reason."""
+    targets = _targets(values, roles)
+
     def present(names: Iterable[str]) -> Array:
         return np.all([values[name].is_not_null().to_numpy() for name in names], axis=0)
 
@@ -111,6 +146,7 @@ def _usable_rows(
     with np.errstate(invalid="ignore"):
         computable = [np.isfinite(goal.combine(values, targets)) for goal in roles.goals.objectives]
     conditions = {
+        **(further or {}),
         "outside --where": np.all([holds(from_sql(sql), values) for sql in roles.where], axis=0),
         "without an action": present([*roles.action, *totals]),
         "without an outcome": np.all([np.isfinite(found) for found in targets.values()], axis=0),
@@ -153,13 +189,11 @@ def _action_space(
     return ActionSpace(actions=tuple(actions[name] for name in roles.action), mixtures=tuple(mixtures))
 
 
-def _check_role_kinds(values: pl.DataFrame, roles: Roles, space: ActionSpace) -> None:
-    if roles.time and values[roles.time].dtype not in (pl.Float64, pl.Datetime):
-        raise InputError(f"--time {roles.time} must hold dates or numbers, not {values[roles.time][0]!r}.")
-    if roles.propensity:
-        logged, most = values[roles.propensity], np.inf if space.continuous else 1.0
-        if logged.dtype != pl.Float64 or not logged.is_between(0, most, "right").all():
-            raise InputError(
-                f"--propensity {roles.propensity} must hold the chance of each row's own actions: above 0 and, "
-                "unless it is a density of real actions, at most 1."
-            )
+def check_chances(logged: pl.Series, space: ActionSpace) -> pl.Series:
+    most = np.inf if space.continuous else 1.0
+    if logged.dtype != pl.Float64 or not logged.is_between(0, most, "right").all():
+        raise InputError(
+            f"--propensity {logged.name} must hold the chance of each row's own actions: above 0 and, "
+            "unless it is a density of real actions, at most 1."
+        )
+    return logged

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.random import Generator
 
 from evopolicy.errors import InputError
 from evopolicy.runs.record import Array
@@ -38,27 +39,42 @@ class Split:
 
 
 def split_rows(decisions: Decisions) -> Split:
+    rows, rng = decisions.rows, np.random.default_rng(decisions.roles.split_seed)
+    test, shuffled = choose_test(decisions, TEST_SHARE, rng)
+    training, validation = split_known(shuffled, np.flatnonzero(~test), len(rows), rng)
+    known = rows.take(np.concatenate([training, validation]))
+    return Split(known, len(training), LockedRows(rows.take(np.flatnonzero(test))))
+
+
+def choose_test(decisions: Decisions, share: float, rng: Generator) -> tuple[Array, Array]:
+    """Which rows are test rows, and a random turn for each row, which a group's rows share."""
     rows, roles = decisions.rows, decisions.roles
-    rng = np.random.default_rng(roles.split_seed)
     # Rows with equal turns stay together; the highest turns are held out.
-    turn = shuffled = rng.permutation(rows.groups.max() + 1)[rows.groups]
+    turn = shuffled = random_turns(rows.groups, rng)
     if roles.time:
         # A group takes its turn when it first appears, so every test row is later than the cut.
         times = rows.values[roles.time].rank("dense").to_numpy()
         first_seen = np.full(rows.groups.max() + 1, times.max())
         np.minimum.at(first_seen, rows.groups, times)
         turn = first_seen[rows.groups]
-    test = _last(turn, min(TEST_SHARE * len(rows), MOST_TEST_ROWS))
+    test = _last(turn, min(share * len(rows), MOST_TEST_ROWS))
     if min(test.sum(), (~test).sum() / 2) < _FEWEST:
         raise InputError(_why_unsplittable(decisions))
+    return test, shuffled
 
-    rest = rng.permutation(np.flatnonzero(~test))
-    wanted = min(VALIDATION_SHARE * len(rows), MOST_VALIDATION_ROWS)
-    validation = _last(shuffled[rest], wanted)
+
+def random_turns(groups: Array, rng: Generator) -> Array:
+    return rng.permutation(groups.max() + 1)[groups]
+
+
+def split_known(turns: Array, known: Array, total: int, rng: Generator) -> tuple[Array, Array]:
+    """The positions `known` as training and validation rows, the latter a share of `total`."""
+    rest = rng.permutation(known)
+    wanted = min(VALIDATION_SHARE * total, MOST_VALIDATION_ROWS)
+    validation = _last(turns[rest], wanted)
     if min(validation.sum(), (~validation).sum()) < _FEWEST:  # one group is all that is left
         validation = np.arange(len(rest)) < min(wanted, len(rest) / 2)
-    known = rows.take(np.concatenate([rest[~validation], rest[validation]]))
-    return Split(known, int((~validation).sum()), LockedRows(rows.take(np.flatnonzero(test))))
+    return rest[~validation], rest[validation]
 
 
 def folds_of(groups: Array, count: int) -> Array:

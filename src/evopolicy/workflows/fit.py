@@ -4,32 +4,36 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from time import perf_counter
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from threadpoolctl import threadpool_limits
 
 from evopolicy.evidence.checks import find_leaks
 from evopolicy.evidence.findings import examine
+from evopolicy.evidence.gains import HeldOut
 from evopolicy.policies.table_policy import decide
 from evopolicy.predictors.predictor import FittedPredictor
 from evopolicy.predictors.user_model import UserPredictor, resolve_predictor, wants_pandas
 from evopolicy.progress import say, step
 from evopolicy.runs.folder import check_destination
-from evopolicy.tables.decisions import read_decisions
+from evopolicy.runs.record import Array
+from evopolicy.tables.contexts import Contexts
+from evopolicy.tables.decisions import Decisions, read_decisions
 from evopolicy.tables.files import Table, read_table
+from evopolicy.tables.ledger import Ledger
 from evopolicy.tables.problem import Problem, state_problem
-from evopolicy.tables.roles import assign_roles
-from evopolicy.tables.splitting import split_rows
+from evopolicy.tables.roles import Roles, assign_roles
+from evopolicy.tables.splitting import Split, split_rows
 from evopolicy.threads import use_threads
 from evopolicy.workflows.fitting.evolution import evolve_front
 from evopolicy.workflows.fitting.expert_review import review_experts
-from evopolicy.workflows.fitting.expert_sources import find_sources
+from evopolicy.workflows.fitting.expert_sources import Source, find_sources
 from evopolicy.workflows.fitting.gathering import gather
-from evopolicy.workflows.fitting.knowledge import learn_from
+from evopolicy.workflows.fitting.knowledge import Knowledge, learn_from
 from evopolicy.workflows.fitting.proposal import evolved_entries, propose
 from evopolicy.workflows.fitting.provenance import Provenance
 from evopolicy.workflows.fitting.rules_offer import classroom_of, offer_rules
-from evopolicy.workflows.fitting.settings import choose_settings
+from evopolicy.workflows.fitting.settings import Settings, choose_settings
 from evopolicy.workflows.fitting.summary import add_origins, add_rules, summarise
 from evopolicy.workflows.outlook import Outlook
 from evopolicy.workflows.table_run import Policies, TableRun
@@ -97,71 +101,95 @@ def fit(
             decisions = read_decisions(frame, assign_roles(problem, frame.columns))
             del frame
             split = split_rows(decisions)
-        goals = decisions.roles.goals
-        warnings = find_leaks(split.known, decisions.roles.context, goals.target_names)
+        warnings = find_leaks(split.known, decisions.roles.context, decisions.roles.goals.target_names)
         for warning in warnings:
             say(f"Warning: {warning}")
-
-        users = (
-            None
-            if model is None
-            else UserPredictor(
-                model,
-                decisions.space,
-                decisions.roles.context,
-                decisions.labels,
-                goals.target_names,
-                wants_pandas(table),
-            )
-        )
+        pandas = wants_pandas(table)
         with step("Learning what the actions do"):
-            knowledge = learn_from(decisions, split, settings, users)
-        with step("Asking the experts"):
-            gathered = gather(sources, knowledge, wants_pandas(table))
-        evolution = evolve_front(knowledge, settings, gathered.consulted)
-        with step("Choosing a policy"):
-            evolved = evolved_entries(knowledge, evolution)
-            panel = review_experts(knowledge, gathered, evolved)
-            proposal = propose(knowledge, evolution, evolved, panel.marks)
-            intervals = knowledge.calibrate_intervals()
-        with step("Finding rules for it"):
-            classroom = classroom_of(knowledge)
-            offer = offer_rules(knowledge, proposal, classroom, settings)
-        with step("Opening the test rows"):
-            test = split.test.open()
-            contexts = knowledge.encode(test)
-            findings = examine(
-                offer.proposal,
-                knowledge.held_out(test, contexts),
-                lambda some: decide(knowledge.harness, some, contexts),
-                panel.on_test_rows(contexts),
-            )
-        summary = summarise(findings, knowledge, split, evolution, settings, warnings + gathered.warnings)
-        add_origins(summary, offer, evolution, panel, findings)
-        add_rules(summary, offer, classroom)
-        answers = panel.on_sample(classroom)
+            knowledge = learn_from(decisions, split, settings, own_predictor(model, decisions, pandas))
+        ledger = Ledger.of(decisions)
+        run = find_policies(
+            knowledge, split, settings, sources, warnings, pandas, ledger, decisions.roles
+        ).run
+
+    run.summary["seconds"] = perf_counter() - started
+    if out is not None:
+        run.save(out, overwrite=overwrite)
+    return run
+
+
+def own_predictor(model: Any, decisions: Decisions, pandas: bool) -> UserPredictor | None:
+    if model is None:
+        return None
+    roles = decisions.roles
+    return UserPredictor(
+        model, decisions.space, roles.context, decisions.labels, roles.goals.target_names, pandas
+    )
+
+
+class Fitted(NamedTuple):
+    """A run, and the test rows as it opened them."""
+
+    run: TableRun
+    test: HeldOut
+    contexts: Contexts
+    experts: dict[str, tuple[Array, Array]]  # by name, their actions and statuses
+
+
+def find_policies(
+    knowledge: Knowledge,
+    split: Split,
+    settings: Settings,
+    sources: Sequence[Source],
+    warnings: list[str],
+    pandas: bool,
+    ledger: Ledger,
+    roles: Roles,
+) -> Fitted:
+    """The steps from a predictor to a verdict, which `update` shares. `roles` are as the user stated them."""
+    with step("Asking the experts"):
+        gathered = gather(sources, knowledge, pandas)
+    evolution = evolve_front(knowledge, settings, gathered.consulted)
+    with step("Choosing a policy"):
+        evolved = evolved_entries(knowledge, evolution)
+        panel = review_experts(knowledge, gathered, evolved)
+        proposal = propose(knowledge, evolution, evolved, panel.marks)
+        intervals = knowledge.calibrate_intervals()
+    with step("Finding rules for it"):
+        classroom = classroom_of(knowledge)
+        offer = offer_rules(knowledge, proposal, classroom, settings)
+    with step("Opening the test rows"):
+        test = split.test.open()
+        contexts = knowledge.encode(test)
+        held_out, said = knowledge.now.held_out(test, contexts), panel.on_test_rows(contexts)
+        findings = examine(
+            offer.proposal, held_out, lambda some: decide(knowledge.harness, some, contexts), said
+        )
+    summary = summarise(findings, knowledge, split, evolution, settings, warnings + gathered.warnings)
+    add_origins(summary, offer, evolution, panel, findings)
+    add_rules(summary, offer, classroom)
+    answers = panel.on_sample(classroom)
 
     front = {name: entry.policy for name, entry in zip(offer.proposal.ids, offer.proposal.front, strict=True)}
     fitted = knowledge.predictor if isinstance(knowledge.predictor, FittedPredictor) else None
     run = TableRun(
-        summary | {"seconds": perf_counter() - started},
+        summary,
         Policies(harness=knowledge.harness, front=front),
         Outlook(
-            goals=goals,
+            goals=roles.goals,
             predictor=fitted,
             inputs=knowledge.effects.inputs.model_copy(update={"practice": None}),
             intervals=intervals,
         ),
         Provenance(
-            roles=decisions.roles,
+            roles=roles,
             settings=settings,
             evolution=evolution,
             sample=classroom.sample,
             rules=offer.rules,
             experts=answers,
         ),
-        users,
+        knowledge.predictor if fitted is None else None,
+        ledger=ledger,
     )
-    if out is not None:
-        run.save(out, overwrite=overwrite)
-    return run
+    return Fitted(run, held_out, contexts, said)

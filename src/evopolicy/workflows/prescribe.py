@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from evopolicy.errors import InputError, listed
 from evopolicy.policies.projection import INFEASIBLE
+from evopolicy.policies.table_exploration import candidate_count
 from evopolicy.policies.table_policy import TablePolicy, decide
 from evopolicy.predictors.predictor import Predictor
 from evopolicy.predictors.user_model import UserPredictor, resolve_predictor, wants_pandas
@@ -22,6 +23,7 @@ from evopolicy.tables.values import read_values
 from evopolicy.threads import map_threads, use_threads
 from evopolicy.workflows.load import load
 from evopolicy.workflows.table_run import TableRun
+from evopolicy.workflows.updating.exploration import Exploration
 
 MOST_ROWS_WRITTEN = 200_000_000
 _ROWS_A_CHUNK = 32_768
@@ -33,6 +35,8 @@ def prescribe(
     *,
     out: str | PathLike[str] | None = None,
     policy: str | None = None,
+    explore: float | None = None,
+    seed: int | None = None,
     outcomes: bool = False,
     predictor: Any = None,
     threads: int | None = None,
@@ -43,7 +47,11 @@ def prescribe(
     `policy` is an id, or "all" to repeat the rows for each policy. `outcomes` adds expected outcomes with
     90% intervals; a run fitted with a predictor of your own then needs it again as `predictor`. The
     result is a pandas frame for a pandas frame, else a Polars frame, and is written to `out` if given.
+
+    `explore` gives that share of rows a random action within the guard, and adds `propensity` for
+    `update`. The draws are new each time, unless `seed` is given.
     """
+    exploring = Exploration.of(explore, seed, policy)
     if out is not None:
         check_table_name(Path(out))
         check_free(Path(out), overwrite)
@@ -58,7 +66,7 @@ def prescribe(
 
     with use_threads(threads), threadpool_limits(1, "blas"):
         values = read_values(frame, run.policies.harness.encoder.readings)
-        added = _prescribed(run, [run.policies.front[name] for name in ids], values, expecting)
+        added = _prescribed(run, [run.policies.front[name] for name in ids], values, expecting, exploring)
     if policy == "all":
         added.insert_column(0, pl.Series("policy", ids).gather(np.repeat(np.arange(len(ids)), len(frame))))
     if taken := [name for name in added.columns if name in frame.columns]:
@@ -67,6 +75,9 @@ def prescribe(
         )
     counts = dict(added["prescribed_status"].value_counts(sort=True).iter_rows())
     say("Prescribed: " + ", ".join(f"{count:,} {status}" for status, count in counts.items()) + ".")
+
+    if exploring:
+        exploring.report()
 
     result = pl.concat([frame] * len(ids)).hstack(added)
     if out is not None:
@@ -85,7 +96,11 @@ def open_table_run(run: TableRun | str | PathLike[str]) -> TableRun:
 
 
 def _prescribed(
-    run: TableRun, policies: list[TablePolicy], values: pl.DataFrame, expecting: Predictor | None
+    run: TableRun,
+    policies: list[TablePolicy],
+    values: pl.DataFrame,
+    expecting: Predictor | None,
+    exploring: Exploration | None,
 ) -> pl.DataFrame:
     """The added columns, policy after policy."""
     harness, outlook = run.policies.harness, expecting and run.outlook
@@ -94,7 +109,10 @@ def _prescribed(
         contexts = harness.encoder.encode(values[rows])
         parts = []
         for actions, statuses in zip(*decide(harness, policies, contexts), strict=True):
-            columns = harness.prescribed_columns(contexts.values, actions, statuses)
+            logged: list[pl.Series] = []
+            if exploring:
+                actions, *logged = exploring.apply(harness, contexts, actions, statuses, rows.start)
+            columns = [*harness.prescribed_columns(contexts.values, actions, statuses), *logged]
             for name, expected in (
                 outlook.expect(expecting, contexts, actions).items() if outlook and expecting else ()
             ):
@@ -104,9 +122,10 @@ def _prescribed(
             parts.append(pl.DataFrame(columns))
         return parts
 
+    size = min(_ROWS_A_CHUNK, harness.rows_a_chunk(candidate_count(harness.space) if exploring else 1))
     # The user's own code may not be safe to call from two threads.
     with use_threads(1 if isinstance(expecting, UserPredictor) else None):
-        by_chunk = map_threads(for_rows, chunks(len(values), min(_ROWS_A_CHUNK, harness.rows_a_chunk())))
+        by_chunk = map_threads(for_rows, chunks(len(values), size))
     return pl.concat(part for own in zip(*by_chunk, strict=True) for part in own)
 
 

@@ -10,6 +10,7 @@ from evopolicy.predictors.predictor import Predictor
 from evopolicy.runs.folder import FORMAT, read_part, write_run
 from evopolicy.runs.record import Record
 from evopolicy.tables.files import Table
+from evopolicy.tables.ledger import PART, ROWS_FILE, Ledger
 from evopolicy.workflows.outlook import Outlook
 
 if TYPE_CHECKING:
@@ -32,10 +33,12 @@ class TableRun:
         provenance: "Provenance | None" = None,
         own_predictor: Predictor | None = None,
         folder: Path | None = None,
+        ledger: Ledger | None = None,
     ) -> None:
         self.summary: dict[str, Any] = {"format": FORMAT, **summary}
         self.policies, self.own_predictor, self.folder = policies, own_predictor, folder
         self._outlook, self._provenance = outlook, provenance
+        self._ledger = ledger
 
     @classmethod
     def open(cls, folder: Path, summary: dict[str, Any]) -> "TableRun":
@@ -43,7 +46,10 @@ class TableRun:
 
     def save(self, out: str | PathLike[str], overwrite: bool = False) -> None:
         parts = {"policies": self.policies, "outlook": self.outlook, "provenance": self.provenance}
-        write_run(Path(out), self.summary, parts, overwrite=overwrite)
+        documents: dict[str, str | bytes] = {}
+        if ledger := self.ledger:
+            parts[PART], documents[ROWS_FILE] = ledger.index, ledger.parquet()
+        write_run(Path(out), self.summary, parts, documents, overwrite=overwrite)
         self.folder = Path(out).resolve()
 
     @property
@@ -69,6 +75,13 @@ class TableRun:
             assert self.folder is not None
             self._provenance = read_part(self.folder, "provenance", Provenance)
         return self._provenance
+
+    @property
+    def ledger(self) -> Ledger | None:
+        """The rows that `update` needs. None if their file was deleted from the run."""
+        if self._ledger is None and self.folder:
+            self._ledger = Ledger.open(self.folder)
+        return self._ledger
 
     def policy_id(self, policy: str | None = None) -> str:
         """The id given, checked; by default the recommended one. The name of a rules file serves as an id too."""

@@ -21,7 +21,10 @@ _CALLS = (3, 8)  # the fewest and most in a round
 _ENDINGS, _RECENT = 0.08, 0.15  # the least shares of a batch: endings are rare, and new steps are news
 _FIRST_SCATTER, _LEAST_SCATTER = (0.2, 0.5, 2.0), 0.02
 _SCATTER_PACE = 3.0  # it has further to go than a weight
-_DECAY = 1e-5
+_DECAY, _SPARSITY = 1e-5, 1e-3
+# Unvisited states are taken to go on, with this weight. Left to itself a network spreads the few endings
+# over all that it has not seen, and no policy then goes there to prove it wrong.
+_HOPE = 0.05
 
 
 def survival_reward(experience: Experience) -> float:
@@ -127,4 +130,17 @@ def _next_state_loss(
         + optax.sigmoid_binary_cross_entropy(2 * answers[..., END], ended)
         - 0.1 * likelihood * (1 - ended)
     )
-    return losses.mean() + _size(outcome) + _size(motion)
+    unvisited = _respond(outcome, _nearby(inputs, changes.shape[-1]))[..., END]
+    hope = _HOPE * jax.nn.softplus(2 * unvisited).mean()
+    return losses.mean() + hope + _size(outcome) + _size(motion) + _reliance(outcome)
+
+
+def _nearby(inputs: jax.Array, features: int) -> jax.Array:
+    """States that may never have occurred. Moving by other states' differences keeps linear relations."""
+    first, second, third, _ = jnp.split(inputs, 4, axis=1)
+    return first + (second - third) * (jnp.arange(inputs.shape[-1]) < features) * 0.7
+
+
+def _reliance(layers: Any) -> jax.Array:
+    """A cost for each input used. With few endings, any other feature would serve to memorise them by."""
+    return _SPARSITY * jnp.sqrt(jnp.sum(layers[0][..., :-1] ** 2, axis=1) + 1e-6).sum() / MEMBERS

@@ -37,6 +37,7 @@ class Source:
     kind: ExpertKind
     given: Any
     policy: str | None = None  # of a run
+    unseen: bool = False  # it is known never to have seen the test rows
 
 
 @dataclass(frozen=True)

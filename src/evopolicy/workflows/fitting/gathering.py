@@ -72,7 +72,10 @@ def gather(sources: Sequence[Source], knowledge: Knowledge, pandas: bool) -> Gat
             gathered.warnings.append(f"Expert {source.name} is left out. {error}")
             continue
         gathered.warnings.extend(f"Expert {source.name}: {fault}." for fault in own.faults)
-        if own.expert.split not in (None, (len(decisions.rows), decisions.roles.split_seed)):
+        if not source.unseen and own.expert.split not in (
+            None,
+            (len(decisions.rows), decisions.roles.split_seed),
+        ):
             gathered.warnings.append(_MAY_HAVE_SEEN.format(source.name))
     for warning in gathered.warnings:
         say(f"Warning: {warning}")

@@ -15,12 +15,14 @@ from evopolicy.policies.guard import open_guard
 from evopolicy.policies.guard_fitting import fit_guard
 from evopolicy.policies.table_policy import Harness
 from evopolicy.predictors.fitting import Candidate, Sample, fit_effects, fit_plain
-from evopolicy.predictors.practice import Practice, count_practice, learn_practice
+from evopolicy.predictors.practice import Habits, Practice, count_practice, learn_practice
 from evopolicy.predictors.predictor import KINDS, FittedPredictor, Predictor, predict_rows
 from evopolicy.predictors.rio import Rio, fit_rio, natural_bounds
 from evopolicy.runs.record import Array
+from evopolicy.spaces import ActionSpace
 from evopolicy.tables.contexts import Contexts
 from evopolicy.tables.decisions import Decisions, Rows
+from evopolicy.tables.roles import Roles
 from evopolicy.tables.splitting import Split, folds_of
 from evopolicy.workflows.fitting.settings import Settings
 
@@ -41,6 +43,12 @@ class Knowledge:
     effects: FittedPredictor  # corrects every held-out estimate, whichever predictor the search used
     predictor: Predictor
     candidates: list[Candidate]
+    present: "Knowledge | None" = None  # after an update: the same, with the latest rows and their practice
+
+    @property
+    def now(self) -> "Knowledge":
+        """What knows the practice that the test rows come from."""
+        return self.present or self
 
     def encode(self, rows: Rows) -> Contexts:
         return _encode(self.decisions, self.harness.encoder, rows)
@@ -96,16 +104,7 @@ def learn_from(decisions: Decisions, split: Split, settings: Settings, users: Pr
     harness = Harness(encoder=encoder, space=space, guard=everything, requirements=requirements)
     check_feasible(harness, contexts)
 
-    folds = folds_of(training.groups, 2 if len(training) > _MANY_ROWS else 4)
-    if roles.randomized:
-        practice, habits = count_practice(space, contexts, training.actions, roles.strata)
-        if not roles.propensity:
-            check_randomized(
-                training, contexts, habits, [name for name in roles.context if name not in roles.strata]
-            )
-    else:
-        practice, habits = learn_practice(space, contexts, training.actions, folds)
-
+    practice, habits = model_practice(roles, space, training, contexts)
     learn = Sample(contexts, training.actions, training.targets, training.logged)
     check = Sample(
         _encode(decisions, encoder, validation), validation.actions, validation.targets, validation.logged
@@ -113,7 +112,7 @@ def learn_from(decisions: Decisions, split: Split, settings: Settings, users: Pr
     kinds = [settings.predictor] if isinstance(settings.predictor, str) else KINDS
     own_effects = not (users or settings.paper)
     effects, candidates = fit_effects(
-        practice, habits, learn, check, folds, kinds if own_effects else KINDS, settings.seed
+        practice, habits, learn, check, _folds(training), kinds if own_effects else KINDS, settings.seed
     )
     predictor: Predictor = users or effects
     if settings.paper and not users:
@@ -126,6 +125,21 @@ def learn_from(decisions: Decisions, split: Split, settings: Settings, users: Pr
     return Knowledge(
         decisions, training, contexts, validation, observed, practice, harness, effects, predictor, candidates
     )
+
+
+def model_practice(
+    roles: Roles, space: ActionSpace, rows: Rows, contexts: Contexts
+) -> tuple[Practice, Habits]:
+    if not roles.randomized:
+        return learn_practice(space, contexts, rows.actions, _folds(rows))
+    practice, habits = count_practice(space, contexts, rows.actions, roles.strata)
+    if not roles.propensity:
+        check_randomized(rows, contexts, habits, [name for name in roles.context if name not in roles.strata])
+    return practice, habits
+
+
+def _folds(rows: Rows) -> Array:
+    return folds_of(rows.groups, 2 if len(rows) > _MANY_ROWS else 4)
 
 
 def _encode(decisions: Decisions, encoder: Encoder, rows: Rows) -> Contexts:

@@ -26,13 +26,13 @@ _MOST_RESCORED = 160
 
 def propose(knowledge: Knowledge, evolution: Evolution, evolved: Sequence[Entry], marks: Array) -> Proposal:
     """`marks` (points, objectives) are the experts' means: a policy that matches one is never thinned away."""
-    roles, harness, training = knowledge.decisions.roles, knowledge.harness, knowledge.training
+    roles, harness, training = knowledge.now.decisions.roles, knowledge.harness, knowledge.now.training
     goals, some = roles.goals, slice(_SCORING_ROWS)
     at_practice = value_rows(
         goals,
         harness.space,
         knowledge.predictor,
-        knowledge.contexts.take(some),
+        knowledge.now.contexts.take(some),
         training.actions[None, :, some],
     )
     predicted_practice = np.nanmean(at_practice[0], axis=1)

@@ -60,8 +60,7 @@ def next_round(
     number = last.number + 1 if last else 1
     rng = np.random.default_rng([settings.seed, number, _FIT])
     predictor = fit_predictor(settings.predictor, experience, last.predictor if last else None, rng)
-    # The population lives on, so the scale of its inputs must stay as the first episodes set it.
-    coding = last.policies.coding if last else _scaled(blank, experience)
+    coding = _scaled(blank, predictor)
     genome = GraphGenome(inputs=coding.inputs, outputs=coding.outputs)
     judge = ModelJudge(predictor, experience, genome, coding, curious=not final)
     breeder = _Breeder(settings, judge, np.random.default_rng([settings.seed, number, _EVOLVE]))
@@ -151,8 +150,11 @@ class _Breeder:
         return np.split(np.nan_to_num(-costs, nan=-np.inf), ends[:-1])
 
 
-def _scaled(blank: Coding, experience: Experience) -> Coding:
-    return Coding.of(blank.observations, blank.actions, list(experience.before))
+def _scaled(blank: Coding, predictor: EpisodePredictor) -> Coding:
+    """Two deviations make one unit. The first few episodes would set a scale that later ones far exceed, so
+    it follows the experience, and the population adapts as it does to the predictor."""
+    centre, deviation = predictor.scaling[:, : blank.inputs]
+    return blank.model_copy(update={"scaling": np.column_stack([centre, 1 / (2 * deviation)])})
 
 
 def _first_tuning(genome: GraphGenome, rng: Generator) -> Tuning:

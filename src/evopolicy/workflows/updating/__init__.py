@@ -1,0 +1,1 @@
+"""The steps that `update` adds to those of `fit`."""

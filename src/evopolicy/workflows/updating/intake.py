@@ -1,0 +1,142 @@
+"""Reading the rows gathered since a run, and adding them to its ledger."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from evopolicy.errors import InputError, listed
+from evopolicy.runs.record import Array
+from evopolicy.spaces import ActionSpace, Reading
+from evopolicy.tables.decisions import check_chances, read_cells, usable_rows
+from evopolicy.tables.ledger import BATCH, Batch, Index, Ledger, marked, without_chances
+from evopolicy.tables.roles import Roles
+from evopolicy.tables.values import find_column, infer_readings, key_of, read_values
+from evopolicy.workflows.updating.exploration import PROPENSITY
+
+_ROUNDING = 0.01  # of an amount's range: a smaller step from the prescribed amount still follows it
+_MOST_OVERRULED = 0.05
+
+
+@dataclass(frozen=True)
+class Intake:
+    ledger: Ledger  # with the new batch last
+    left_out: dict[str, int]
+    warnings: list[str]
+
+
+def take_in(
+    frame: pl.DataFrame,
+    old: Ledger,
+    roles: Roles,
+    space: ActionSpace,
+    propensity: str | None,
+    randomized: bool,
+) -> Intake:
+    logged = _propensity_column(frame, roles, propensity)
+    roles, headers = without_chances(roles), set(map(key_of, frame.columns))
+    prescribed = {
+        name: f"prescribed_{name}" for name in roles.action if key_of(f"prescribed_{name}") in headers
+    }
+    # A table without an action's own column did as was prescribed.
+    frame = frame.with_columns(
+        frame[find_column(column, frame.columns)].alias(name)
+        for name, column in prescribed.items()
+        if key_of(name) not in headers
+    )
+    if absent := [name for name in roles.columns if key_of(name) not in map(key_of, frame.columns)]:
+        raise InputError(
+            f"The new table lacks {listed(absent)}. It needs the context, the actions taken and their outcomes."
+        )
+    cells = frame.select(frame[find_column(name, frame.columns)].alias(name) for name in roles.columns)
+    readings, values, labels = read_cells(cells, roles, old.index.readings)
+
+    chances, warnings, overruled = None, [], np.zeros(len(values), bool)
+    if logged:
+        chances = _read_like(frame, logged, Reading(kind="number"))
+        check_chances(chances, space)
+        overruled = _overruled(frame, values, prescribed, readings, space)
+    if overruled.mean() > _MOST_OVERRULED:
+        warnings.append(
+            f"{overruled.mean():.0%} of the new rows did not get the prescribed action, so {logged!r} is not the "
+            "chance of what they got. They all count as observational."
+        )
+        chances, overruled = None, np.zeros(len(values), bool)
+    repeated = _repeated(values, old.values)
+    if repeated.all():
+        raise InputError("The run already holds every row of this table. Give the rows gathered since.")
+    usable, left_out = usable_rows(
+        values, roles, {"already in the run": ~repeated, "not as prescribed": ~overruled}
+    )
+
+    new = marked(values, len(old.index.batches), chances).filter(usable)
+    spellings = {
+        name: tuple((spelt | dict(old.index.labels.get(name, ()))).items()) for name, spelt in labels.items()
+    }
+    index = Index(
+        batches=(*old.index.batches, Batch(rows=len(new), randomized=randomized)),
+        readings=old.index.readings,
+        labels=old.index.labels | spellings,
+    )
+    return Intake(Ledger(index, pl.concat([old.values, new[old.values.columns]])), left_out, warnings)
+
+
+def _propensity_column(frame: pl.DataFrame, roles: Roles, given: str | None) -> str | None:
+    if given:
+        return find_column(given, frame.columns)
+    # A column that has another part in the problem, such as a propensity to buy, is not a logged chance.
+    taken, headers = without_chances(roles).columns, {key_of(name): name for name in frame.columns}
+    names = (key_of(name) for name in (PROPENSITY, roles.propensity) if name and name not in taken)
+    return next((headers[name] for name in names if name in headers), None)
+
+
+def _read_like(frame: pl.DataFrame, column: str, like: Reading) -> pl.Series:
+    """`prescribe` writes its own columns with a decimal point, whatever the table's others have."""
+    found = infer_readings(frame, {column: like.model_copy(update={"decimal_comma": None})})[column]
+    return read_values(frame, {column: found.model_copy(update={"kind": like.kind})}).to_series()
+
+
+def _overruled(
+    frame: pl.DataFrame,
+    values: pl.DataFrame,
+    prescribed: Mapping[str, str],
+    readings: Mapping[str, Reading],
+    space: ActionSpace,
+) -> Array:
+    """Which rows got another action than the one whose chance was logged."""
+    overruled = np.zeros(len(values), bool)
+    for action in space.actions:
+        if action.name in prescribed:
+            taken, column = values[action.name], find_column(prescribed[action.name], frame.columns)
+            wanted = _read_like(frame, column, readings[action.name])
+            differs = taken != wanted
+            if not action.discrete:
+                differs = (taken - wanted).abs() > _ROUNDING * np.nan_to_num(
+                    np.ptp(wanted.drop_nulls().to_numpy())
+                )
+            overruled |= differs.fill_null(False).to_numpy()
+    return overruled
+
+
+def _repeated(new: pl.DataFrame, old: pl.DataFrame) -> Array:
+    """Which new rows are old ones given again. They must not become test rows.
+
+    Equal rows are common where columns have few values, so an old table counts as given again only if it
+    opens the new one in order, or if far more of the rows that occur once in it recur than chance explains.
+    """
+    ours, theirs = old[new.columns].hash_rows().to_numpy(), new.hash_rows().to_numpy()
+    kinds, counts = np.unique(ours, return_counts=True)
+    recurring = np.isin(kinds[counts == 1], theirs).sum()
+    by_chance = 2 * (np.sum(counts == 2) + 1) * len(theirs) / len(ours)  # Good and Turing's estimate
+    known = np.flatnonzero(np.isin(theirs, kinds))
+    repeated = np.zeros(len(theirs), bool)
+    if recurring > 2 * by_chance + 5:
+        turn = pl.DataFrame({"row": theirs[known]}).select(pl.int_range(pl.len()).over("row"))
+        repeated[known] = turn.to_series().to_numpy() < counts[np.searchsorted(kinds, theirs[known])]
+        return repeated
+    for first in np.flatnonzero(np.diff(old[BATCH].to_numpy(), prepend=-1)):
+        if np.array_equal(theirs[known[: len(ours) - first]], ours[first:]):
+            repeated[known[: len(ours) - first]] = True
+            break
+    return repeated
