@@ -131,7 +131,7 @@ def test_tuning_learns_the_shape_of_a_narrow_valley(size, rotated, generations):
     axes = np.linalg.qr(rng.normal(size=(size, size)))[0] if rotated else np.eye(size)
     tuning, widths = Tuning.around({}, np.ones(size), 1.0), np.geomspace(1, 1000, size)
     for _ in range(generations):
-        noise = tuning.noise(24, rng)
+        noise = tuning.noise(12, rng)
         tuning = tuning.updated(noise, -(((tuning.weights(noise) @ axes) * widths) ** 2).sum(axis=1))
     assert np.abs(tuning.mean).max() < 1e-4
 

@@ -69,8 +69,10 @@ class LanePlayer:
             own = activity if count > 1 else activity.copy()
             task = (physics.pointer, physics.new_block().ravel(), physics.observation_row, physics.state_row)
             episodes = (coding.scaling, coding.plan, seeds, states, steps)
-            arguments: tuple[Any, ...] = (*batch, *arrays, *task, *episodes, returns, lengths, own)
-            _play(*arguments)
+            arguments: tuple[Any, ...] = (*arrays, *task, *episodes, returns, lengths, own)
+            first, end = batch
+            while first < end:
+                first = _play(first, end, *arguments)
             return own
 
         seen = map_threads(play_batch, self._batches(count, len(seeds), steps))
@@ -114,11 +116,15 @@ def _play(
     returns: Array,
     lengths: Array,
     activity: Array,
-) -> None:
-    """Play episodes `first` to `end`, numbered individual by individual."""
+) -> int:
+    """Play episodes from `first`, numbered individual by individual, and return where it stopped.
+
+    That is before `end` if the networks differ so much that a step of their union would be mostly zeros.
+    """
     own_starts = starts[first // len(seeds) : (end - 1) // len(seeds) + 2]
     union = np.empty((own_starts[-1] - own_starts[0], 2), np.int64)
-    union = union[: unite(links, own_starts, union)]
+    count, individuals = unite(links, own_starts, union, -(-LANES // len(seeds)))
+    union, end = union[:count], min(end, (first // len(seeds) + individuals) * len(seeds))
     program, ids = np.empty(program_room(len(union)), np.int64), np.empty(len(union), np.int64)
     wire(union, shape, program, ids)
     values = new_values(shape[INPUTS], shape[OUTPUTS], program[NEURONS])
@@ -164,6 +170,7 @@ def _play(
                 _move_lane(values, busy, lane)
                 _move_lane(lane_weights, busy, lane)
                 block[ENDED * LANES + busy] = 1.0
+    return end
 
 
 @lean

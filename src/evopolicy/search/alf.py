@@ -8,6 +8,7 @@ weight steps that adapt.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -78,7 +79,8 @@ class Alf:
 
         least, most = self.settings.species or (_room(state.size),) * 2
         labels = self._labels(state, brood, merit, 2 * most if self.settings.species else most)
-        members = np.split(np.lexsort((-merit, labels)), np.bincount(labels).cumsum()[:-1])
+        order, ends = np.lexsort((-merit, labels)), np.bincount(labels).cumsum().tolist()
+        members = [order[first:end] for first, end in pairwise([0, *ends])]
         species = [self._species(state, brood, population, merit, *entry) for entry in enumerate(members)]
         best = max(species, key=lambda one: one.merit)
         changes: dict[str, Any] = {
@@ -125,7 +127,7 @@ class Alf:
         old, tuning = state.species[index], state.species[index].tuning
         if tuning and len(brood.draws[index]):
             tuning = tuning.updated(
-                brood.draws[index][1:], merit[brood.starts[index] + 2 : brood.starts[index + 1]]
+                brood.draws[index], merit[brood.starts[index] + 1 : brood.starts[index + 1]]
             )
         is_bred = members[0] >= brood.starts[-1]
         return advanced(self.genome, self.settings, old, tuning, leader, is_bred, merit[members])

@@ -25,10 +25,7 @@ def next_brood(
             draws.append(np.empty((0, 0)))
             tuned = int(children[index] * settings.tuned)
             if species.tuning and tuned >= _LEAST_TUNED:
-                # The centre comes first, since under noise it is usually the best.
-                draws[-1] = np.vstack(
-                    [0 * species.tuning.mean, species.tuning.noise((tuned - 1) // 2 * 2, rng)]
-                )
+                draws[-1] = species.tuning.noise((tuned - 1) // 2, rng)
                 parts.append(genome.reweighted(species.tuning.network, species.tuning.weights(draws[-1])))
             children[index] -= len(draws[-1])
         appeal = fitness if settings.selection == "proportional" else rank_appeal(standing(last.starts))

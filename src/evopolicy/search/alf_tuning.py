@@ -53,17 +53,18 @@ class Tuning(Record):
     def weights(self, noise: Array) -> Array:
         return self.mean + self.step * self._shaped(noise)
 
-    def noise(self, children: int, rng: Generator) -> Array:
-        """(children, weights) in mirrored pairs, whose difference in fitness is a slope with less luck in it."""
-        noise = rng.standard_normal((children // 2, len(self.mean))).repeat(2, axis=0)
-        noise[1::2] *= -1
+    def noise(self, pairs: int, rng: Generator) -> Array:
+        """(1 + 2 pairs, weights): zero for the centre, which under luck is usually the best, then mirrored pairs."""
+        noise = np.zeros((1 + 2 * pairs, len(self.mean)))
+        noise[1::2] = drawn = rng.standard_normal((pairs, len(self.mean)))
+        noise[2::2] = -drawn
         return noise
 
     def updated(self, noise: Array, merit: Array) -> "Tuning":
         """Move towards the better half of the children that `noise` gave."""
-        count = len(self.mean)
+        count, noise, merit = len(self.mean), noise[1:], merit[1:]
         shares, effective = _shares(len(noise))
-        order = np.argsort(-merit, kind="stable")
+        order = (-merit).argsort(kind="stable")
         worth, axes = np.zeros(len(noise)), noise[::2]
         worth[order[: len(shares)]] = shares
         # A pair's difference pulls the centre along its axis, and its sum widens that axis.
@@ -77,7 +78,7 @@ class Tuning(Record):
         one = haste * 2 / ((count + 1.3) ** 2 + effective)
         many = min(1 - one, haste * 2 * (effective - 2 + 1 / effective) / ((count + 2) ** 2 + effective))
         if self.shape.ndim == 2:
-            change = self.shape @ (one * np.outer(path, path) + many * (axes.T * widths) @ axes)
+            change = self.shape @ (one * path * path[:, None] + (axes.T * (many * widths)) @ axes)
         else:
             change = self.shape * (one * path**2 + many * widths @ axes**2)
 

@@ -23,7 +23,6 @@ from evopolicy.search.parts import Population
 from evopolicy.threads import spread
 
 _GROWTH = MOST_ATTEMPTS * gates.MOST_LINKS
-_GRAIN = 1024  # fewer children are bred sooner than a thread wakes
 _Parents = tuple[Array, Array, Array, Array]  # starts, links, weights, dead
 
 
@@ -58,7 +57,7 @@ def breed(
         library,
         (room["starts"], *layout.per_link(room)),
         used,
-        grain=_GRAIN,
+        grain=layout.grain_of(population),
     )
     return layout.gather(room, room["starts"][:-1], used)
 

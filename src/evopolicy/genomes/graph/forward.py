@@ -29,6 +29,7 @@ from evopolicy.runs.record import Array
 
 INPUTS, OUTPUTS, VOTERS, NEURONS, REMEMBERS, HEADER = range(6)
 NOW, BEFORE, LEAST, MOST = range(4)
+_SMALL_UNION = 64  # links, which cost less to step than a task's physics
 _TANH, _STEP = -1, -2  # the role of an output neuron is its output's index
 
 
@@ -79,11 +80,17 @@ def wire(links: Array, shape: Array, program: Array, ids: Array) -> None:
 
 
 @lean
-def unite(links: Array, starts: Array, union: Array) -> int:
-    """Merge the links of consecutive individuals into `union`, which has room for all. Returns its length."""
+def unite(links: Array, starts: Array, union: Array, least: int) -> tuple[int, int]:
+    """Merge the links of consecutive individuals into `union`, which has room for all.
+
+    After `least` individuals it stops once the union is well over twice their mean size. Returns
+    the number of links and of individuals.
+    """
     count = 0
     for individual in range(len(starts) - 1):
         first, last = starts[individual], starts[individual + 1]
+        if individual >= least and (count - _SMALL_UNION) * individual > 2 * (first - starts[0]):
+            return count, individual
         missing, known = 0, 0
         for link in range(first, last):
             while known < count and compare(union, known, links, link) < 0:
@@ -99,7 +106,7 @@ def unite(links: Array, starts: Array, union: Array) -> int:
             known -= order >= 0
             link -= order <= 0
             place -= 1
-    return count
+    return count, len(starts) - 1
 
 
 @lean_inlined

@@ -19,7 +19,6 @@ from evopolicy.threads import spread
 
 _DEAD_RANGE = 1e-6
 _NO_MEMORY = np.empty((0, 0, 0), np.float32)
-_GRAIN = 1024
 
 
 class GraphGenome(Record):
@@ -140,7 +139,9 @@ class GraphGenome(Record):
         if rows > LANES:
             spread(lambda *some: act_on_rows((0, count), some, *rest), rows, grain=LANES)
         else:
-            spread(lambda *some: act_on_rows(some, (0, rows), *rest), count, grain=_GRAIN)
+            spread(
+                lambda *some: act_on_rows(some, (0, rows), *rest), count, grain=layout.grain_of(population)
+            )
         return result
 
     def watched(self, population: Population, activity: Array) -> Population:
@@ -155,7 +156,7 @@ class GraphGenome(Record):
     def reweighted(self, network: Population, weights: Array) -> Population:
         """A copy of one network for each row of `weights` (individuals, links)."""
         limit = self.mutations.weight_limit
-        return layout.alike(network["links"], weights.clip(-limit, limit))
+        return layout.copies(network["links"], np.minimum(np.maximum(weights, -limit), limit))
 
     def overlap(self, population: Population, others: Population) -> Array:
         return kinship.overlap(population, others)

@@ -27,6 +27,7 @@ GATE = SERIALS
 OUTPUT_DEPTH = 1 << 23
 MOST_NETWORKS = 1 << 11
 _DEPTH_SHIFT, _NETWORK_SHIFT = 28, 52
+_LINKS_A_THREAD = 10_000
 _PER_LINK = ("links", "weights", "dead")
 
 
@@ -105,10 +106,22 @@ def alike(links: Array | Sequence[tuple[int, int]], weights: Array) -> Populatio
     """One individual for each row of `weights` (individuals, links), all with the same links."""
     pairs = np.asarray(links, np.int64).reshape(-1, 2)
     order = np.lexsort((pairs[:, SOURCE], pairs[:, TARGET]))
-    population = blank(np.full(len(weights), len(pairs)))
-    population["links"].reshape(len(weights), len(pairs), 2)[:] = pairs[order]
-    population["weights"].reshape(weights.shape)[:] = weights[:, order]
-    return population
+    return copies(pairs[order], weights[:, order])
+
+
+def copies(links: Array, weights: Array) -> Population:
+    """`alike`, for links that are already sorted."""
+    return {
+        "starts": np.arange(len(weights) + 1) * len(links),
+        "links": links[None].repeat(len(weights), axis=0).reshape(-1, 2),
+        "weights": weights.astype(np.float32).ravel(),
+        "dead": np.zeros(weights.size, np.bool_),
+    }
+
+
+def grain_of(population: Population) -> int:
+    """How many individuals are enough work to wake a thread for."""
+    return max(1, _LINKS_A_THREAD * (len(population["starts"]) - 1) // max(1, len(population["links"])))
 
 
 def gather(population: Population, starts: Array, lengths: Array) -> Population:
@@ -119,11 +132,13 @@ def gather(population: Population, starts: Array, lengths: Array) -> Population:
 
 
 def take(population: Population, chosen: Array) -> Population:
-    return gather(population, population["starts"][:-1][chosen], lengths_of(population)[chosen])
+    starts = population["starts"][:-1][chosen]
+    return gather(population, starts, population["starts"][1:][chosen] - starts)
 
 
 def join(populations: Sequence[Population]) -> Population:
-    starts = offsets(np.concatenate([lengths_of(part) for part in populations]))
+    ends = np.concatenate([part["starts"][1:] for part in populations])
+    starts = offsets(ends - np.concatenate([part["starts"][:-1] for part in populations]))
     return {"starts": starts} | {
         name: np.concatenate([part[name] for part in populations]) for name in _PER_LINK
     }

@@ -1,0 +1,1 @@
+"""Benchmarks of `evolve`. Run each as `python -m benchmarks.tasks.NAME`."""
