@@ -1,15 +1,17 @@
-"""Time to solve with the defaults: `python -m benchmarks.tasks.solving TASK... [--only WHO] [--seeds A B]`.
+"""Time to solve with the defaults: `python -m benchmarks.tasks.solving TASK... [--only WHO] [--log FILE]`.
 
 Both sides use all cores, and their clocks start once their workers are up. A run that reaches its cap
 counts as a failure that took the cap.
 """
 
 import argparse
+import json
 import multiprocessing
 import random
 import time
 from collections.abc import Iterator
 from functools import cache, partial
+from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -29,7 +31,7 @@ class Job(NamedTuple):
 
 
 JOBS = {
-    "dpnv-3000": Job("dpnv", 3000, 10, 10),
+    "dpnv-3000": Job("dpnv", 3000, 5, 5),
     "dpnv": Job("dpnv", None, 60),
     "snake": Job("snake", 20, 30),
     "castle": Job("castle", None, 120),
@@ -118,13 +120,20 @@ def neat(job: Job, seed: int) -> dict[str, Any]:
         return result | {"seconds": time.perf_counter() - started}
 
 
-def rows(names: list[str], only: str | None, seeds: range) -> Iterator[dict[str, Any]]:
+def rows(names: list[str], only: str | None, seeds: range, log: Path | None) -> Iterator[dict[str, Any]]:
+    known = json.loads(log.read_text()) if log and log.exists() else {}
     for name in names:
         job = JOBS[name]
         for who, solve in (("evopolicy", ours), ("neat-python", neat)):
             if only not in (None, who) or (solve is neat and not job.peer_cap):
                 continue
-            runs = [solve(job, seed) for seed in seeds]
+            runs = []
+            for seed in seeds:
+                if (key := f"{name} {who} {seed}") not in known:
+                    known[key] = solve(job, seed)
+                    if log:
+                        log.write_text(json.dumps(known, default=float))
+                runs.append(known[key])
             extras = [key for key in ("625 starts", "check", "moat", "tower") if key in runs[0]]
             yield {
                 "Task": name,
@@ -153,6 +162,9 @@ if __name__ == "__main__":
     parser.add_argument(
         "--seeds", nargs=2, type=int, default=(0, 10), help="the first, and one past the last"
     )
+    parser.add_argument(
+        "--log", type=Path, help="keeps each finished run, so that a later call goes on from there"
+    )
     arguments = parser.parse_args()
     silence()
-    print_table(rows(arguments.tasks, arguments.only, range(*arguments.seeds)))
+    print_table(rows(arguments.tasks, arguments.only, range(*arguments.seeds), arguments.log))

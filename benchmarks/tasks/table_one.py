@@ -14,7 +14,7 @@ import numpy as np
 import evopolicy
 from benchmarks.tables.common import print_table, silence
 
-SEEDS, GENERATIONS = range(10), 300
+SEEDS, GENERATIONS = range(10), 200
 ROWS = [*(("dpnv", steps) for steps in (1000, 1500, 2000, 2500, 3000)), ("snake", 20), ("castle", 2512)]
 VARIANTS: dict[str, dict[str, Any]] = {
     "without Equation 1": {"mutations": "living-neuron,gates"},

@@ -42,6 +42,7 @@ def test_breeding_keeps_networks_well_formed(genome, seed):
     for network in each(genome, grown(genome, 6, np.random.default_rng(seed))):
         links = [tuple(link) for link in network["links"].tolist()]
         assert links == sorted(set(links))
+        genome.check(network)
         assert np.abs(network["weights"]).max(initial=0) <= genome.mutations.weight_limit
         targets = {target for target, _ in links}
         for target, source in links:

@@ -199,6 +199,37 @@ def test_fitness_against_size_gives_a_front(tmp_path):
         run.policy("p99")
 
 
+def test_two_objectives_give_the_known_front():
+    def fitness(policy):
+        value = float(policy.act([1.0])[0])
+        return -(value**2), -((value - 2) ** 2)
+
+    run = evopolicy.evolve(fitness, inputs=1, outputs=1, generations=150)
+    values = np.sort([run.policy(name).act([1.0])[0] for name in run.ids])
+    assert np.abs(values[[0, -1]] - [0, 2]).max() < 0.1 and np.diff(values).max() < 0.2
+
+
+def test_an_environment_that_the_user_made_stays_open():
+    class Fragile(gymnasium.Wrapper):
+        def close(self):
+            pytest.fail("closed")
+
+    run = evopolicy.evolve(Fragile(gymnasium.make("CartPole-v1")), generations=1, threads=1, confirmations=2)
+    assert (run.summary["task"], run.summary["target"]) == ("gym:CartPole-v1", 475)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda links: links[:-1], lambda links: links[::-1].copy(), lambda links: links + np.array([0, 10**6])],
+)
+def test_a_run_with_edited_links_is_refused(damage, tmp_path):
+    run = evopolicy.evolve("xor", generations=1)
+    run.policies.population["links"] = damage(run.policies.population["links"])
+    run.save(tmp_path / "run")
+    with pytest.raises(InputError, match="damaged"):
+        evopolicy.load(tmp_path / "run")
+
+
 def test_ask_and_tell_is_the_same_search(tmp_path):
     def fitness(policy):
         return -abs(policy.act([1.0, 2.0])[0] - 3)

@@ -1,9 +1,9 @@
 """A policy for a task: observations in, actions out, with whatever memory its genome has."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from evopolicy.compiled.kernel import kernel
 from evopolicy.compiled.lanes import LANES
@@ -23,6 +23,14 @@ class TaskPolicies(Record):
     genome: Annotated[GraphGenome | DenseGenome, Field(discriminator="kind")]
     population: Population
     coding: Coding
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if (self.genome.inputs, self.genome.outputs) != (self.coding.inputs, self.coding.outputs):
+            raise ValueError("the networks do not fit the task's spaces")
+        if isinstance(self.genome, GraphGenome):
+            self.genome.check(self.population)
+        return self
 
     def policy(self, index: int) -> "TaskPolicy":
         return TaskPolicy(self.genome, self.genome.take(self.population, np.array([index])), self.coding)

@@ -141,8 +141,7 @@ def _open_environment(
     make = partial(_make, source, common["name"])
     environment = make()
     spec = environment.spec
-    if environment is not source:
-        environment.close()
+    environment.close()
     return OpenedTask(
         observations=environment.observation_space,
         actions=environment.action_space,
@@ -154,10 +153,19 @@ def _open_environment(
     )
 
 
+class _Borrowed(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """An environment that the user made, and so is theirs to close."""
+
+    def close(self) -> None:
+        pass
+
+
 def _make(source: Any, name: str) -> Environment:
+    if isinstance(source, gymnasium.Env):
+        return _Borrowed(source)
     if isinstance(source, gymnasium.envs.registration.EnvSpec):
         return gymnasium.make(source)
-    if callable(source) and not isinstance(source, gymnasium.Env):
+    if callable(source):
         if _takes(source, 1) and not _takes(source, 0):
             raise InputError(f"If {name} is a fitness function, give the network's --inputs and --outputs.")
         try:

@@ -74,7 +74,7 @@ def evolve(
         genome = chosen.genome(coding.inputs, coding.outputs, opened.memory, opened.name)
         settings = chosen.settings(genome, opened.memory)
         # A fitness function may keep state of its own, so it leaves this process only if asked to.
-        workers = 1 if opened.function and threads is None else thread_count()
+        workers = 1 if opened.function and threads is None else min(thread_count(), settings.population)
         with closing(open_player(opened, genome, coding, workers)) as player:
             judge = TaskJudge(
                 opened, genome, player, episodes or opened.episodes, chosen.minimize_size, *spent

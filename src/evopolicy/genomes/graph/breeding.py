@@ -43,7 +43,7 @@ def breed(
     lengths = layout.lengths_of(population)[parents]
     # With one network a child has the first parent's links; with more, any mix of both parents' networks.
     room = layout.blank((lengths.sum(axis=1) if len(duties) > 1 else lengths[:, 0]) + _GROWTH)
-    used = np.empty(len(parents), np.int64)
+    stretches = np.empty((2, len(parents)), np.int64)
     spread(
         _breed,
         len(parents),
@@ -56,10 +56,10 @@ def breed(
         rules,
         library,
         (room["starts"], *layout.per_link(room)),
-        used,
+        stretches,
         grain=layout.grain_of(population),
     )
-    return layout.gather(room, room["starts"][:-1], used)
+    return layout.gather(room, *stretches)
 
 
 @kernel
@@ -75,7 +75,7 @@ def _breed(
     rules: Rules,
     library: gates.Library,
     room: _Parents,
-    used: Array,
+    stretches: Array,
 ) -> None:
     starts, links, weights, dead = room
     most = 0
@@ -84,8 +84,10 @@ def _breed(
     scratch = np.empty((4, most + duties[-1, 1] + FIELDS), np.int64)
     counts = scratch[3]
     counts[INPUTS] = inputs
+    # Children follow one another closely, so the room that none needs is never touched.
+    at = starts[start]
     for child in range(start, stop):
-        rng, at = seeds[child : child + 1], starts[child]
+        rng, stretches[0, child] = seeds[child : child + 1], at
         both = fitness[child, 0] + fitness[child, 1]
         share = fitness[child, 0] / both if both > 0 else 0.5
         if not chance(rng, rules.crossover):
@@ -107,7 +109,7 @@ def _breed(
             own_attempts = (attempts - place + len(duties) - 1) // len(duties)
             _mutate(draft, rules, library, level, own_attempts, rules.varied and place == 0)
             at += counts[LINKS]
-        used[child] = at - starts[child]
+        stretches[1, child] = at - stretches[0, child]
 
 
 @lean_inlined

@@ -147,7 +147,7 @@ class GraphGenome(Record):
     def watched(self, population: Population, activity: Array) -> Population:
         """The population with its dead neurons marked, given `activity` (links, 2) from a judge."""
         extent = activity[:, 1] - activity[:, 0]
-        hidden = layout.depth_of(population["links"][:, TARGET]) < OUTPUT_DEPTH  # type: ignore[arg-type]
+        hidden = layout.depths_of(population["links"][:, TARGET]) < OUTPUT_DEPTH
         return population | {"dead": hidden & (extent >= 0) & (extent < _DEAD_RANGE)}
 
     def weights(self, population: Population) -> Array:
@@ -166,6 +166,10 @@ class GraphGenome(Record):
 
     def innovation(self, better: Population, worse: Population) -> Population | None:
         return gates.innovation(better, worse)
+
+    def check(self, population: Population) -> None:
+        """Raise ValueError unless kernels can safely run a population that was read from a file."""
+        layout.check(population, self.inputs, self.outputs)
 
     def describe(self, network: Population) -> Description:
         """A population of one in plain terms."""

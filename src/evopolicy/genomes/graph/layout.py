@@ -158,6 +158,42 @@ def opens_neuron(population: Population) -> Array:
     return opens[:-1]
 
 
+def check(population: Population, inputs: int, outputs: int) -> None:
+    """Refuse arrays that are not a population. Kernels check no index, and a run's files can be edited."""
+    if population.keys() != {"starts", *_PER_LINK}:
+        raise ValueError(f"a population of graphs cannot have the arrays {sorted(population)}")
+    starts, links, count = population["starts"], population["links"], population["weights"].size
+    forms = [(array.dtype, array.shape) for array in (starts, *per_link(population))]
+    expected = [
+        (np.int64, (starts.size,)),
+        (np.int64, (count, 2)),
+        (np.float32, (count,)),
+        (np.bool_, (count,)),
+    ]
+    if (
+        forms != expected
+        or starts.size < 2
+        or (starts[0], starts[-1]) != (0, count)
+        or (np.diff(starts) < 0).any()
+    ):
+        raise ValueError("the arrays of a population of graphs do not fit together")
+    depths, (rises, steps) = depths_of(links), np.diff(links, axis=0).T
+    ascending = np.append((rises > 0) | ((rises == 0) & (steps > 0)), True)
+    ascending[starts - 1] = True
+    if not (
+        ascending.all()
+        and (links >= 0).all()
+        and (depths[:, TARGET] > 0).all()
+        and (links[depths == 0] <= inputs).all()
+        and (links[depths == OUTPUT_DEPTH] % SERIALS < outputs).all()
+    ):
+        raise ValueError("a graph has links that are out of order or lead nowhere")
+
+
+def depths_of(ids: Array) -> Array:
+    return depth_of(ids)  # type: ignore[arg-type,return-value]
+
+
 @kernel
 def _copy_stretches(
     starts: Array,
