@@ -87,7 +87,7 @@ class Alf:
             "born": state.born + len(ids),
             "founded": state.founded + len(species) - len(state.species),
             "threshold": steered(state.threshold, len(species), least, most),
-            "noisy": state.noisy or bool(state.species and merit[0] != state.species[0].merit),
+            "noisy": self.settings.patience if _wavers(state, merit) else max(0, state.noisy - 1),
             "worst": float(merit.min(initial=state.worst, where=usable)),
             "history": _noted(
                 state, self._moment(state, species, members, best, scores.objectives[usable, 0])
@@ -173,6 +173,11 @@ class Alf:
             neurons=int(self.genome.neurons(best.leader)[0]),
             species={one.id: len(some) for one, some in zip(species, members, strict=True)},
         )
+
+
+def _wavers(state: AlfState, merit: Array) -> bool:
+    """Whether the first leader, judged again, moved by more than rounding would explain."""
+    return bool(state.species) and not math.isclose(merit[0], state.species[0].merit, rel_tol=1e-5)
 
 
 def _room(size: int) -> int:

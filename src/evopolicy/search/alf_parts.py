@@ -108,7 +108,7 @@ class AlfState(Record):
     species: tuple[Species, ...] = ()
     founded: int = 0
     extinctions: int = 0
-    noisy: bool = False  # whether judging the same network twice has given two results
+    noisy: int = 0  # positive while judging a leader again has lately given a clearly different result
     effort: int = 1  # how many times the usual episodes an evaluation should take
     newcomers: int = 0  # random individuals for the next generation
     parents: Generation | None = None

@@ -75,6 +75,12 @@ def advanced(
     )
 
 
+def _roomiest(genome: GrowingGenome, population: Population, members: Array) -> Population:
+    """Of a species' better half, the one with most links: where tuning has stalled, more structure may help."""
+    better = members[: (len(members) + 1) // 2]
+    return genome.take(population, better[genome.sizes(population)[better].argmax(0, keepdims=True)])
+
+
 def survivors(
     genome: GrowingGenome,
     settings: Settings,
@@ -95,7 +101,7 @@ def survivors(
                 continue
             # The species that holds the best never dies, but its steps have run out and start afresh.
             # Noise may be what hides its progress, so evaluations also get more episodes.
-            start = retired[-1][1] if state.noisy else one.leader
+            start = retired[-1][1] if state.noisy else _roomiest(genome, judged.population, some)
             afresh: dict[str, Any] = {"stale": 0, "tuning": _tuning_around(genome, settings, start)}
             if state.noisy and effort < _MOST_EFFORT:
                 effort *= 2
