@@ -31,7 +31,7 @@ class Job(NamedTuple):
 
 
 JOBS = {
-    "dpnv-3000": Job("dpnv", 3000, 5, 5),
+    "dpnv-3000": Job("dpnv", 3000, 2, 2),
     "dpnv": Job("dpnv", None, 60),
     "snake": Job("snake", 20, 30),
     "castle": Job("castle", None, 120),

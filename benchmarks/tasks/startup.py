@@ -1,4 +1,4 @@
-"""Whole processes, with an empty compile cache and then warm: `python -m benchmarks.tasks.startup`."""
+"""Whole processes, with an empty compile cache and then warm: `python -m benchmarks.tasks.startup [TASK...]`."""
 
 import os
 import subprocess
@@ -14,12 +14,15 @@ from benchmarks.tables.common import print_table, timed
 
 def evolve(task: str, folder: str, seed: int) -> float:
     command = [sys.executable, "-m", "evopolicy", "evolve", task, "--out", f"{folder}/run", "--overwrite"]
-    options: dict[str, Any] = {"env": os.environ | {"EVOPOLICY_CACHE": folder}, "capture_output": True}
+    options: dict[str, Any] = {
+        "env": os.environ | {"EVOPOLICY_CACHE": folder, "PYTHONDONTWRITEBYTECODE": ""},
+        "capture_output": True,
+    }
     return timed(partial(subprocess.run, [*command, "--seed", str(seed)], check=True, **options))[0]
 
 
 def rows() -> Iterator[dict[str, Any]]:
-    for task in ("xor", "gym:CartPole-v1"):
+    for task in sys.argv[1:] or ["xor"]:
         with tempfile.TemporaryDirectory() as folder:
             first = evolve(task, folder, 0)
             warm = median(evolve(task, folder, seed) for seed in range(10))

@@ -2,19 +2,22 @@
 
 `table` sets random against adaptive mutations and tests the three claims. A task's name gives its
 ablations and its settings of alpha and beta. Unsolved runs count with what they had at the cap.
+If BENCHMARK_LOG names a folder, finished runs are kept there and a later call goes on from them.
 """
 
 import argparse
+import os
 import time
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from joblib import Memory
 
 import evopolicy
 from benchmarks.tables.common import print_table, silence
 
-SEEDS, GENERATIONS = range(10), 200
+SEEDS, GENERATIONS = range(10), 150
 ROWS = [*(("dpnv", steps) for steps in (1000, 1500, 2000, 2500, 3000)), ("snake", 20), ("castle", 2512)]
 VARIANTS: dict[str, dict[str, Any]] = {
     "without Equation 1": {"mutations": "living-neuron,gates"},
@@ -23,25 +26,24 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "alpha 0.3, beta 1": {"alpha": 0.3},
     "alpha 1, beta 3": {"beta": 3},
 }
+MEMORY = Memory(os.environ.get("BENCHMARK_LOG"), verbose=0)
 Runs = dict[str, np.ndarray]
 
 
+def one_run(task: str, target: float, seed: int, options: dict[str, Any]) -> dict[str, Any]:
+    started = time.process_time()
+    summary = evopolicy.evolve(
+        task, target=target, preset="paper", seed=seed, generations=GENERATIONS, threads=1, **options
+    ).summary
+    unseen = np.mean([exam["fitness"] for exam in summary["exams"].values()]) if task == "castle" else np.nan
+    return summary | {"seconds": time.process_time() - started, "unseen": unseen}
+
+
 def measure(task: str, target: float, **options: Any) -> Runs:
-    evopolicy.evolve(task, preset="paper", generations=1)
-    runs = []
-    for seed in SEEDS:
-        started = time.process_time()
-        summary = evopolicy.evolve(
-            task, target=target, preset="paper", seed=seed, generations=GENERATIONS, threads=1, **options
-        ).summary
-        unseen = (
-            np.mean([exam["fitness"] for exam in summary["exams"].values()]) if task == "castle" else np.nan
-        )
-        runs.append(summary | {"seconds": time.process_time() - started, "unseen": unseen})
-    return {
-        key: np.array([run[key] for run in runs])
-        for key in ("solved", "seconds", "generations", "neurons", "unseen")
-    }
+    evopolicy.evolve(task, preset="paper", generations=1, threads=1)
+    runs = [MEMORY.cache(one_run)(task, target, seed, options) for seed in SEEDS]
+    keys = ("solved", "seconds", "generations", "neurons", "unseen")
+    return {key: np.array([run[key] for run in runs]) for key in keys}
 
 
 def row(task: str, target: float, name: str, runs: Runs) -> dict[str, Any]:

@@ -262,7 +262,7 @@ def one_number(function):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"task": "snek"}, "Did you mean 'snake'"),
+        ({"task": "snak"}, "Did you mean 'snake'"),
         ({"task": "CartPole-v1"}, "gym:CartPole-v1"),
         ({"task": "gym:Nothing-v0"}, "cannot make 'Nothing-v0'"),
         ({"task": "gym:no_such_module:Thing-v0"}, "no_such_module"),

@@ -164,7 +164,7 @@ def check(population: Population, inputs: int, outputs: int) -> None:
         raise ValueError(f"a population of graphs cannot have the arrays {sorted(population)}")
     starts, links, count = population["starts"], population["links"], population["weights"].size
     forms = [(array.dtype, array.shape) for array in (starts, *per_link(population))]
-    expected = [
+    expected: list[object] = [
         (np.int64, (starts.size,)),
         (np.int64, (count, 2)),
         (np.float32, (count,)),
