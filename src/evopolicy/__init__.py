@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from evopolicy.workflows.learner import Learner as Learner
     from evopolicy.workflows.load import load as load
     from evopolicy.workflows.prescribe import prescribe as prescribe
+    from evopolicy.workflows.rules import rules as rules
     from evopolicy.workflows.update import update as update
 
 # Imported on first use, so that `evopolicy --help` loads no numerical library.
@@ -26,6 +27,7 @@ _HOMES = {
     "init": "workflows.init",
     "prescribe": "workflows.prescribe",
     "update": "workflows.update",
+    "rules": "workflows.rules",
     "evolve": "workflows.evolve",
     "Evolution": "workflows.evolution",
     "learn": "workflows.learn",

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from evopolicy.cli import delivery_commands, learning_commands, table_commands, task_commands
+from evopolicy.cli import delivery_commands, learning_commands, rules_commands, table_commands, task_commands
 from evopolicy.errors import InputError
 
 app = typer.Typer(
@@ -15,6 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(table_commands.app)
+app.add_typer(rules_commands.app)
 app.add_typer(delivery_commands.app)
 app.add_typer(task_commands.app)
 app.add_typer(learning_commands.app)

@@ -21,22 +21,22 @@ def show_fit(summary: dict[str, Any], out: Path | None) -> None:
         _console.print(_experts(summary))
     if summary["rules"]:
         _show_rules(summary)
-    _paragraph(f"Verdict: {summary['verdict']}. {summary['sentence']} {summary['targeting'] or ''}")
+    paragraph(f"Verdict: {summary['verdict']}. {summary['sentence']} {summary['targeting'] or ''}")
     if previous := summary.get("update", {}).get("previous"):
-        _paragraph(previous["sentence"])
+        paragraph(previous["sentence"])
     if summary["verdict"] == "promising":
         share = summary["sensitivity"]["to_erase_gain"]
-        _paragraph(
+        paragraph(
             f"To erase the gain, it would have to explain {share:.1%} of what context leaves open in both "
             "action and outcome."
         )
     if summary["pilot_rows"]:
-        _paragraph(
+        paragraph(
             f"A randomized pilot of {summary['pilot_rows']:,} rows, half under the policy, would settle "
             "a gain of that size."
         )
     for warning in summary["warnings"]:
-        _paragraph(f"Warning: {warning}")
+        paragraph(f"Warning: {warning}")
     if out is not None:
         policy = "" if summary["recommended"] else f" --policy {summary['policies'][-1]['id']}"
         command = f"evopolicy prescribe {shlex.quote(str(out))} NEW_ROWS.csv --out prescribed.csv{policy}"
@@ -46,30 +46,30 @@ def show_fit(summary: dict[str, Any], out: Path | None) -> None:
 def _show_rules(summary: dict[str, Any]) -> None:
     rules, main = summary["rules"], summary["main"]
     if rules["policy"] == rules["of"]:
-        _paragraph(f"Policy {rules['of']} is these rules:")
+        paragraph(f"Policy {rules['of']} is these rules:")
     else:
-        _paragraph(
+        paragraph(
             f"Rules for {rules['of']}, with fidelity {rules['fidelity']:.1%} and "
-            f"{given_up(rules['given_up'][main], main)} (use them with --policy {rules['policy']}):"
+            f"{_given_up(rules['given_up'][main], main)} (use them with --policy {rules['policy']}):"
         )
     _console.print(f"\n{textwrap.indent(rules['text'], '  ')}\n", soft_wrap=True)
     for note in rules["notes"]:
-        _paragraph(note)
+        paragraph(note)
 
 
-def given_up(loss: float, name: str) -> str:
+def _given_up(loss: float, name: str) -> str:
     return f"a predicted {'loss' if loss > 0 else 'gain'} in {name} of {abs(loss):.3g}"
 
 
 def _experts(summary: dict[str, Any]) -> Table:
-    table = _table("The experts, with predicted means and their share in the front's ancestry", "expert")
+    table = new_table("The experts, with predicted means and their share in the front's ancestry", "expert")
     for heading in (*summary["practice"], "held-out gain (95%)", "fidelity", "share"):
         table.add_column(heading, justify="right", overflow="fold")
     for expert in summary["experts"]:
         if expert["failure"]:
             table.add_row(expert["name"], "left out")
             continue
-        means = ("" if mean is None else _number(mean) for mean in expert["predicted"].values())
+        means = ("" if mean is None else number(mean) for mean in expert["predicted"].values())
         shares = (f"{expert[key]:.1%}" for key in ("fidelity", "contribution"))
         table.add_row(expert["name"], *means, _gain(expert["gain"][summary["main"]]), *shares)
     return table
@@ -77,7 +77,7 @@ def _experts(summary: dict[str, Any]) -> Table:
 
 def show_truth(summary: dict[str, Any]) -> None:
     policy = next(each for each in summary["policies"] if each["id"] == summary["recommended"])
-    table = _table(f"The table is simulated, so the true gain of {policy['id']} is known", "objective")
+    table = new_table(f"The table is simulated, so the true gain of {policy['id']} is known", "objective")
     for heading in ("predictor's claim", "held-out estimate (95%)", "truth"):
         table.add_column(heading, justify="right")
     for name, truth in summary["true_gain"].items():
@@ -91,35 +91,39 @@ def _front(summary: dict[str, Any]) -> Table:
     places = {round(index * (len(policies) - 1) / (_SHOWN - 1)) for index in range(_SHOWN)}
     named = (summary["recommended"], "rules", summary["rules"] and summary["rules"]["of"])
     shown = [each for place, each in enumerate(policies) if place in places or each["id"] in named]
-    table = _table(
+    table = new_table(
         f"{len(shown)} of {len(policies)} policies, with predicted means; * is recommended", "policy"
     )
     for heading in (*summary["practice"], f"held-out gain in {main} over {summary['baseline']} (95%)"):
         table.add_column(heading, justify="right", overflow="fold")
-    table.add_row("practice", *map(_number, summary["practice"].values()), "")
+    table.add_row("practice", *map(number, summary["practice"].values()), "")
     for policy in shown:
         chosen = policy["id"] == summary["recommended"]
         name = policy["id"] + "*" * chosen + " constant" * (policy["kind"] == "constant")
         table.add_row(
             name,
-            *map(_number, policy["predicted"].values()),
+            *map(number, policy["predicted"].values()),
             _gain(policy["gain"][main]),
             style="bold" * chosen,
         )
     return table
 
 
-def _table(title: str, first: str) -> Table:
+def new_table(title: str, first: str) -> Table:
     return Table(
         first, title=title, title_justify="left", title_style="", box=box.SIMPLE_HEAD, min_width=len(title)
     )
 
 
-def _paragraph(text: str) -> None:
+def show(table: Table) -> None:
+    _console.print(table)
+
+
+def paragraph(text: str) -> None:
     _console.print(text.strip(), soft_wrap=not _console.is_terminal)
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 

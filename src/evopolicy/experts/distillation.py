@@ -40,11 +40,12 @@ def distil(
     rng: Generator,
     stakes: Array | None = None,
     counts: Array | None = None,
-    rounds: int = _ROUNDS,
+    faithfully: bool = False,
 ) -> Population:
     """One network for each teacher's actions (teachers, actions, rows).
 
     `stakes` (teachers, rows) weighs each row's errors; `counts` (rows,) says how common each row is.
+    `faithfully` trains longer, and lets an output overshoot only the ends of its action's range.
     """
     teachers, _, rows = actions.shape
     inputs = np.zeros((rows, padded_width(genome.inputs)), np.float32)
@@ -53,6 +54,7 @@ def distil(
     stakes = np.ones((rows, teachers), np.float32) if stakes is None else stakes.T.astype(np.float32)
     # Past the most that was ever asked for, the guard or the range cuts an output off at no loss.
     ends = np.stack([wanted.min(axis=(0, 2)), wanted.max(axis=(0, 2))])[:, :, None]
+    ends = space.outputs_for(space.bounds[:, :, None]) if faithfully else ends
     ends = np.broadcast_to(ends, (_STEPS_A_ROUND, *ends.shape))
     loss = _loss_for(tuple((action.kind == "choice", action.outputs) for action in space.actions))
 
@@ -62,7 +64,7 @@ def distil(
     ]
     moments = start_descent(layers)
     chances = None if counts is None else counts / counts.sum()
-    for rates in cosine_rates(_RATE, rounds, _STEPS_A_ROUND):
+    for rates in cosine_rates(_RATE, _ROUNDS * (3 if faithfully else 1), _STEPS_A_ROUND):
         chosen = rng.choice(rows, (_STEPS_A_ROUND, _BATCH), p=chances)
         layers, moments = descend(
             loss, layers, moments, (inputs[chosen], wanted[chosen], stakes[chosen], ends), rates

@@ -72,12 +72,15 @@ class TaskPolicy:
             self._numbers[:] = _decode_rows(outputs, self.coding.plan)[0]
         return self.coding.actions.member(self._numbers)
 
-    def act_on_rows(self, rows: Any) -> Array:
-        """(rows, action numbers) for flat observations (rows, inputs), each seen from rest."""
+    def act_on_rows(self, rows: Any, memory: Arrays | None = None) -> Array:
+        """(rows, action numbers) for flat observations (rows, inputs), each seen from rest.
+
+        With `memory`, empty at first, each row is an episode of its own and each call a step.
+        """
         rows = np.ascontiguousarray(rows, np.float32)
         if rows.shape[1:] != (self.coding.inputs,):
             raise InputError(f"The rows must have the shape (rows, {self.coding.inputs}), not {rows.shape}.")
-        outputs = self.genome.act(self.individual, _encode_rows(rows, self.coding.scaling))[0]
+        outputs = self.genome.act(self.individual, _encode_rows(rows, self.coding.scaling), memory)[0]
         return _decode_rows(outputs, self.coding.plan)
 
 

@@ -185,6 +185,7 @@ def find_policies(
             roles=roles,
             settings=settings,
             evolution=evolution,
+            readings={name: knowledge.decisions.readings[name] for name in (*roles.context, *roles.action)},
             sample=classroom.sample,
             rules=offer.rules,
             experts=answers,

@@ -57,7 +57,7 @@ def prescribe(
         check_free(Path(out), overwrite)
     run = open_table_run(run)
     ids = [each["id"] for each in run.summary["policies"]] if policy == "all" else [run.policy_id(policy)]
-    expecting = _predictor_of(run, predictor, table) if outcomes else None
+    expecting = predictor_of(run, predictor, table) if outcomes else None
     frame = read_table(table)
     if len(frame) * len(ids) > MOST_ROWS_WRITTEN:
         raise InputError(
@@ -129,7 +129,7 @@ def _prescribed(
     return pl.concat(part for own in zip(*by_chunk, strict=True) for part in own)
 
 
-def _predictor_of(run: TableRun, given: Any, table: Table) -> Predictor:
+def predictor_of(run: TableRun, given: Any, table: Table) -> Predictor:
     if run.outlook.predictor is not None:
         if given is not None:
             raise InputError(

@@ -59,6 +59,11 @@ class TaskRun:
         return policy or self.ids[0]
 
     def policy(self, policy: str | None = None) -> TaskPolicy:
+        """By id, or as a rules file spells it out."""
+        if policy is not None and policy not in self.ids and Path(policy).is_file():
+            from evopolicy.policies.task_rules import read_task_rules
+
+            return read_task_rules(Path(policy), self.summary["task"], self.policies.coding)
         return self.policies.policy(self.ids.index(self.policy_id(policy)))
 
     def network(self, policy: str | None = None) -> Description:

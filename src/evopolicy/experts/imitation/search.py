@@ -105,7 +105,7 @@ def _evolve_list(
     lesson: Lesson, views: Views, options: Options, most: int, effort: Effort, rng: Generator
 ) -> list[Imitator]:
     genome = RulesGenome(vocabulary=lesson.coverage.vocabulary, most=most, crossing=0.2, nudging=0.05)
-    tutor = Tutor(lesson, views, options, rng)
+    tutor = Tutor(lesson, views, options, most, rng)
     schooled, size = Schooled(genome, tutor.improve), int(np.clip(effort.children // 30, 10, 32))
     plain: RuleList = options.always(options.thens[0])
     varied = genome.children([(plain,)], np.zeros((size - 1, 2), int), rng)

@@ -17,11 +17,13 @@ from evopolicy.runs.record import Array
 _A_LABEL = 0.001  # what a label must earn to be listed
 _ANY_CONDITION = 0.001
 _REVISITED = 2  # old conditions a child
-_WITH_PAIRS = 0.35  # of the children
+_WITH_PAIRS, _SPROUTING = 0.35, 0.4  # shares of the children
+_ROWS_TO_SPROUT_FROM = 24
 
 
 class Tutor:
-    def __init__(self, lesson: Lesson, views: Views, options: Options, rng: Generator) -> None:
+    def __init__(self, lesson: Lesson, views: Views, options: Options, most: int, rng: Generator) -> None:
+        self.most = most
         self.coverage, self.views, self.options = lesson.coverage, views, options
         self.random = Random(int(rng.integers(2**63)))
         self._costs = np.ascontiguousarray(lesson.costs(options.actions(lesson)).T, np.float32)
@@ -39,6 +41,8 @@ class Tutor:
         anything = self.random.randrange(len(self._positions))
         picks = np.array([self._positions.get(rule.then, anything) for rule in own.rules])
         fires = np.array([self.coverage.fires(each) for each in conditions])
+        if own.size + 2 <= self.most and self.random.random() < _SPROUTING:
+            fires, picks = self._sprout(conditions, fires, picks)
         views = len(self.views.views) if self.random.random() < _WITH_PAIRS else self.views.singles
 
         def revisit(places: list[tuple[int, Condition]]) -> float:
@@ -66,13 +70,40 @@ class Tutor:
         self._costs_of[improved] = cost
         return improved
 
+    def _sprout(self, conditions: list[list[Condition]], fires: Array, picks: Array) -> tuple[Array, Array]:
+        """Insert a rule that gives a badly served row its best option.
+
+        Its first conditions are chosen as if harm counted little, since each alone may do more harm than good.
+        """
+        rows = [self.random.randrange(self.coverage.rows) for _ in range(_ROWS_TO_SPROUT_FROM)]
+        deciders, costs = fires[:, rows].argmax(axis=0), self._costs[rows]
+        worst = int((costs[np.arange(len(rows)), picks[deciders]] - costs.min(axis=1)).argmax())
+        at = self.random.randint(0, int(deciders[worst]))
+        fires, picks = np.insert(fires, at, True, axis=0), np.insert(picks, at, costs[worst].argmin())
+        found: list[Condition] = []
+        for harm in (0.05, 0.3, 1.0)[self.random.randrange(2) :]:
+            sums, reached = np.zeros((self.views.singles, GAP + 1)), self.coverage.fires(found)
+            everywhere, _ = _bin_changes(
+                fires, at, reached, reached, picks, self._costs, self.views.bins, sums, harm
+            )
+            best, view, form, cut, labels = _best_cut(sums, self.views.penalties, self.views.labels)
+            if best < min(0, everywhere - _ANY_CONDITION):
+                found.append(self.views.condition(view, form, cut, int(labels)))
+        if not found:
+            return np.delete(fires, at, axis=0), np.delete(picks, at)
+        conditions.insert(at, found)
+        fires[at] = self.coverage.fires(found)
+        return fires, picks
+
     def _replacement(
         self, fires: Array, rule: int, others: list[Condition], old: Condition, picks: Array, views: int
     ) -> list[Condition]:
         """The best condition to stand beside the rule's `others`; none if it does as well without."""
         sums = np.zeros((views, GAP + 1))
         reached, held = self.coverage.fires(others), self.coverage.holds(old)
-        everywhere, now = _bin_changes(fires, rule, reached, held, picks, self._costs, self.views.bins, sums)
+        everywhere, now = _bin_changes(
+            fires, rule, reached, held, picks, self._costs, self.views.bins, sums, 1.0
+        )
         best, view, form, cut, labels = _best_cut(sums, self.views.penalties, self.views.labels)
         if others and everywhere < min(best, now) + _ANY_CONDITION:
             return []
@@ -106,15 +137,24 @@ def _first_firing(fires: Array, rule: int, row: int) -> int:
 
 @kernel
 def _bin_changes(
-    fires: Array, rule: int, reached: Array, held: Array, picks: Array, costs: Array, bins: Array, sums: Array
+    fires: Array,
+    rule: int,
+    reached: Array,
+    held: Array,
+    picks: Array,
+    costs: Array,
+    bins: Array,
+    sums: Array,
+    harm: float,
 ) -> tuple[float, float]:
     """Sum by bin how the cost changes where the rule decides instead of a later one. Also return that
-    change over all the rows that it could take, and over those where `held`.
+    change over all the rows that it could take, and over those where `held`. A rise counts `harm` times.
     """
     everywhere, now = 0.0, 0.0
     for row in range(len(costs)):
         if reached[row] and _first_firing(fires, 0, row) >= rule:
             change = costs[row, picks[rule]] - costs[row, picks[_first_firing(fires, rule + 1, row)]]
+            change *= harm if change > 0 else 1.0
             everywhere += change
             now += change * held[row]
             for view in range(len(sums)):

@@ -20,10 +20,11 @@ from evopolicy.judges.table import TableJudge
 from evopolicy.policies.rule_columns import rule_values
 from evopolicy.runs.record import Array
 from evopolicy.search.parts import Population
-from evopolicy.workflows.fitting.gathering import Consulted
+from evopolicy.spaces import ActionSpace
+from evopolicy.workflows.fitting.gathering import Consulted, Examples
 from evopolicy.workflows.ruling.sample import SAMPLE_ROWS
 
-_EXPERT_ROUNDS = 72
+_SCORE_SPREAD, _SPARE_WEIGHT = 0.15, 0.02
 _RULE_TRADE_OFFS = (1, 8, 12, 12)  # by the number of objectives
 _RULE_CHILDREN, _EXPERT_CHILDREN = 2400, 1200
 
@@ -61,17 +62,46 @@ def expert_networks(
         actions[index][:, rows], stakes[index, rows] = answered, len(pools)
     counts = np.concatenate([np.full(pool.shape[1], 1 / pool.shape[1]) for pool in pools.values()])
     features = np.concatenate(list(pools.values()), axis=1)
-    return distil(dense, judge.space, features, actions, rng, stakes, counts, _EXPERT_ROUNDS)
+    if dense.operators != "paper":
+        return distil(dense, judge.space, features, actions, rng, stakes, counts, faithfully=True)
+    half = dense.model_copy(update={"units": dense.units // 2})
+    trained = distil(half, judge.space, features, actions, rng, stakes, counts, faithfully=True)
+    return _with_room(dense, trained, half.act(trained, judge.contexts.features), judge.space, rng)
+
+
+def _with_room(
+    dense: DenseGenome, trained: Population, outputs: Array, space: ActionSpace, rng: Generator
+) -> Population:
+    """Nearly the same policies, with spare random units and with choices' scores as small as a random network's.
+
+    The published operators only rescale and swap weights, so they can neither use a column that training
+    has zeroed nor overturn a confident choice.
+    """
+    units, heads, padded = (
+        trained["hidden"].shape[1],
+        trained["output"].copy(),
+        dense.create(len(outputs), rng),
+    )
+    for action, first in zip(space.actions, space.first_outputs, strict=False):
+        if action.kind == "choice":
+            own = slice(first, first + action.outputs)
+            heads[:, own] -= heads[:, own].mean(axis=1, keepdims=True)
+            heads[:, own] *= _SCORE_SPREAD / outputs[:, own].std(axis=1).mean(axis=1)[:, None, None]
+    padded["output"] *= _SPARE_WEIGHT
+    padded["hidden"][:, :units] = trained["hidden"]
+    padded["output"][:, :, :units], padded["output"][:, :, -1] = heads[:, :, :-1], heads[:, :, -1]
+    return padded
+
+
+def imitator_of(examples: Examples, genome: RulesGenome, rng: Generator) -> RuleSet:
+    contexts, actions = examples.answered(SAMPLE_ROWS)
+    coverage = Coverage(genome.vocabulary, rule_values(genome.vocabulary.columns, contexts.values))
+    lesson = Lesson(coverage, actions, np.ones(len(contexts)))
+    return imitate(lesson, genome.most, Effort(_EXPERT_CHILDREN), rng)[-1].rule_set
 
 
 def expert_rules(genome: RulesGenome, experts: Sequence[Consulted], rng: Generator) -> Population:
-    def imitator(own: Consulted) -> RuleSet:
-        contexts, actions = own.teaching.answered(SAMPLE_ROWS)
-        coverage = Coverage(genome.vocabulary, rule_values(genome.vocabulary.columns, contexts.values))
-        lesson = Lesson(coverage, actions, np.ones(len(contexts)))
-        return imitate(lesson, genome.most, Effort(_EXPERT_CHILDREN), rng)[-1].rule_set
-
-    return genome.pack([own.expert.rule_set or imitator(own) for own in experts])
+    return genome.pack([own.expert.rule_set or imitator_of(own.teaching, genome, rng) for own in experts])
 
 
 def seeded_rules(

@@ -15,9 +15,9 @@ from evopolicy.runs.record import Array
 from evopolicy.workflows.fitting.knowledge import Knowledge
 from evopolicy.workflows.fitting.proposal import rescored
 from evopolicy.workflows.fitting.settings import Settings
-from evopolicy.workflows.ruling.result import Rules
+from evopolicy.workflows.ruling.result import Rules, as_front
 from evopolicy.workflows.ruling.sample import Sample
-from evopolicy.workflows.ruling.table import Classroom, as_front
+from evopolicy.workflows.ruling.table import Classroom
 
 RULES_ID = "rules"
 _CHILDREN = 1600

@@ -81,3 +81,13 @@ def measured_lines(
             )
         lists.append(tuple(lines))
     return tuple(lists)
+
+
+def as_front(rules: Rules) -> Rules:
+    """By size, with only the chosen one and those that are more faithful than every smaller one."""
+    kept: list[Written] = []
+    for each in sorted(rules.front, key=lambda each: (each.size, each is not rules.best, -each.fidelity)):
+        new_size = not kept or each.size > kept[-1].size
+        if each is rules.best or (new_size and all(each.fidelity > other.fidelity for other in kept)):
+            kept.append(each)
+    return rules.model_copy(update={"front": tuple(kept), "chosen": kept.index(rules.best)})

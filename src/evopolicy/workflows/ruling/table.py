@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.random import Generator
 
+from evopolicy.evidence.choice import shortfalls
 from evopolicy.experts.imitation.lesson import Lesson, fidelity
 from evopolicy.experts.imitation.options import amended
 from evopolicy.experts.imitation.search import Effort, Imitator, imitate
@@ -85,6 +86,19 @@ class Classroom:
     ) -> list[RuleSet]:
         return tuned(self._coverage, self._judge, starts, wanted[:, self._judge.first], means, shortfall, rng)
 
+    def at_the_same_cost(self, rule_set: RuleSet, wanted: Array, rng: Generator) -> RuleSet:
+        """Tuned to do best on the main objective while no worse than the teacher on the others."""
+        judge, goals = self._judge, self.goals.model_copy(update={"limits": ()})
+        own = judge.mean_of(judge.value(wanted[None][:, :, judge.first]))[0]
+        candidates = self.tune([rule_set], wanted, own, lambda means: shortfalls(goals, means, own), rng)
+        means = judge.means(self.genome.pack(candidates))
+        return candidates[
+            np.lexsort(((means * goals.signs)[:, goals.main], shortfalls(goals, means, own)))[0]
+        ]
+
+    def said(self, rule_set: RuleSet) -> Array:
+        return self._coverage_of(slice(None)).actions([rule_set])[0]
+
     def means(self, actions: Array) -> Array | None:
         """(policies, objectives) predicted on the validation rows, for actions (policies, actions, those rows)."""
         if self.predictor is None:
@@ -133,13 +147,3 @@ class Classroom:
             for place, rule_set in enumerate(rule_sets)
         )
         return Rules(of=of, means=by_name(-1), front=tuple(front), chosen=0)
-
-
-def as_front(rules: Rules) -> Rules:
-    """By size, with only the chosen one and those that are more faithful than every smaller one."""
-    kept: list[Written] = []
-    for each in sorted(rules.front, key=lambda each: (each.size, each is not rules.best, -each.fidelity)):
-        new_size = not kept or each.size > kept[-1].size
-        if each is rules.best or (new_size and all(each.fidelity > other.fidelity for other in kept)):
-            kept.append(each)
-    return rules.model_copy(update={"front": tuple(kept), "chosen": kept.index(rules.best)})

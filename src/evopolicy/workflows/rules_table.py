@@ -1,0 +1,144 @@
+"""`rules` for a run on a table. It works on the few contexts that the run keeps, never on test rows."""
+
+from importlib.util import find_spec
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evopolicy.errors import InputError, unknown
+from evopolicy.evidence.gains import Gain
+from evopolicy.evidence.verdict import describe
+from evopolicy.experts.answers import Language
+from evopolicy.experts.imitation.lesson import disagreement
+from evopolicy.experts.imitation.search import smallest_good
+from evopolicy.genomes.rules.genome import RulesGenome
+from evopolicy.genomes.rules.parsing import read_rules
+from evopolicy.genomes.rules.text import percent
+from evopolicy.policies.table_policy import TablePolicy, decide
+from evopolicy.runs.record import Array
+from evopolicy.workflows.fitting.expert_sources import find_sources, open_expert
+from evopolicy.workflows.fitting.founding import imitator_of
+from evopolicy.workflows.fitting.gathering import Examples
+from evopolicy.workflows.prescribe import predictor_of
+from evopolicy.workflows.ruling.request import Request
+from evopolicy.workflows.ruling.result import Rules, as_front
+from evopolicy.workflows.ruling.table import Classroom
+from evopolicy.workflows.table_run import TableRun
+
+_DIFFERENT = 0.05  # of an amount's range
+_NO_PREDICTOR = (
+    "This run used your own predictor. Give it again with --predictor to see what the rules give up."
+)
+
+
+class _Teacher(NamedTuple):
+    name: str
+    actions: Array  # on the sample
+    policy: TablePolicy | None = None  # if it is one of the run's own
+    notes: tuple[str, ...] = ()
+
+
+def table_rules(run: TableRun, request: Request, predictor: Any) -> Rules:
+    provenance, offered = run.provenance, run.summary.get("rules")
+    if provenance.sample is None:
+        raise InputError("This run keeps no contexts to find rules on. Fit it again.")
+    at_hand = run.outlook.predictor is not None or run.own_predictor is not None or predictor is not None
+    model = predictor_of(run, predictor, "a file") if at_hand else None
+    classroom = Classroom(run.policies.harness, run.outlook.goals, model, provenance.sample)
+    # The rules on offer stand for the network that they came from, except where they are compared.
+    wanted = request.policy
+    if offered and request.against is None and wanted in (None, offered["policy"], offered["of"]):
+        if provenance.rules and request.plain and request.read is None:
+            return _with_notes(provenance.rules, *_held_out(run, offered["policy"]))
+        wanted = offered["of"]
+    teacher = _teacher(run, classroom, wanted, request)
+    notes = (*teacher.notes, *([] if at_hand else [_NO_PREDICTOR]))
+
+    if request.read:
+        rule_set = read_rules(request.read, classroom.genome.vocabulary)
+        return _with_notes(classroom.measure(teacher.name, [rule_set], teacher.actions), *notes)
+    if request.against is not None:
+        return _with_notes(
+            _differences(classroom, teacher, _teacher(run, classroom, request.against, request), request),
+            *notes,
+        )
+    if teacher.policy and isinstance(genome := teacher.policy.genome, RulesGenome) and request.plain:
+        itself = classroom.measure(teacher.name, genome.unpack(teacher.policy.individual), teacher.actions)
+        return _with_notes(itself, *notes, *_held_out(run, teacher.name))
+    front = classroom.imitate(teacher.actions, request.most, request.effort, request.rng)
+    chosen = front[-1 if request.exact_size else smallest_good(front)].rule_set
+    if teacher.policy and model:
+        chosen = classroom.at_the_same_cost(chosen, teacher.actions, request.rng)
+    found = classroom.measure(teacher.name, [chosen, *(each.rule_set for each in front)], teacher.actions)
+    return _with_notes(as_front(found), *notes)
+
+
+def _with_notes(rules: Rules, *notes: str) -> Rules:
+    return rules.model_copy(update={"notes": (*rules.notes, *notes)})
+
+
+def _held_out(run: TableRun, policy: str) -> list[str]:
+    main = run.summary["main"]
+    gains = [each["gain"][main] for each in run.summary["policies"] if each["id"] == policy]
+    against = f"{main} over {run.summary['baseline']}"
+    return [
+        f"They run as --policy {policy}. Their held-out gain in {against} is {describe(Gain(**gain))}."
+        for gain in gains
+        if gain
+    ]
+
+
+def _differences(classroom: Classroom, teacher: _Teacher, before: _Teacher, request: Request) -> Rules:
+    front = classroom.imitate(teacher.actions, request.most, request.effort, request.rng, before.actions)
+    chosen = front[-1 if request.exact_size else smallest_good(front)]
+    rule_sets = [each.rule_set for each in (chosen, *front)]
+    found = as_front(classroom.measure(teacher.name, rule_sets, teacher.actions, before.actions))
+    own, other = (each.actions[:, classroom.sample.training :] for each in (teacher, before))
+    differ = disagreement(classroom.harness.space, own, other) > _DIFFERENT / len(own)
+    note = f"{teacher.name} departs from {before.name} on {percent(float(differ.mean()))} of rows"
+    if (means := classroom.means(np.array([own, other]))) is not None:
+        changes = zip(classroom.goals.names, means[0] - means[1], strict=True)
+        note += ", for a predicted change of " + " and ".join(
+            f"{value:+.3g} in {name}" for name, value in changes
+        )
+    return _with_notes(found.model_copy(update={"against": before.name}), f"{note}.", *before.notes)
+
+
+def _teacher(run: TableRun, classroom: Classroom, given: Any, request: Request) -> _Teacher:
+    """A policy of the run, an expert that it was given, or any other expert."""
+    experts, ids = run.provenance.experts, [each["id"] for each in run.summary["policies"]]
+    if given is None or (isinstance(given, str) and given in ids):
+        policy = run.policies.front[name := run.policy_id(given)]
+        return _Teacher(name, decide(classroom.harness, [policy], classroom.contexts)[0][0], policy)
+    if isinstance(given, str | PathLike):
+        there = Path(given).exists() or Path(str(given).rpartition(":")[0] or given).exists()
+        if (name := str(given) if there else Path(given).name) in experts:
+            return _Teacher(name, experts[name])
+        if not there:
+            raise unknown("policy, expert or file", str(given), [*experts, *ids])
+    (source,) = find_sources([given])
+    encoder, values = classroom.harness.encoder, classroom.contexts.values
+    labels = {c.name: dict(zip(c.keys, c.labels, strict=True)) for c in encoder.columns if c.kind == "label"}
+    readings, pandas = run.provenance.readings, find_spec("pandas") is not None
+    language = Language(classroom.harness.space, tuple(encoder.readings), readings, labels, pandas)
+    try:
+        expert = open_expert(source, language, classroom.genome.vocabulary, values)
+        answers = expert.examples[1] if expert.examples else expert.ask(values) if expert.ask else None
+        if answers is None or not answers.usable.any():
+            raise InputError(
+                f"It has no usable answer{''.join(f'; {f}' for f in answers.faults) if answers else ''}."
+            )
+    except InputError as error:
+        raise InputError(f"Cannot use the expert {source.name}. {error}") from error
+    notes = tuple(f"Expert {source.name}: {fault}." for fault in answers.faults)
+    if not expert.examples and answers.usable.all():
+        return _Teacher(source.name, answers.actions, notes=notes)
+    # Where it cannot be asked, or gives no answer, rules learned from its answers stand in for it.
+    examples = Examples(
+        encoder.encode(expert.examples[0]) if expert.examples else classroom.contexts, answers.actions
+    )
+    copied = classroom.said(imitator_of(examples, classroom.genome, request.rng))
+    actions = copied if expert.examples else np.where(answers.usable, answers.actions, copied)
+    return _Teacher(source.name, actions, notes=notes)
