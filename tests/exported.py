@@ -77,8 +77,15 @@ def _gaps(column, rng, share):
 
 def contexts(rows, rng, strange):
     """With `strange`, there are unseen labels, other spellings, gaps in every column and far-out numbers."""
-    wards = ["North", "South East", "\u039f\u0394\u039f\u03a3", "\u0130zmir", "Old Town"]
-    wards += ["  north ", "SOUTH   east", "Atlantis", "n/a", "\u03bf\u03b4\u03bf\u03c2"] * strange
+    wards = ["North", "South East", "\u039f\u0394\u039f\u03a3", "\u0130zmir", "Old Town", "Gen\u00e8ve"]
+    wards += [
+        "  north ",
+        "SOUTH   east",
+        "Atlantis",
+        "GENE\u0300VE",
+        "n/a",
+        "\u03bf\u03b4\u03bf\u03c2",
+    ] * strange
     table = pl.DataFrame(
         {
             "age": rng.normal(50, 25 if strange else 12, rows).round(1),

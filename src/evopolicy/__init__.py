@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from evopolicy.errors import InputError as InputError
 
 if TYPE_CHECKING:
+    from evopolicy.web.serve import serve as serve
     from evopolicy.workflows.demo import demo as demo
     from evopolicy.workflows.evolution import Evolution as Evolution
     from evopolicy.workflows.evolve import evolve as evolve
@@ -32,6 +33,7 @@ _HOMES = {
     "Evolution": "workflows.evolution",
     "learn": "workflows.learn",
     "Learner": "workflows.learner",
+    "serve": "web.serve",
     "load": "workflows.load",
 }
 __all__ = ["InputError", *_HOMES]

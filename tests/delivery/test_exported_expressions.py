@@ -1,23 +1,25 @@
 """Each format reads cells and computes expressions as the library does with Polars."""
 
 import re
-from datetime import UTC, date, datetime
+from datetime import date, datetime
 from itertools import product
 
 import numpy as np
 import polars as pl
 import pytest
 from exported import RUNNERS
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evopolicy import InputError
 from evopolicy.exports.blocks import Output
+from evopolicy.exports.cells import read_cell
 from evopolicy.exports.contexts import read_column
 from evopolicy.exports.expressions import number_of
 from evopolicy.exports.onnx import _like, table_as_onnx
 from evopolicy.exports.program import like_as_regex, value_of, where
 from evopolicy.exports.python import table_as_python
+from evopolicy.exports.readers import instructions
 from evopolicy.exports.sql import table_as_sql
 from evopolicy.exports.table_program import TableProgram
 from evopolicy.spaces import Reading
@@ -108,7 +110,7 @@ def test_like_on_raw_text_equals_like_on_keys(pattern):
 CELLS = [
     (
         Reading(kind="number"),
-        ["1.5", " 2 ", "", "NA", "-", "$1,234.50", "12%", "(3)", "\u22124", "1e3", None],
+        ["1.5", " 2 ", "", "NA", "-", "$1,234.50", "12%", "(3)", "5-", "\u22124", "1e3", None],
     ),
     (Reading(kind="number", decimal_comma=True), ["1,5", "1.234", "1.234,5", "\u20ac 3", "1 000,25", "n/a"]),
     (
@@ -127,7 +129,7 @@ CELLS = [
     (Reading(kind="date", day_first=True), ["01/02/2021", "1.2.21 08:00", "NaT"]),
     (Reading(kind="date", day_first=False), ["01/02/2021", "12/31/99"]),
     (Reading(kind="date"), [date(2021, 3, 4), None]),
-    (Reading(kind="date"), [datetime(2021, 3, 4, 5, tzinfo=UTC)]),
+    (Reading(kind="date"), [datetime(2021, 3, 4, 5, 6, 7, 890)]),
 ]
 
 
@@ -152,3 +154,21 @@ def test_a_cell_that_prescribe_refuses_is_refused(kind, cell, format, tmp_path):
         read_values(table, readings)
     with pytest.raises(Exception, match=f"'c' holds '?{cell}'?, which is not clearly a {kind}"):
         exported(format, readings, [where(read_column("c", readings["c"]).gap, 1, 0)], table, tmp_path / "p")
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(
+        st.sampled_from(["1", "0", "25", "500", ",", ".", "-", " ", "%", "$", "(", ")", "e", "'"]), max_size=5
+    ),
+    st.sampled_from([None, False, True]),
+)
+def test_python_reads_or_refuses_any_number_as_prescribe_does(pieces, decimal_comma):
+    row, reading = {"c": "".join(pieces)}, Reading(kind="number", decimal_comma=decimal_comma)
+    try:
+        expected = read_values(pl.DataFrame([row]), {"c": reading})["c"].to_numpy()[0]
+    except InputError:
+        with pytest.raises(ValueError, match="not clearly a number"):
+            read_cell(row, "c", instructions(reading))
+    else:
+        np.testing.assert_allclose(read_cell(row, "c", instructions(reading)), expected, 1e-15)

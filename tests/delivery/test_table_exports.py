@@ -45,6 +45,26 @@ def test_exported_rules_agree_with_prescribe(problem, format, tmp_path):
     assert differences(run.prescribe(table, policy="rules"), RUNNERS[format](path, table)).max() < 1e-5
 
 
+RULES = """
+IF ward IN ('North', 'Gen\u00e8ve') AND insured THEN dose = 0.3, visits = 3, level = 4, route = 'Oral'
+ELSE IF score IS NULL THEN dose = 100, visits = 0, level = 1, route = 'Drip'
+ELSE IF area^2 > 3 * age + 5 AND seen >= '2023-01-01' THEN dose = 250.1, visits = 9, level = 2.5, route = 'Patch'
+ELSE IF ward != 'South East' THEN dose = 7 * age - 90.5, visits = 0.5 * area + 1, level = 1, route = 'Oral'
+ELSE dose = 0, visits = 1, level = 1, route = 'Patch'
+"""
+
+
+@formats
+@pytest.mark.parametrize("problem", ["mixed", "required", "mixture"])
+def test_rules_agree_with_prescribe(problem, format, tmp_path):
+    """Hand-written rules, and those that the fit offered."""
+    run, table = fitted(problem), contexts(500, np.random.default_rng(1), strange=True)
+    (tmp_path / "mine.rules").write_text(RULES, "utf-8")
+    policy = run.summary["rules"]["policy"] if problem == "mixture" else str(tmp_path / "mine.rules")
+    path = evopolicy.export(run, tmp_path / "policy", format=format, policy=policy)
+    assert differences(run.prescribe(table, policy=policy), RUNNERS[format](path, table)).max() < 1e-9
+
+
 def test_sql_keeps_the_rows_and_adds_what_prescribe_adds(tmp_path):
     run = fitted("required")
     table = contexts(300, np.random.default_rng(2), strange=True).with_columns(id=7, given=8, v1=1, key=2)

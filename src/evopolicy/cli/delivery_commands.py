@@ -25,3 +25,16 @@ def export(
 ) -> None:
     """Write a policy that runs without evopolicy."""
     print(f"Wrote {evopolicy.export(**locals())}.", file=sys.stderr)
+
+
+@app.command()
+def serve(
+    run: Run,
+    port: Annotated[int, Option(help="The port on 127.0.0.1; 0 takes any free one.")] = 8000,
+    table: Annotated[Path | None, Option(metavar="FILE", help="A table to pick rows from.")] = None,
+    predictor: Annotated[
+        str | None, Option(metavar="file.py:NAME", help="Your own predictor again, if the run used one.")
+    ] = None,
+) -> None:
+    """Open the what-if page and its JSON API."""
+    evopolicy.serve(**locals())

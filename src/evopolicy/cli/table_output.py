@@ -40,7 +40,7 @@ def show_fit(summary: dict[str, Any], out: Path | None) -> None:
     if out is not None:
         policy = "" if summary["recommended"] else f" --policy {summary['policies'][-1]['id']}"
         command = f"evopolicy prescribe {shlex.quote(str(out))} NEW_ROWS.csv --out prescribed.csv{policy}"
-        _console.print(f"\nNext: {command}", soft_wrap=True)
+        _console.print(f"\nReport: {out / 'report.html'}\nNext: {command}", soft_wrap=True)
 
 
 def _show_rules(summary: dict[str, Any]) -> None:

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import date, datetime, timedelta, timezone
+from datetime import date, datetime, timedelta
 from typing import Any
 
 
@@ -13,7 +13,7 @@ def key_of(cell: object) -> str:
     """Text is compared trimmed and in lower case."""
     if isinstance(cell, float) and cell.is_integer():
         cell = int(cell)
-    return "" if cell is None else " ".join(str(cell).split()).lower()
+    return "" if cell is None else unicodedata.normalize("NFC", " ".join(str(cell).split()).lower())
 
 
 def read_cell(row: Mapping[Any, Any], name: str, how: Mapping[str, Any]) -> Any:
@@ -30,8 +30,6 @@ def read_cell(row: Mapping[Any, Any], name: str, how: Mapping[str, Any]) -> Any:
     key = how["words"].get(key, key)
     if not key:
         return math.nan
-    if kind == "date" and isinstance(cell, datetime) and cell.tzinfo:
-        key = key_of(cell.astimezone(timezone.utc))  # noqa: UP017  (exports run on older Pythons)
     if kind == "number" and not isinstance(cell, (str, date)):
         value = cell.total_seconds() if isinstance(cell, timedelta) else float(cell)
     else:
@@ -43,7 +41,7 @@ def read_cell(row: Mapping[Any, Any], name: str, how: Mapping[str, Any]) -> Any:
 
 def _parse_number(key: str, how: Mapping[str, Any]) -> Any:
     bare = "".join(letter for letter in key.removesuffix("%") if unicodedata.category(letter) != "Sc").strip()
-    bare = re.sub(r"^\((.*)\)$", r"-\1", re.sub("[ '\u2019](\\d{3})", r"\1", bare))
+    bare = re.sub(r"^\((.*)\)$|^(.*\d)-$", r"-\1\2", re.sub("[ '\u2019](\\d{3})", r"\1", bare))
     bare = re.sub("^[\u2212-] ?", "-", bare)
     point, comma = (bool(re.match(pattern, bare)) for pattern in how["patterns"])
     if point and comma:

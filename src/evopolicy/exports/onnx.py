@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import count
@@ -274,8 +275,17 @@ class Rows:
 
 
 def _spelling(key: str) -> str:
-    """A pattern for the texts that have this key, whatever their case and spaces."""
-    letters = [f"{_SPACE}+" if letter == " " else re.escape(letter) for letter in key]
+    """A pattern for the texts that have this key, whatever their case, spaces and composition of accents."""
+    letters = []
+    for letter in key:
+        forms = dict.fromkeys([re.escape(letter), re.escape(unicodedata.normalize("NFD", letter))])
+        letters.append(
+            f"{_SPACE}+"
+            if letter == " "
+            else f"(?:{'|'.join(forms)})"
+            if len(forms) > 1
+            else next(iter(forms))
+        )
     return "".join(letters).replace("i\u0307", "(?:i\u0307|\u0130)")
 
 

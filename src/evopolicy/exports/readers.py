@@ -67,7 +67,7 @@ def _key(cell: str) -> str:
     # Python and Polars lower a dotted I and a final sigma by rules that DuckDB lacks.
     text = f"replace({text}, chr(304), 'i' || chr(775))"
     text = rf"regexp_replace({text}, '(\pL)\x{{3a3}}(\PL|$)', '\1' || chr(962) || '\2', 'g')"
-    return rf"coalesce(lower(trim(regexp_replace({text}, '[\s\v\pZ\x85]+', ' ', 'g'))), '')"
+    return rf"coalesce(nfc_normalize(lower(trim(regexp_replace({text}, '[\s\v\pZ\x85]+', ' ', 'g')))), '')"
 
 
 def _native(cell: str, reading: Reading) -> str:
@@ -79,10 +79,8 @@ def _native(cell: str, reading: Reading) -> str:
         plain = f" AND typeof({cell}) <> 'VARCHAR'" if reading.decimal_comma else ""
         return f"CASE WHEN NOT isinf({number}){plain} THEN {number} END"
     dates = "" if reading.missing else "DATE|TIMESTAMP.*"
-    return (
-        f"CASE WHEN typeof({cell}) = 'TIMESTAMP WITH TIME ZONE' THEN epoch_us(TRY_CAST({cell} AS TIMESTAMPTZ)) "
-        f"WHEN typeof({cell}) SIMILAR TO '{dates}' THEN epoch_us(TRY_CAST({cell} AS TIMESTAMP)) END::DOUBLE"
-    )
+    moment = f"epoch_us(TRY_CAST({cell} AS TIMESTAMP))::DOUBLE"
+    return f"CASE WHEN typeof({cell}) SIMILAR TO '{dates}' THEN {moment} END"
 
 
 def _let(name: str, value: str, body: str) -> str:
@@ -101,7 +99,7 @@ def _number(how: dict[str, Any]) -> str:
     bare = "trim(regexp_replace(key, '\\p{Sc}|%$', '', 'g'))"
     for pattern, replacement in (
         ("[ '\\x{2019}](\\d{3})", "\\1"),
-        ("^\\((.*)\\)$", "-\\1"),
+        ("^\\((.*)\\)$|^(.*\\d)-$", "-\\1\\2"),
         ("^[\\x{2212}-] ?", "-"),
     ):
         bare = f"regexp_replace({bare}, {quoted(pattern)}, '{replacement}', 'g')"

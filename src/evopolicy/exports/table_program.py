@@ -30,8 +30,8 @@ from evopolicy.exports.requirements import Allowed, allowed_by, units_of
 from evopolicy.exports.rules import rule_actions
 from evopolicy.genomes.rules.genome import RulesGenome
 from evopolicy.policies.projection import FALLBACK, INFEASIBLE, POLICY, STATUSES
-from evopolicy.policies.table_policy import Harness, TablePolicy
-from evopolicy.spaces import Action, Reading
+from evopolicy.policies.table_policy import OUTPUT_PRECISION, Harness, TablePolicy
+from evopolicy.spaces import Action, ActionSpace, Reading
 
 _TRIED_HERE, _TRIED_ANYWHERE, _ANYTHING = range(3)
 _MOST_UNROLLED = 4  # boxes; with so few, SQL needs no join
@@ -46,17 +46,34 @@ def table_program(harness: Harness, policy: TablePolicy) -> TableProgram:
     space, readings = harness.space, harness.encoder.readings
     row = {name: read_column(name, reading) for name, reading in readings.items()}
     features, unfamiliar = encode(harness.encoder, row)
+    projection = _Projection(harness, row, tried_for(harness.guard, features, unfamiliar))
     if isinstance(policy.genome, RulesGenome):
         said = rule_actions(policy.genome.describe(policy.individual), space, lambda name, _: row[name])
-        asked = [output for pair in zip(space.actions, said, strict=True) for output in _outputs_for(*pair)]
+        point, status = projection.of(outputs_for(space, said))
+        point = _as_said(harness, said, point, status)
     else:
-        asked = network_outputs(policy.genome, policy.individual, features)[0]
-    point, status = _Projection(harness, row, tried_for(harness.guard, features, unfamiliar)).of(asked)
+        point, status = projection.of(network_outputs(policy.genome, policy.individual, features)[0])
     outputs = [
         _output(action, amount * unit, status.equals(INFEASIBLE))
         for action, amount, unit in zip(space.actions, point, units_of(space, row), strict=True)
     ]
     return TableProgram(readings, [*outputs, Output("status", status, STATUSES)])
+
+
+def _as_said(harness: Harness, said: list[Value], point: list[Value], status: Value) -> list[Value]:
+    """A rule that says 0.3 prescribes 0.3, and not its float32, unless a requirement bounds that amount."""
+    comparisons = [each for clause in harness.requirements.clauses for each in clause.comparisons]
+    exact = list(point)
+    for index in set(harness.space.continuous).difference(*(each.coefficients for each in comparisons)):
+        slack = OUTPUT_PRECISION * 2 * reach_of(harness.space.actions[index])
+        stands = (abs(point[index] - said[index]) <= slack) & status.equals(POLICY)
+        exact[index] = where(stands, said[index], point[index])
+    return exact
+
+
+def outputs_for(space: ActionSpace, amounts: Sequence[Value]) -> list[Value]:
+    """The outputs that ask for these actions."""
+    return [output for pair in zip(space.actions, amounts, strict=True) for output in _outputs_for(*pair)]
 
 
 def _output(action: Action, amount: Value, infeasible: Value) -> Output:

@@ -28,7 +28,7 @@ TableGenome: TypeAlias = Annotated[DenseGenome | GraphGenome | RulesGenome, Fiel
 Restrict: TypeAlias = Callable[[Array], tuple[Array, Array]]
 
 _CELLS_A_CHUNK = 1 << 22
-_OUTPUT_PRECISION = 1e-6  # of an action's range, after a trip through float32
+OUTPUT_PRECISION = 1e-6  # of an action's range, after a trip through float32
 
 
 class Harness(Record):
@@ -94,7 +94,7 @@ def observations(genome: Genome, contexts: Contexts) -> Array:
 
 def overridden(space: ActionSpace, asked: Array, actions: Array, statuses: Array) -> Array:
     """(policies, actions, rows) where the guard or a requirement did not let the asked action stand."""
-    slack = np.array([_OUTPUT_PRECISION * np.ptp(each.span) * (not each.discrete) for each in space.actions])
+    slack = np.array([OUTPUT_PRECISION * np.ptp(each.span) * (not each.discrete) for each in space.actions])
     return (np.abs(actions - asked) > slack[:, None]) | (statuses != POLICY)[:, None]
 
 

@@ -1,5 +1,6 @@
 """`export`: write a policy that runs without evopolicy."""
 
+import re
 from importlib import import_module
 from importlib.util import find_spec
 from os import PathLike
@@ -52,5 +53,5 @@ def _table_policy(run: Any, format: str, policy: str | None) -> bytes:
 
 
 def _plain(policy: str) -> str:
-    """An id goes into a comment, and a run's files can be edited."""
-    return "".join(letter for letter in policy if letter.isalnum())
+    """An id goes into a comment, and it may be the name of a rules file."""
+    return re.sub(r"[^\w.-]", "_", Path(policy).name)

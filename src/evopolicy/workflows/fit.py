@@ -15,6 +15,7 @@ from evopolicy.policies.table_policy import decide
 from evopolicy.predictors.predictor import FittedPredictor
 from evopolicy.predictors.user_model import UserPredictor, resolve_predictor, wants_pandas
 from evopolicy.progress import say, step
+from evopolicy.report.portraits import portray
 from evopolicy.runs.folder import check_destination
 from evopolicy.runs.record import Array
 from evopolicy.tables.contexts import Contexts
@@ -192,5 +193,6 @@ def find_policies(
         ),
         knowledge.predictor if fitted is None else None,
         ledger=ledger,
+        portraits=portray(knowledge.harness, [*front.values()], knowledge.contexts, knowledge.training.actions),
     )
     return Fitted(run, held_out, contexts, said)

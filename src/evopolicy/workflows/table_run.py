@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 from evopolicy.errors import InputError, unknown
 from evopolicy.policies.table_policy import Harness, TablePolicy, read_policy
 from evopolicy.predictors.predictor import Predictor
+from evopolicy.report.portraits import Portraits
+from evopolicy.report.shell import REPORT, Page
 from evopolicy.runs.folder import FORMAT, read_part, write_run
 from evopolicy.runs.record import Record
 from evopolicy.tables.files import Table
@@ -34,11 +36,12 @@ class TableRun:
         own_predictor: Predictor | None = None,
         folder: Path | None = None,
         ledger: Ledger | None = None,
+        portraits: Portraits | None = None,
     ) -> None:
         self.summary: dict[str, Any] = {"format": FORMAT, **summary}
         self.policies, self.own_predictor, self.folder = policies, own_predictor, folder
         self._outlook, self._provenance = outlook, provenance
-        self._ledger = ledger
+        self._ledger, self._portraits = ledger, portraits
 
     @classmethod
     def open(cls, folder: Path, summary: dict[str, Any]) -> "TableRun":
@@ -46,9 +49,10 @@ class TableRun:
 
     def save(self, out: str | PathLike[str], overwrite: bool = False) -> None:
         parts = {"policies": self.policies, "outlook": self.outlook, "provenance": self.provenance}
-        documents: dict[str, str | bytes] = {}
+        documents: dict[str, str | bytes] = {REPORT: self.report().html()}
         if ledger := self.ledger:
             parts[PART], documents[ROWS_FILE] = ledger.index, ledger.parquet()
+        parts |= {"portraits": self.portraits} if self.portraits else {}
         write_run(Path(out), self.summary, parts, documents, overwrite=overwrite)
         self.folder = Path(out).resolve()
 
@@ -82,6 +86,21 @@ class TableRun:
         if self._ledger is None and self.folder:
             self._ledger = Ledger.open(self.folder)
         return self._ledger
+
+    @property
+    def portraits(self) -> Portraits | None:
+        """None for a run that was saved without them."""
+        if self._portraits is None and self.folder and (self.folder / "portraits.json").exists():
+            self._portraits = read_part(self.folder, "portraits", Portraits)
+        return self._portraits
+
+    def report(self) -> Page:
+        from evopolicy.report.table_report import table_report
+
+        return table_report(self.summary, self.provenance.roles, self.portraits)
+
+    def _repr_html_(self) -> str:
+        return self.report().in_notebook()
 
     def policy_id(self, policy: str | None = None) -> str:
         """The id given, checked; by default the recommended one. The name of a rules file serves as an id too."""

@@ -1,0 +1,1 @@
+"""Pages: the shell that they share, and the report of each kind of run."""

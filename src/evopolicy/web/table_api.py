@@ -1,0 +1,134 @@
+"""The JSON API of a table's run. The what-if page uses nothing else."""
+
+from os import PathLike
+from pathlib import Path
+from threading import Lock
+from typing import Annotated, Any, TypeAlias
+
+from fastapi import Body, FastAPI, Response
+from fastapi.responses import HTMLResponse
+from pydantic import Field, FiniteFloat, StrictBool, StringConstraints
+
+from evopolicy.errors import InputError, check_range, unknown
+from evopolicy.report.shell import Page
+from evopolicy.report.table_report import front_data
+from evopolicy.runs.record import Record
+from evopolicy.tables.files import Table
+from evopolicy.web.downloads import scenarios_csv
+from evopolicy.web.problem import Example, Problem, TableRows, describe_problem
+from evopolicy.web.server import new_app
+from evopolicy.workflows.prescribe import open_table_run, predictor_of, prescribe
+from evopolicy.workflows.table_run import TableRun
+from evopolicy.workflows.what_if import Scratchpad, WhatIf, frame_of
+
+MOST_ROWS, MOST_ROWS_ANSWERED, MOST_SCENARIOS = 10_000, 100_000, 100
+_ASSETS = Path(__file__).parent / "assets"
+
+Text: TypeAlias = Annotated[str, StringConstraints(max_length=10_000)]
+Whole: TypeAlias = Annotated[int, Field(strict=True, ge=-(2**63), lt=2**63)]
+Row: TypeAlias = Annotated[dict[Text, StrictBool | Whole | FiniteFloat | Text | None], Field(max_length=5000)]
+
+
+class Question(Record):
+    context: Row = Field(description="Every context column; null for a gap.")
+    policy: Text | None = Field(default=None, description="By default, the recommended one.")
+    actions: Row = Field(default={}, description="Your changes to the policy's actions.")
+
+
+class Pinned(Question):
+    name: Text
+
+
+class Batch(Record):
+    rows: list[Row] = Field(min_length=1, max_length=MOST_ROWS)
+    policy: Text | None = Field(default=None, description='An id or "all"; by default, the recommended one.')
+    outcomes: bool = Field(default=False, description="Add expected outcomes with 90% intervals.")
+
+
+class Prescribed(Record):
+    rows: list[dict[str, Any]] = Field(
+        description="For each row, in order, the columns that `prescribe` adds."
+    )
+
+
+def table_app(
+    run: TableRun | str | PathLike[str], table: Table | None = None, predictor: Any = None
+) -> FastAPI:
+    run = open_table_run(run)
+    readings = run.policies.harness.encoder.readings
+    scratchpad = Scratchpad(run, predictor_of(run, predictor, Path() if table is None else table))
+    rows = TableRows(run, table)
+    problem = describe_problem(run, rows)
+    example = {"context": problem.examples[0].context, "policy": run.recommended or problem.policies[-1]}
+    scratchpad.what_if(example["context"], example["policy"])  # type: ignore[arg-type]  # loads the kernels
+    data = {**front_data(run.summary, run.provenance.roles), "problem": problem.model_dump()}
+    page = Page(
+        "What if…",
+        "scratchpad.html",
+        ("front.js", "controls.js", "scratchpad.js"),
+        data,
+        _ASSETS,
+        served=True,
+    )
+    app, turn = new_app(page), Lock()  # the user's own predictor may not be safe to call from two threads
+
+    def listed(policy: str | None) -> str | None:
+        """Elsewhere the name of a rules file serves as an id, but a request must not name files."""
+        if policy is not None and policy not in problem.policies:
+            raise unknown("policy", policy, problem.policies)
+        return policy
+
+    @app.get("/report", include_in_schema=False)
+    def get_report() -> HTMLResponse:
+        return HTMLResponse(run.report().html())
+
+    @app.get("/api/problem")
+    def get_problem() -> Problem:
+        """The context columns, actions, objectives and policies, and some typical contexts."""
+        return problem
+
+    @app.get("/api/summary")
+    def get_summary() -> dict[str, Any]:
+        """The run's summary.json: the verdict, and each policy's predicted means and held-out gains."""
+        return run.summary
+
+    @app.get("/api/rows/{number}")
+    def get_row(number: int) -> Example:
+        """A row of the table given with --table, or else of the run's sample, counted from 1."""
+        if not len(rows):
+            raise InputError("There is no table to pick from. Start evopolicy serve with --table FILE.")
+        check_range("The row", number, 1, len(rows))
+        return rows.example(number)
+
+    @app.post("/api/what-if")
+    def what_if(question: Annotated[Question, Body(examples=[example])]) -> WhatIf:
+        """Expected outcomes of your actions in one context, beside the policy's and current practice's."""
+        with turn:
+            return scratchpad.what_if(question.context, listed(question.policy), question.actions)
+
+    @app.post("/api/prescribe")
+    def prescribe_rows(
+        batch: Annotated[Batch, Body(examples=[{"rows": [example["context"]]}])],
+    ) -> Prescribed:
+        """Apply a policy to new rows."""
+        policy = "all" if batch.policy == "all" else listed(batch.policy)
+        repeats = len(problem.policies) if batch.policy == "all" else 1
+        check_range("Rows times policies", len(batch.rows) * repeats, 1, MOST_ROWS_ANSWERED)
+        frame = frame_of(batch.rows, readings)
+        with turn:
+            result = prescribe(run, frame, policy=policy, outcomes=batch.outcomes, predictor=predictor)
+        return Prescribed(rows=result[:, frame.width :].to_dicts())
+
+    @app.post("/api/scenarios.csv", response_class=Response, responses={200: {"content": {"text/csv": {}}}})
+    def download(
+        scenarios: Annotated[list[Pinned], Body(min_length=1, max_length=MOST_SCENARIOS)],
+    ) -> Response:
+        """Scenarios with their expected outcomes, one a line, safe to open in a spreadsheet."""
+        contexts = frame_of([each.context for each in scenarios], readings)
+        content = scenarios_csv(
+            [each.name for each in scenarios], contexts, [what_if(each) for each in scenarios]
+        )
+        disposition = {"Content-Disposition": 'attachment; filename="scenarios.csv"'}
+        return Response(content, media_type="text/csv", headers=disposition)
+
+    return app
