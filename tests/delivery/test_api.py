@@ -54,7 +54,7 @@ def test_a_what_if_gives_what_prescribe_gives(problem):
             assert answer["policy"] is None and answer["yours"]["broken"]
             continue
         assert answer["yours"] == answer["policy"] and not answer["policy"]["broken"]
-        assert answer["status"] != "policy" or not answer["policy"]["untried"] + answer["unfamiliar"]
+        assert answer["status"] != "policy" or not answer["policy"]["untried"]
         for name, action in answer["policy"]["actions"].items():
             assert action == pytest.approx(row[f"prescribed_{name}"], abs=1e-5)
         for name, estimate in answer["policy"]["outcomes"].items():

@@ -71,7 +71,7 @@ def test_shares_keep_their_sum(browser, tmp_path):
         expect(shares[0]).not_to_have_value("")
         shares[0].fill("5.5")
         expect(page.locator(".outcome").last).to_contain_text("5.5")
-        total = float(page.get_by_label("area").input_value())
+        total = float(page.get_by_label("area", exact=True).input_value())
         assert sum(float(share.input_value()) for share in shares) == pytest.approx(total, abs=1e-3)
 
 

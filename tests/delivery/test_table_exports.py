@@ -46,11 +46,11 @@ def test_exported_rules_agree_with_prescribe(problem, format, tmp_path):
 
 
 RULES = """
-IF ward IN ('North', 'Gen\u00e8ve') AND insured THEN dose = 0.3, visits = 3, level = 4, route = 'Oral'
+IF ward IN ('North', 'Gen\u00e8ve') AND insured = true THEN dose = 0.3, visits = 3, level = 4, route = 'Oral'
 ELSE IF score IS NULL THEN dose = 100, visits = 0, level = 1, route = 'Drip'
 ELSE IF area^2 > 3 * age + 5 AND seen >= '2023-01-01' THEN dose = 250.1, visits = 9, level = 2.5, route = 'Patch'
 ELSE IF ward != 'South East' THEN dose = 7 * age - 90.5, visits = 0.5 * area + 1, level = 1, route = 'Oral'
-ELSE dose = 0, visits = 1, level = 1, route = 'Patch'
+OTHERWISE dose = 0, visits = 1, level = 1, route = 'Patch'
 """
 
 

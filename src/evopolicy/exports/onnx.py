@@ -146,11 +146,6 @@ class Rows:
         match value.operation:
             case "column":
                 return detail
-            case "feature" | "state":
-                source = "observation" if value.operation == "feature" else "state"
-                return graph.cast(
-                    graph.add("Gather", source, graph.constant(detail), axis=1), TensorProto.DOUBLE
-                )
             case "layer":
                 return self._layer(value)
             case "search" | "loop":

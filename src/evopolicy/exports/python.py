@@ -108,7 +108,7 @@ class Writer:
         self.tables[name] = content
         return name
 
-    def _tuple(self, values: Iterable[Value]) -> str:
+    def listed(self, values: Iterable[Value]) -> str:
         return "(" + "".join(f"{self.text[value]}, " for value in values).rstrip() + ")"
 
     def _statements(self, roots: Iterable[Value]) -> list[str]:
@@ -144,7 +144,7 @@ class Writer:
             case "layer":
                 weights, precision = detail
                 starts, inputs = value.arguments[: len(weights)], value.arguments[len(weights) :]
-                return f"layer({self._table(weights)}, {precision!r}, {self._tuple(starts)}, {self._tuple(inputs)})"
+                return f"layer({self._table(weights)}, {precision!r}, {self.listed(starts)}, {self.listed(inputs)})"
         return _FORMS[value.operation].format(*arguments)
 
     def _search(self, name: str, search: Search) -> list[str]:
@@ -153,7 +153,7 @@ class Writer:
         inside = [*self._statements([opened]), f"if not {self.text[opened]}:", "    continue"]
         inside += [*self._statements([bound]), f"if {self.text[bound]} >= lowest:", "    continue"]
         inside += [*self._statements([cost, *results]), f"if {self.text[cost]} < lowest:"]
-        inside.append(f"    lowest, {name} = {self.text[cost]}, (True, *{self._tuple(results)})")
+        inside.append(f"    lowest, {name} = {self.text[cost]}, (True, *{self.listed(results)})")
         return [
             f"lowest, {name} = inf, {(False, *[0.0] * len(results))}",
             f"for {self.text[search.index]} in range({search.count} if {self.text[search.when]} else 0):",
@@ -162,10 +162,10 @@ class Writer:
 
     def _loop(self, name: str, loop: Loop) -> list[str]:
         self.text |= {variable: self._name() for variable in loop.state}
-        inside = [f"{self._tuple(loop.state)} = {name}", *self._statements(loop.body)]
-        inside.append(f"{name} = {self._tuple(loop.body)}")
+        inside = [f"{self.listed(loop.state)} = {name}", *self._statements(loop.body)]
+        inside.append(f"{name} = {self.listed(loop.body)}")
         return [
-            f"{name} = {self._tuple(loop.start)}",
+            f"{name} = {self.listed(loop.start)}",
             f"while {name}[0]:",
             *(f"    {line}" for line in inside),
         ]

@@ -61,7 +61,7 @@ class Space(Record):
             return sum(part.width for part in self.parts)
         if self.kind == "choice":
             return int((self.bounds[1] - self.low + 1).sum())
-        return _scaled_down(self.low).size if self.is_image else self.low.size
+        return scaled_down(self.low).size if self.is_image else self.low.size
 
     def leaves(self) -> Iterator["Space"]:
         if self.low is not None:
@@ -80,7 +80,7 @@ class Space(Record):
         if value.size != low.size:
             raise InputError(f"An observation must have the shape {low.shape}, but has {value.shape}.")
         if self.kind != "choice":
-            return (_scaled_down(value.reshape(low.shape)) if self.is_image else value).ravel()
+            return (scaled_down(value.reshape(low.shape)) if self.is_image else value).ravel()
         choices = zip(value.ravel(), low.ravel(), high.ravel(), strict=True)
         return np.concatenate([np.arange(first, last + 1) == chosen for chosen, first, last in choices])
 
@@ -106,7 +106,7 @@ def _leaf(kind: Any, space: spaces.Space[Any], low: Any, high: Any) -> Space:
     )
 
 
-def _scaled_down(image: Array) -> Array:
+def scaled_down(image: Array) -> Array:
     """Average the two longest axes down to IMAGE_SIDE blocks, and colour to grey. Stacked frames stay."""
     spatial = np.sort(np.argsort(image.shape, kind="stable")[-2:])
     for axis in spatial:

@@ -38,7 +38,7 @@ def export(
         )
     check_free(out, overwrite)
     run = load(run) if isinstance(run, str | PathLike) else run
-    content = _table_policy(run, format, policy)
+    content = (_table_policy if run.summary["kind"] == "table" else _task_policy)(run, format, policy)
     with staged(out) as draft:
         draft.write_bytes(content)
     return out
@@ -50,6 +50,17 @@ def _table_policy(run: Any, format: str, policy: str | None) -> bytes:
     name = run.policy_id(policy)
     write = getattr(import_module(f"evopolicy.exports.{format}"), f"table_as_{format}")
     return write(table_program(run.policies.harness, run.policies.front[name]), _plain(name))
+
+
+def _task_policy(run: Any, format: str, policy: str | None) -> bytes:
+    from evopolicy.exports.task_program import task_program
+
+    if format == "sql":
+        raise InputError(
+            "SQL is for a table's policy, and this run is on a task. Use --format python or onnx."
+        )
+    write = getattr(import_module(f"evopolicy.exports.task_{format}"), f"task_as_{format}")
+    return write(task_program(run.policy(policy)), _plain(policy or run.policy_id()))
 
 
 def _plain(policy: str) -> str:

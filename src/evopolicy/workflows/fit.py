@@ -193,6 +193,8 @@ def find_policies(
         ),
         knowledge.predictor if fitted is None else None,
         ledger=ledger,
-        portraits=portray(knowledge.harness, [*front.values()], knowledge.contexts, knowledge.training.actions),
+        portraits=portray(
+            knowledge.harness, [*front.values()], knowledge.contexts, knowledge.training.actions
+        ),
     )
     return Fitted(run, held_out, contexts, said)

@@ -11,6 +11,8 @@ from evopolicy.errors import unknown
 from evopolicy.genomes.graph.description import Description
 from evopolicy.genomes.graph.genome import GraphGenome
 from evopolicy.policies.task_policy import TaskPolicies, TaskPolicy
+from evopolicy.report.shell import REPORT, Page
+from evopolicy.report.task_report import task_report
 from evopolicy.runs.folder import FORMAT, read_part, write_run
 from evopolicy.runs.record import Array, Record
 from evopolicy.search.alf_parts import Moment, Settings
@@ -46,7 +48,14 @@ class TaskRun:
 
     def save(self, out: str | PathLike[str], overwrite: bool = False) -> None:
         parts = {"policies": self.policies, "history": self.history, "replay": self.replay}
-        write_run(Path(out), self.summary, parts, overwrite=overwrite)
+        write_run(Path(out), self.summary, parts, {REPORT: self.report().html()}, overwrite)
+
+    def report(self) -> Page:
+        episode = (self.replay.states, self.replay.actions, self.replay.rewards)
+        return task_report(self.summary, str(self).splitlines(), self.history.moments, self.policy(), episode)
+
+    def _repr_html_(self) -> str:
+        return self.report().in_notebook()
 
     @property
     def ids(self) -> list[str]:

@@ -122,7 +122,9 @@ function useActions(actions) {
 
 const orComplain = (work) => () => work().catch((error) => fill("alerts", alertOf("bad", error.message)));
 const takeRow = latestOnly(async () => {
-  if (byId("row").value && byId("row").validity.valid) takeExample(await (await ask(`/api/rows/${byId("row").valueAsNumber}`)).json());
+  if (!byId("row").value || !byId("row").validity.valid) return;
+  takeExample(await (await ask(`/api/rows/${byId("row").valueAsNumber}`)).json());
+  byId("example").selectedIndex = -1;
 });
 
 byId("pin").onclick = () => {
@@ -137,13 +139,16 @@ byId("download").onclick = orComplain(async () => {
 byId("reset").onclick = () => useActions({});
 byId("recorded").onclick = () => useActions(state.recorded);
 byId("context").onsubmit = (event) => event.preventDefault();
-byId("example").onchange = ({ target }) => takeExample(PROBLEM.examples[target.selectedIndex]);
+byId("example").onchange = ({ target }) => {
+  if (PROBLEM.rows) byId("row").value = "";
+  takeExample(PROBLEM.examples[target.selectedIndex]);
+};
 fill("example", PROBLEM.examples.map((example) => el("option", {}, example.name)));
 fill("context", fields.map((field) => field.element));
 fill("actions", controls.map((control) => control.element));
 
+if (PROBLEM.rows) byId("row").oninput = orComplain(takeRow);
 takeExample(PROBLEM.examples[0]);
-if (PROBLEM.rows) (byId("row").oninput = orComplain(takeRow))();
 
 const choose = followFront((place, across) => {
   state.place = place;

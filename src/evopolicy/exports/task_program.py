@@ -1,0 +1,87 @@
+"""One step of a task's policy as a program: `tasks.coding` around a genome, with its memory as explicit state."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from evopolicy.exports.contexts import Nullable
+from evopolicy.exports.networks import network_outputs, remembered
+from evopolicy.exports.program import (
+    FALSE,
+    Value,
+    clip,
+    is_nan,
+    least,
+    nearest_whole,
+    node,
+    single,
+    value_of,
+    where,
+)
+from evopolicy.exports.rules import rule_actions
+from evopolicy.exports.table_program import outputs_for
+from evopolicy.genomes.dense import DenseGenome
+from evopolicy.genomes.graph.genome import GraphGenome
+from evopolicy.genomes.rules.genome import RulesGenome
+from evopolicy.policies.task_policy import TaskPolicy
+from evopolicy.runs.record import Array
+from evopolicy.search.parts import Population
+from evopolicy.tasks.coding import CHOICE, INPUT_LIMIT, OPEN, SWITCH, WHOLE_SPAN, Coding
+
+
+class TaskProgram(NamedTuple):
+    coding: Coding
+    numbers: list[Value]  # of the action
+    state: list[Value]  # for the next step; all 0 before the first
+
+
+def task_program(policy: TaskPolicy) -> TaskProgram:
+    coding, genome, inputs = policy.coding, policy.genome, []
+    for position, (centre, scale) in enumerate(coding.scaling):
+        feature = single(node("feature", "number", detail=position))
+        scaled = single(clip(single(feature - centre) * scale, -float(INPUT_LIMIT), float(INPUT_LIMIT)))
+        inputs.append(where(is_nan(feature), 0, scaled))
+    if isinstance(genome, RulesGenome):
+        outputs, state = _rules(genome, policy.individual, inputs)
+    else:
+        assert isinstance(genome, DenseGenome | GraphGenome)
+        outputs, state = network_outputs(genome, policy.individual, inputs, stateful=True)
+    return TaskProgram(coding, _decode(coding.plan, outputs), state)
+
+
+def _rules(
+    genome: RulesGenome, individual: Population, inputs: Sequence[Value]
+) -> tuple[list[Value], list[Value]]:
+    """The state is how many earlier steps are known, then their inputs, the latest first."""
+    names, lags = [column.name for column in genome.vocabulary.columns], genome.vocabulary.lags
+    steps = [*inputs, *(remembered(1 + place) for place in range(lags * len(inputs)))]
+
+    def cell(name: str, lag: int) -> Nullable:
+        return Nullable(
+            steps[lag * len(names) + names.index(name)], remembered(0) < lag if lag else FALSE, "number"
+        )
+
+    said = rule_actions(genome.describe(individual), genome.vocabulary.space, cell)
+    state = [least(remembered(0) + 1, lags), *steps[: -len(inputs)]] if lags else []
+    return outputs_for(genome.vocabulary.space, said), state
+
+
+def _decode(plan: Array, outputs: Sequence[Value]) -> list[Value]:
+    numbers, waiting = [], iter(outputs)
+    for reading, low, high in plan.tolist():
+        first = next(waiting)
+        if reading == CHOICE:
+            best = value_of(low)
+            for option in range(1, int(high - low) + 1):
+                larger = (output := next(waiting)) > first
+                best, first = where(larger, low + option, best), where(larger, output, first)
+            numbers.append(best)
+        elif reading == SWITCH:
+            numbers.append(where(first > 0, 1, 0))
+        else:
+            amount = clip(
+                first if reading == OPEN else (low + high) / 2 + (high - low) / 2 * first, low, high
+            )
+            numbers.append(
+                nearest_whole(amount) if reading == WHOLE_SPAN else clip(single(amount), low, high)
+            )
+    return numbers
