@@ -103,7 +103,7 @@ class TaskJudge:
         return float(returns.mean()) if clear and self.passes_exams(individual, rng) else None
 
     def passes_exams(self, individual: Population, rng: Generator) -> bool:
-        return (
+        return bool(
             not any(exam.needed for exam in self.task.exams) or self._exam_progress(individual, rng)[0] >= 1
         )
 

@@ -6,7 +6,6 @@ Templates extend `shell.html` and are escaped by Jinja. Scripts find the data in
 
 import base64
 import hashlib
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -14,6 +13,8 @@ from html import escape
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from pydantic_core import to_json
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -41,7 +42,7 @@ class Page:
         allowed = " ".join(digest for _, digest in scripts)
         policy = f"default-src 'none'; script-src {allowed}; style-src 'unsafe-inline'; img-src data: blob:"
         # No `<` is left, so nothing in the data can end its element.
-        data = json.dumps(self.data, allow_nan=False, separators=(",", ":")).replace("<", "\\u003c")
+        data = to_json(self.data, inf_nan_mode="null").decode().replace("<", "\\u003c")
         return environment.get_template(self.template).render(
             self.data,
             title=self.title,

@@ -13,6 +13,7 @@ from evopolicy.policies.task_policy import TaskPolicy
 from evopolicy.report.shell import Page
 from evopolicy.runs.record import Array
 from evopolicy.search.alf_parts import Moment
+from evopolicy.tasks.spaces import Space
 
 _MOST_LINKS, _MOST_SPECIES, _MOST_SPECIES_MOMENTS, _MOST_TRACES = 1500, 40, 200, 8
 # By built-in task: the constants that its scene in replays.js needs.
@@ -98,6 +99,10 @@ def _network(policy: TaskPolicy, names: Sequence[str]) -> dict[str, Any]:
     return {"nodes": nodes, "links": strongest, "left_out": len(links) - len(strongest)}
 
 
+def _outline(space: Space) -> tuple[str, int]:
+    return space.kind, space.width
+
+
 def _replay(
     summary: Mapping[str, Any], champion: TaskPolicy, states: Array, actions: Array, rewards: Array
 ) -> dict[str, Any] | None:
@@ -106,9 +111,11 @@ def _replay(
     if summary["task"] in _SCENES and summary["code"] is None:
         task = import_module(f"evopolicy.tasks.builtin.{summary['task']}")
         # A task of the user's own may have the same name.
-        if states.shape[1] in (0, task.TASK.state) and task.TASK.observations.shape == (
-            champion.coding.inputs,
-        ):
+        spaces = (champion.coding.observations, champion.coding.actions)
+        alike = [_outline(each) for each in spaces] == [
+            _outline(Space.of(each)) for each in (task.TASK.observations, task.TASK.actions)
+        ]
+        if alike and states.shape[1] in (0, task.TASK.state):
             scene, constants = (
                 summary["task"],
                 {name: getattr(task, name) for name in _SCENES[summary["task"]]},
