@@ -4,7 +4,15 @@ import sys
 
 import typer
 
-from evopolicy.cli import delivery_commands, learning_commands, rules_commands, table_commands, task_commands
+from evopolicy.cli import (
+    covid_commands,
+    delivery_commands,
+    landuse_commands,
+    learning_commands,
+    rules_commands,
+    table_commands,
+    task_commands,
+)
 from evopolicy.errors import InputError
 
 app = typer.Typer(
@@ -19,6 +27,8 @@ app.add_typer(rules_commands.app)
 app.add_typer(delivery_commands.app)
 app.add_typer(task_commands.app)
 app.add_typer(learning_commands.app)
+app.add_typer(covid_commands.app, name="covid")
+app.add_typer(landuse_commands.app, name="landuse")
 
 
 def main() -> None:

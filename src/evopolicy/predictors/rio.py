@@ -46,7 +46,9 @@ class Rio(Record):
 
     def intervals(self, inputs: Array, predicted: Array) -> Array:
         """(3, rows) the expected value and the interval's ends, for inputs (inputs, rows)."""
-        mean, variance = self.process.posterior(_points(inputs, (predicted - self.centre) / self.spread))
+        mean, variance = self.process.posterior(
+            standard_points(inputs, (predicted - self.centre) / self.spread)
+        )
         expected = predicted + self.scale * mean
         low, high = (
             expected
@@ -59,7 +61,7 @@ def fit_rio(inputs: Array, predicted: Array, outcomes: Array, bounds: tuple[floa
     """From rows, in random order, that the predictor was not trained on."""
     inputs, predicted, outcomes = inputs[:, :_MOST_ROWS], predicted[:_MOST_ROWS], outcomes[:_MOST_ROWS]
     centre, spread, scale = predicted.mean(), predicted.std() or 1.0, (outcomes - predicted).std() or 1.0
-    points, residuals = _points(inputs, (predicted - centre) / spread), (outcomes - predicted) / scale
+    points, residuals = standard_points(inputs, (predicted - centre) / spread), (outcomes - predicted) / scale
     process = _fit_process(points, residuals)
 
     features = process.features(points)
@@ -88,7 +90,7 @@ def natural_bounds(outcomes: Array) -> tuple[float, float]:
     return (0.0 if outcomes.min() >= 0 else -np.inf, 1.0 if np.isin(outcomes, (0, 1)).all() else np.inf)
 
 
-def _points(inputs: Array, outputs: Array) -> Array:
+def standard_points(inputs: Array, outputs: Array) -> Array:
     return np.column_stack([inputs.T / np.sqrt(len(inputs)), outputs]).astype(float)
 
 

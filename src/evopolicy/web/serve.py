@@ -1,17 +1,28 @@
-"""`serve`: the scratchpad of a table's run."""
+"""`serve`: the scratchpad of a table's run, or of a study's."""
 
 from os import PathLike
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
+from fastapi import FastAPI
+
+from evopolicy.errors import InputError
 from evopolicy.progress import step
 from evopolicy.tables.files import Table
 from evopolicy.web.server import listen, run_server
 from evopolicy.web.table_api import table_app
+from evopolicy.workflows.load import load
 from evopolicy.workflows.table_run import TableRun
 
 
+@runtime_checkable
+class OwnScratchpad(Protocol):
+    """A run that brings its own page, as a study's does."""
+
+    def app(self) -> FastAPI: ...
+
+
 def serve(
-    run: TableRun | str | PathLike[str],
+    run: TableRun | OwnScratchpad | str | PathLike[str],
     *,
     port: int = 8000,
     table: Table | None = None,
@@ -23,5 +34,14 @@ def serve(
     """
     with listen(port) as listener:
         with step("Opening the run"):
-            app = table_app(run, table, predictor)
+            app = _app_of(run, table, predictor)
         run_server(app, listener)
+
+
+def _app_of(run: Any, table: Table | None, predictor: Any) -> FastAPI:
+    opened = load(run) if isinstance(run, str | PathLike) else run
+    if not isinstance(opened, OwnScratchpad):
+        return table_app(opened if isinstance(opened, TableRun) else run, table, predictor)
+    if table is not None or predictor is not None:
+        raise InputError("A study's run holds its own data and predictor. Leave out --table and --predictor.")
+    return opened.app()

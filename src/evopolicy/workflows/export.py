@@ -38,6 +38,10 @@ def export(
         )
     check_free(out, overwrite)
     run = load(run) if isinstance(run, str | PathLike) else run
+    if (kind := run.summary["kind"]) in ("covid", "landuse"):
+        raise InputError(
+            f"A study's policies cannot be exported. Apply them with `evopolicy {kind} prescribe`."
+        )
     content = (_table_policy if run.summary["kind"] == "table" else _task_policy)(run, format, policy)
     with staged(out) as draft:
         draft.write_bytes(content)

@@ -10,8 +10,10 @@ from evopolicy.runs.folder import read_summary
 
 # By the summary's "kind". Imported on demand, so a task's run loads no table library.
 _RUN_CLASSES = {
-    "table": ("table_run", "TableRun"),
-    "task": ("task_run", "TaskRun"),
+    "table": ("workflows.table_run", "TableRun"),
+    "task": ("workflows.task_run", "TaskRun"),
+    "covid": ("studies.covid.run", "CovidRun"),
+    "landuse": ("studies.landuse.run", "LandRun"),
 }
 
 
@@ -22,4 +24,4 @@ def load(run: str | PathLike[str]) -> Any:
     if summary.get("kind") not in _RUN_CLASSES:
         raise InputError(f"The run in {folder} is of the unknown kind {summary.get('kind')!r}.")
     module, name = _RUN_CLASSES[summary["kind"]]
-    return getattr(import_module(f"evopolicy.workflows.{module}"), name).open(folder, summary)
+    return getattr(import_module(f"evopolicy.{module}"), name).open(folder, summary)

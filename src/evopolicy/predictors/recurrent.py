@@ -1,0 +1,71 @@
+"""An LSTM read over a window, for 64 windows at once.
+
+A layer is float32 (4 * units, inputs + units + 1): for each unit in turn its input, forget, cell and
+output gates, on the inputs, then the hidden state, then the bias. `recurrent_training` has the same
+pass in JAX for gradients; in a rollout this one is faster, since the gates never leave the registers.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from evopolicy.compiled.kernel import inlined, kernel
+from evopolicy.compiled.lanes import LANES, clip, load, splat, store
+from evopolicy.compiled.layers import gather_block, new_block, scatter_block
+from evopolicy.runs.record import Array
+from evopolicy.threads import spread
+
+
+def last_hidden(layer: Array, windows: Array) -> Array:
+    """(units, rows) the hidden state after float32 windows (steps, inputs, rows), starting from zeros."""
+    if layer.shape[1] != windows.shape[1] + len(layer) // 4 + 1:
+        raise ValueError(f"a layer of shape {layer.shape} cannot read {windows.shape[1]} inputs")
+    result = np.empty((len(layer) // 4, windows.shape[2]), np.float32)
+    spread(_read, windows.shape[2], layer, np.ascontiguousarray(windows, np.float32), result, grain=LANES)
+    return result
+
+
+@inlined
+def _tanh(value: Any) -> Any:
+    """Lambert's continued fraction, cut after nine terms: within 1e-5."""
+    value = clip(value, -6.297, 6.297)
+    square = value * value
+    above = (((square + 990.0) * square + 135135.0) * square + 4729725.0) * square + 34459425.0
+    below = (((square * 45.0 + 13860.0) * square + 945945.0) * square + 16216200.0) * square + 34459425.0
+    return value * above / below
+
+
+@inlined
+def _sigmoid(value: Any) -> Any:
+    return _tanh(value * 0.5) * 0.5 + 0.5
+
+
+@inlined
+def _advance(layer: Array, source: Array, used: int, cells: Array, hidden: Array) -> None:
+    """One step on the first `used` units of `source`."""
+    for unit in range(len(layer) // 4):
+        row = 4 * unit
+        let_in, keep = splat(layer[row, -1]), splat(layer[row + 1, -1])
+        offer, let_out = splat(layer[row + 2, -1]), splat(layer[row + 3, -1])
+        for index in range(used):
+            value = load(source, index * LANES)
+            let_in = let_in + value * layer[row, index]
+            keep = keep + value * layer[row + 1, index]
+            offer = offer + value * layer[row + 2, index]
+            let_out = let_out + value * layer[row + 3, index]
+        cell = _sigmoid(keep) * load(cells, unit * LANES) + _sigmoid(let_in) * _tanh(offer)
+        store(cells, unit * LANES, cell)
+        store(hidden, unit * LANES, _sigmoid(let_out) * _tanh(cell))
+
+
+@kernel
+def _read(start: int, stop: int, layer: Array, windows: Array, result: Array) -> None:
+    inputs, units = windows.shape[1], len(result)
+    source, target, cells = new_block(inputs + units), new_block(inputs + units), new_block(units)
+    for first in range(start, stop, LANES):
+        cells[:] = 0
+        for step in range(len(windows)):
+            gather_block(windows[step], first, source)
+            _advance(layer, source, inputs + units * (step > 0), cells, target[inputs * LANES :])
+            source, target = target, source
+        scatter_block(source[inputs * LANES :], first, result)

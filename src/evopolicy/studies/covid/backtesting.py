@@ -1,0 +1,148 @@
+"""`covid backtest`: forecasts from the first of each month, by models that know only the days before."""
+
+from collections.abc import Iterator, Sequence
+from datetime import date
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from threadpoolctl import threadpool_limits
+
+from evopolicy.errors import InputError, unknown
+from evopolicy.predictors.boosting import Examples, grow_trees
+from evopolicy.progress import progress_bar
+from evopolicy.runs.files import check_free
+from evopolicy.runs.record import Array
+from evopolicy.studies.covid.history import PER, History, Outcome, as_date, name_of, weekly_means
+from evopolicy.studies.covid.models import PRESETS, check_training, fit_model, forecast_band, under_plans
+from evopolicy.studies.covid.oxford import read_history
+from evopolicy.tables.files import Table, check_table_name, write_table
+from evopolicy.threads import use_threads
+
+HORIZONS = (14, 28)
+MODELS = (*PRESETS, "lightgbm", "linear", "last-week")
+INCOMPLETE = ("Comoros", "Grenada", "Turkmenistan")  # Oxford has no interventions, or no cases, for these
+_FEWEST = {"cases": 50.0, "deaths": 2.0}  # a day, in the week before an origin
+_LIGHTGBM = {"objective": "huber", "alpha": 0.2, "feature_fraction": 0.7, "min_data_in_leaf": 100}
+
+
+def backtest(
+    data: Table,
+    *,
+    populations: Table | Sequence[Table],
+    first: str | date = "2021-01-01",
+    last: str | date = "2021-10-01",
+    model: Sequence[str] | None = None,
+    outcome: str = "cases",
+    window: int | None = None,
+    out: str | PathLike[str] | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    overwrite: bool = False,
+) -> pl.DataFrame:
+    """A row for each model and horizon: the mean absolute error of the total per 100,000, and the share of
+    weekly means inside the 50% and 90% bands. `out` gets every single forecast.
+    """
+    names, kind = (
+        list(dict.fromkeys([model] if isinstance(model, str) else model or MODELS)),
+        check_training(outcome, window),
+    )
+    for name in set(names) - set(MODELS):
+        raise unknown("model", name, MODELS)
+    span = as_date("--first", first), as_date("--last", last)
+    if out is not None:
+        check_table_name(Path(out))
+        check_free(Path(out), overwrite)
+    history = read_history(data, populations)
+    history = history.take(np.flatnonzero([name_of(place) not in INCOMPLETE for place in history.places]))
+    origins = [
+        day
+        for day in range(7, history.days - max(HORIZONS) + 1)
+        if history.date_of(day).day == 1 and span[0] <= history.date_of(day) <= span[1]
+    ]
+    parts: list[pl.DataFrame] = []
+    with use_threads(threads), threadpool_limits(1, "blas"), progress_bar("Backtesting") as show:
+        for done, origin in enumerate(origins):
+            show(done / len(origins), str(history.date_of(origin)))
+            parts += _forecasts_from(history, origin, names, kind, window, seed)
+    if not parts:
+        raise InputError(
+            f"No first of a month from {span[0]} to {span[1]} has a place with {_FEWEST[kind]:g} {kind} a day before "
+            f"it and {max(HORIZONS)} days of data after it. The data run from {history.first} to "
+            f"{history.date_of(history.days - 1)}. Change --first and --last."
+        )
+    forecasts = pl.concat(parts, how="diagonal")
+    if out is not None:
+        write_table(forecasts, Path(out))
+    return forecasts.group_by("model", "days", maintain_order=True).agg(
+        pl.len().alias("forecasts"),
+        (pl.col("predicted") - pl.col("actual")).abs().mean().alias("error"),
+        pl.col("^in_.*$").mean(),
+    )
+
+
+def _forecasts_from(
+    history: History, origin: int, names: Sequence[str], outcome: Outcome, window: int | None, seed: int
+) -> Iterator[pl.DataFrame]:
+    known = history.before(origin)
+    last_week = known.recent(outcome, 7).mean(axis=0)
+    judged = np.flatnonzero(
+        (last_week >= _FEWEST[outcome]) & (history.reported(outcome) >= origin + max(HORIZONS))
+    )
+    if not len(judged):
+        return
+    ahead, ends = slice(origin, origin + max(HORIZONS)), np.array(HORIZONS) - 1
+    actual, per = history.daily(outcome)[ahead, judged], PER / history.populations[judged]
+    for name in names:
+        inside = {}
+        if name in PRESETS:
+            rng = np.random.default_rng([seed, origin])
+            fitted, plan = fit_model(known, name, outcome, window, rng), history.levels[ahead][:, :, judged]
+            totals = under_plans(fitted.outset(known.take(judged), len(plan)), plan[None])[0].cumsum(axis=0)[
+                ends
+            ]
+            band, means = (
+                forecast_band(fitted, known.take(judged), plan, rng)[:, ends],
+                weekly_means(actual)[ends],
+            )
+            inside = {
+                "in_50": (band[1] <= means) & (means <= band[2]),
+                "in_90": (band[0] <= means) & (means <= band[3]),
+            }
+        elif name == "last-week":
+            totals = np.outer(HORIZONS, last_week[judged])
+        else:
+            totals = np.array([_regressed(known, outcome, window, days, name)[judged] for days in HORIZONS])
+        for index, days in enumerate(HORIZONS):
+            yield pl.DataFrame(
+                {"model": name, "origin": history.date_of(origin), "days": days}
+                | {"place": [name_of(history.places[place]) for place in judged]}
+                | {"predicted": totals[index] * per, "actual": actual[:days].sum(axis=0) * per}
+                | {band: flags[index] for band, flags in inside.items()}
+            )
+
+
+def _regressed(history: History, outcome: Outcome, window: int | None, days: int, kind: str) -> Array:
+    """(places,) the total over `days`, by regressing its log growth on recent growth, level and interventions."""
+    daily = history.recent(outcome, history.days + 28)
+    logs, sums = np.log1p(weekly_means(daily)), np.cumsum(daily, axis=0)
+    now = np.arange(28, len(daily))
+    growths = (
+        logs[now - back] - logs[now - back - span]
+        for back, span in ((0, 3), (0, 7), (7, 7), (14, 7), (21, 7))
+    )
+    levels = logs[now], logs[now] - np.log(history.populations / PER)
+    features = np.array([*growths, *levels, *history.levels.swapaxes(0, 1)], np.float32)
+    target = np.log1p((sums[now[days:]] - sums[now[:-days]]) / days) - logs[now[:-days]]
+    used = logs[now[:-days]] >= np.log1p(_FEWEST[outcome] / 5)
+    used[: max(history.days - window, 0) if window else 0] = False
+    rows, today = features[:, :-days][:, used], np.ascontiguousarray(features[:, -1])
+    if not used.any():
+        growth = np.zeros(len(history.places))
+    elif kind == "lightgbm":
+        growth = grow_trees(Examples(rows, target[used]), None, 100, **_LIGHTGBM)[0].predict(today)
+    else:
+        rows, today = (np.vstack([part, np.ones(part.shape[1])]) for part in (rows, today))
+        growth = np.linalg.lstsq(rows.T, target[used])[0] @ today
+    return days * np.maximum(np.expm1(logs[-1] + growth), 0)

@@ -1,0 +1,117 @@
+"""Linear, forest and neural predictors for each region and the globe, and how they compare."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.random import Generator
+
+from evopolicy.compiled.gradients import cosine_rates, descend, new_layer, start_descent
+from evopolicy.predictors.boosting import Examples, grow_trees
+from evopolicy.predictors.perceptron import perceive
+from evopolicy.runs.record import Array
+from evopolicy.studies.landuse.cells import (
+    CHANGES,
+    CONTEXTS,
+    ELUC,
+    GLOBAL,
+    MOVABLE,
+    SHARES,
+    TIME,
+    USES,
+    Cells,
+)
+from evopolicy.studies.landuse.emissions import Bookkeeper, Lens, adjusted_rates, fit_linear
+
+FEWEST_ROWS = 200
+_UNITS, _BATCH, _STEPS_A_ROUND, _RATE = 64, 256, 250, 5e-3
+_ROWS_A_ROUND, _ROUNDS = 40_000, (2, 16)
+_PULL = 0.02  # towards the linear rates, and towards the same rate both ways, where the rows say nothing
+_FOREST_ROWS, _TREES = 100_000, 100
+_FOREST = {"boosting": "rf", "bagging_fraction": 0.63, "bagging_freq": 1, "feature_fraction_bynode": 0.25}
+_FOREST |= {"num_leaves": 255, "min_data_in_leaf": 3}
+_SCORED_ROWS, _CONVERTED_ROWS = 50_000, 2000
+
+
+@dataclass(frozen=True)
+class Predictors:
+    """The global ones that can judge a prescription, and the tables that compare all."""
+
+    bookkeepers: dict[str, Bookkeeper]
+    errors: list[dict[str, Any]]
+    conversions: list[dict[str, Any]]
+
+
+def train_predictors(cells: Cells, rng: Generator) -> Predictors:
+    tests = {region: own.table()[:, :_SCORED_ROWS] for region, own in cells.test.items() if own.rows}
+    errors = []
+    for region, sample in cells.training.items():
+        if sample.rows < FEWEST_ROWS:
+            continue
+        table = sample.table()
+        linear = fit_linear(sample.products, Lens(years=(table[TIME].min(), table[TIME].max())))
+        neural = _fit_neural(linear, table, rng)
+        models = {"linear": linear.predict, "forest": _fit_forest(table, rng), "neural": neural.predict}
+        errors += [
+            {"model": name, "trained on": region}
+            | {tested: float(np.abs(predict(own) - own[ELUC]).mean()) for tested, own in tests.items()}
+            for name, predict in models.items()
+        ]
+    # The globe comes last, so these are its models.
+    errors.sort(key=lambda row: list(models).index(str(row["model"])))
+    return Predictors({"linear": linear, "neural": neural}, errors, _conversions(models, tests[GLOBAL]))
+
+
+def _fit_forest(table: Array, rng: Generator) -> Callable[[Array], Array]:
+    some = table[:, :_FOREST_ROWS]
+    trees = grow_trees(
+        Examples(some[:ELUC], some[ELUC]), None, _TREES, seed=int(rng.integers(2**31)), **_FOREST
+    )[0]
+    return lambda rows: trees.predict(rows[:ELUC])
+
+
+def _fit_neural(linear: Bookkeeper, table: Array, rng: Generator) -> Bookkeeper:
+    features, sizes = linear.lens.features(table[CONTEXTS]).T, np.abs(table[CHANGES]).sum(axis=0, dtype=float)
+    # Most cells hardly change and say little about rates. Each row's error is judged against its change.
+    sizes += 0.2 * sizes.mean() + 1e-9
+    layers = [new_layer(_UNITS, features.shape[1], rng), new_layer(_UNITS, _UNITS, rng)]
+    layers.append(new_layer(2 * len(USES) + 1, _UNITS, rng, 0.01))
+    moments, coefficients = start_descent(layers), np.tile(linear.coefficients, (_STEPS_A_ROUND, 1))
+    rounds = int(np.clip(len(sizes) // _ROWS_A_ROUND, *_ROUNDS))
+    draws = rng.choice(len(sizes), (rounds, _STEPS_A_ROUND, _BATCH), p=sizes / sizes.sum())
+    for chosen, rates in zip(draws, cosine_rates(_RATE, rounds, _STEPS_A_ROUND), strict=True):
+        given = table[CHANGES].T[chosen], table[ELUC, chosen], sizes[chosen].astype(np.float32)
+        layers, moments = descend(_loss, layers, moments, (coefficients, features[chosen], *given), rates)
+    return linear.model_copy(update={"layers": tuple(map(np.asarray, layers))})
+
+
+def _loss(
+    layers: list[jax.Array],
+    coefficients: Array,
+    features: Array,
+    changes: Array,
+    emitted: Array,
+    sizes: Array,
+) -> jax.Array:
+    outputs = perceive(layers, features).T
+    error = jnp.abs(adjusted_rates(coefficients, outputs).emissions(changes.T) - emitted) / sizes
+    return jnp.mean(error) + _PULL * (jnp.mean(outputs**2) + 100 * jnp.mean(outputs[len(USES) : -1] ** 2))
+
+
+def _conversions(models: dict[str, Callable[[Array], Array]], test: Array) -> list[dict[str, Any]]:
+    """Each model's mean emissions when a cell that is all one use becomes all another."""
+    rows = []
+    for source in USES:
+        for target in MOVABLE:
+            if source != target:
+                table = test[:, :_CONVERTED_ROWS].copy()
+                before, after = (np.eye(len(USES))[USES.index(use), :, None] for use in (source, target))
+                table[SHARES], table[CHANGES] = before, after - before
+                rows.append(
+                    {"from": source, "to": target}
+                    | {name: float(own(table).mean()) for name, own in models.items()}
+                )
+    return rows
