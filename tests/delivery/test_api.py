@@ -139,6 +139,7 @@ def test_the_server_listens_on_loopback_and_names_a_taken_port():
     with listen(0) as listener:
         host, port = listener.getsockname()
         assert (listener.family, host) == (socket.AF_INET, "127.0.0.1")
+        assert listener.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)  # even for the earliest client
         with pytest.raises(evopolicy.InputError, match="Choose another --port"):
             evopolicy.serve(fitted("choice"), port=port)
 

@@ -51,17 +51,18 @@ def new_app(page: Page) -> FastAPI:
 def listen(port: int) -> socket.socket:
     check_range("--port", port, 0, 65_535)
     try:
-        return socket.create_server((HOST, port))
+        listener = socket.create_server((HOST, port))
     except OSError as error:
         raise InputError(f"Cannot listen on port {port}: {error.strerror}. Choose another --port.") from error
+    # Without this, a response's second packet waits 40 ms for the first one's acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def run_server(app: FastAPI, listener: socket.socket) -> None:
     """Serve until interrupted."""
     address = f"http://{HOST}:{listener.getsockname()[1]}"
     say(f"The what-if page is at {address}/ and its API at {address}/docs. Ctrl-C stops it.")
-    # Without this, a response's second packet waits 40 ms for the first one's acknowledgement.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
     # On a thread of its own, since a notebook's main thread already runs an event loop.
     with ThreadPoolExecutor(1) as thread, suppress(KeyboardInterrupt):
