@@ -75,7 +75,7 @@ def roll_out(
                 _show(state, features, numbers, coding[1], scaling, inputs)
                 respond(outcome, member, inputs, scratch, answers)
                 _earn(answers, inputs, features, prices, running, earned)
-                if step + 1 == len(luck) or not above(load(running, 0), _GONE):
+                if step + 1 == len(luck) or not (len(trace) or above(load(running, 0), _GONE)):
                     break
                 respond(motion, member, inputs, scratch, moves)
                 _move(answers, moves, scatter[member], luck[step], change, limits, state, running)

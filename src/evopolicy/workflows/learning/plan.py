@@ -1,5 +1,6 @@
 """What each real episode is spent on. It follows from the settings and the episodes so far alone."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
@@ -74,9 +75,18 @@ def is_solved(settings: Settings, checks: list[float]) -> bool:
     return settings.target is not None and len(checks) >= enough and bool(np.mean(checks) >= settings.target)
 
 
-def is_confirmed(settings: Settings, checks: list[float]) -> bool:
+def _checks_needed(settings: Settings, log: Sequence[Episode], number: int) -> int:
+    """Each earlier policy that passed a check and then failed shows how easily luck gives a good run."""
+    checked = Counter(
+        episode.round for episode in log if episode.purpose == "check" and episode.round < number
+    )
+    disappointments = sum(count > 1 for count in checked.values())
+    return min(settings.confirmations + 2 * disappointments, 4 * settings.confirmations)
+
+
+def _is_confirmed(settings: Settings, checks: list[float], needed: int) -> bool:
     """Whether checks clear the target so plainly that learning can stop early."""
-    if settings.target is None or len(checks) < settings.confirmations:
+    if settings.target is None or len(checks) < needed:
         return False
     return bool(np.mean(checks) - _MARGIN * np.std(checks, ddof=1) / np.sqrt(len(checks)) >= settings.target)
 
@@ -96,13 +106,14 @@ def next_step(
         fewest, most = _RANDOM_EPISODES
         wanted = most if sum(episode.steps for episode in log) < _RANDOM_STEPS else fewest
         return "random" if len(log) < min(wanted, max(1, settings.episodes // 3)) else "round"
-    if not left or is_confirmed(settings, checks):
+    needed = _checks_needed(settings, log, rounds)
+    if not left or _is_confirmed(settings, checks, needed):
         return "stop"
     if final:
         return "check" if len(checks) < settings.confirmations else "stop"
     own = [episode.reward for episode in log if episode.round == rounds]
     hopeful = own and settings.target is not None and np.mean(checks or own) >= settings.target
-    if hopeful and len(checks) < 2 * settings.confirmations:
+    if hopeful and len(checks) < needed + settings.confirmations:
         return "check"
     if left > settings.reserve and len(own) < max(1, int(_ROUND_SHARE * (len(log) - len(own)))):
         return "explore"
