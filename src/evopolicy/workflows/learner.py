@@ -23,6 +23,7 @@ from evopolicy.workflows.learning.plan import (
     Purpose,
     Settings,
     checks_of,
+    has_short_episodes,
     is_last_round,
     is_solved,
     next_step,
@@ -32,7 +33,6 @@ from evopolicy.workflows.task_run import NO_REPLAY, History, TaskRun, summarise
 
 _REPEATS = (0.0, 0.8, 0.5)  # the chance that a random episode keeps its action, episode by episode
 _JITTER, _LAPSE = 0.1, 0.3
-_SHORT = 10  # steps. Longer episodes meet enough states to tell choices apart without random ones
 _ACT = 6  # the random stream, after those of a round
 
 
@@ -174,8 +174,7 @@ class Learner:
         return next_step(self.progress.settings, self.progress.log, self._rounds(), self.progress.final)
 
     def _lapse(self) -> float:
-        assert self.progress.experience is not None
-        return _LAPSE if self.progress.experience.lengths.max() <= _SHORT else 0.0
+        return _LAPSE if has_short_episodes(self.progress.log) else 0.0
 
     def _purpose(self) -> Purpose:
         """What the next episode is for, after a new round if one is due."""

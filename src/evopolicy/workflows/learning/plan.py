@@ -15,7 +15,8 @@ Genome = Literal["dense", "graph"]
 MOST_EPISODES = 100_000
 _RANDOM_EPISODES, _RANDOM_STEPS = (2, 10), 60  # the fewest and most; they end once there are these steps
 _ROUND_SHARE = 0.1  # a round adds this share to the episodes so far, so rounds grow only with their log
-_FEWEST_CHECKS = 3
+_SHORT = 10  # steps. Longer episodes meet enough states to tell choices apart without random ones
+_FEWEST_CHECKS, _CHECK_SHARE = 3, 0.25
 _MARGIN = 2.5  # standard errors by which checks must clear the target, since many policies are tried
 
 
@@ -91,6 +92,16 @@ def _is_confirmed(settings: Settings, checks: list[float], needed: int) -> bool:
     return bool(np.mean(checks) - _MARGIN * np.std(checks, ddof=1) / np.sqrt(len(checks)) >= settings.target)
 
 
+def has_short_episodes(log: Sequence[Episode]) -> bool:
+    return max(episode.steps for episode in log) <= _SHORT
+
+
+def _can_spare(log: Sequence[Episode], needed: int) -> bool:
+    """One short episode says little about a policy, and without noise it teaches little. So checks must wait."""
+    spent = sum(episode.purpose == "check" for episode in log)
+    return not has_short_episodes(log) or spent + needed <= _CHECK_SHARE * (len(log) + needed)
+
+
 def is_last_round(settings: Settings, episodes: int, rounds: int, seconds: float) -> bool:
     """Whether the round that is due leaves no episodes, or no time, for another."""
     late = settings.seconds is not None and seconds + 2 * seconds / max(rounds, 1) >= settings.seconds
@@ -113,7 +124,7 @@ def next_step(
         return "check" if len(checks) < settings.confirmations else "stop"
     own = [episode.reward for episode in log if episode.round == rounds]
     hopeful = own and settings.target is not None and np.mean(checks or own) >= settings.target
-    if hopeful and len(checks) < needed + settings.confirmations:
+    if hopeful and len(checks) < needed + settings.confirmations and (checks or _can_spare(log, needed)):
         return "check"
     if left > settings.reserve and len(own) < max(1, int(_ROUND_SHARE * (len(log) - len(own)))):
         return "explore"
