@@ -21,7 +21,7 @@ def table_report(summary: Mapping[str, Any], roles: Roles, portraits: Portraits 
         **front_data(summary, roles),
         "chosen": next((each for each in summary["policies"] if each["id"] == summary["recommended"]), None),
         "baseline": BASELINE_NAMES[summary["baseline"]],
-        "design": _design(roles),
+        "design": _design(roles, summary.get("update")),
         "context": roles.context,
         "requirements": roles.require,
         "progress": {"generations": (moments + 1).tolist(), "quality": [progress[at] for at in moments]},
@@ -45,7 +45,14 @@ def front_data(summary: Mapping[str, Any], roles: Roles) -> dict[str, Any]:
     }
 
 
-def _design(roles: Roles) -> str:
+def _design(roles: Roles, update: Mapping[str, Any] | None) -> str:
+    if update:
+        known = (
+            "were randomized, or their probabilities logged"
+            if update["chances_known"]
+            else "were not randomized"
+        )
+        return f"Only rows gathered since the last run are test rows, and their actions {known}."
     if roles.propensity:
         return "Each action's probability was logged."
     if roles.randomized:

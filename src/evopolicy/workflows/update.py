@@ -134,12 +134,12 @@ def _compare(
 ) -> None:
     """Add `update` to the summary, and withhold a verdict that rests on a baseline worse than the first."""
     run, test, roles = fitted.run, fitted.test, knowledge.now.decisions.roles
-    run.summary["update"] = facts = facts | {"previous": None, "first_practice": None}
+    known = roles.randomized or roles.propensity is not None
+    run.summary["update"] = facts = facts | {"chances_known": known, "previous": None, "first_practice": None}
     if run.recommended is None:
         return
     new = test.value(*decide(knowledge.harness, [run.policies.front[run.recommended]], fitted.contexts))[0]
     if deployed and (answers := fitted.experts.get(_name_of(deployed))):
-        known = roles.randomized or roles.propensity is not None
         old = test.value(*answers)[0]
         facts["previous"] = against_previous(roles.goals, test, new, old, (run.recommended, deployed), known)
     if run.summary["baseline"] == "practice" and (gain := against_first_practice(pool, knowledge, test, new)):
