@@ -1,8 +1,11 @@
-"""Three rounds of explore and `update` in confounded worlds: python -m benchmarks.learning.updating [SEEDS]"""
+"""Three rounds of explore and `update` in confounded worlds.
+
+python -m benchmarks.learning.updating SEEDS [WORLD...]
+"""
 
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,11 +15,16 @@ from benchmarks.learning.worlds import WORLDS, World
 from benchmarks.tables.common import print_table, silence
 
 HISTORY, DEPLOYED, SHARE, ROUNDS = 10_000, 6000, 0.3, 3
+QUICK = {
+    "generations": 10,
+    "conditions": 0,
+    "threads": 1,
+}  # these policies are simple, and rules are not the subject
 
 
 def rounds(world: World, seed: int) -> Iterator[dict[str, Any]]:
     rng, first = np.random.default_rng(seed), world.first_practice
-    run = evopolicy.fit(table := world.history(HISTORY, rng), **world.problem, seed=seed, threads=1)
+    run = evopolicy.fit(table := world.history(HISTORY, rng), **world.problem, seed=seed, **QUICK)
     value = previous = world.policy_value(run)
     for number in range(ROUNDS + 1):
         if number:
@@ -35,8 +43,9 @@ def rounds(world: World, seed: int) -> Iterator[dict[str, Any]]:
         }
 
 
-def rows(seeds: int) -> Iterator[dict[str, Any]]:
-    for name, world in WORLDS.items():
+def rows(seeds: int, names: Iterable[str]) -> Iterator[dict[str, Any]]:
+    for name in names:
+        world = WORLDS[name]
         for number, runs in enumerate(
             zip(*(list(rounds(world, seed)) for seed in range(seeds)), strict=True)
         ):
@@ -56,4 +65,4 @@ def rows(seeds: int) -> Iterator[dict[str, Any]]:
 
 if __name__ == "__main__":
     silence()
-    print_table(rows(int(sys.argv[1]) if len(sys.argv) > 1 else 10))
+    print_table(rows(int(sys.argv[1]), sys.argv[2:] or WORLDS))

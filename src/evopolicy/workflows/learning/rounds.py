@@ -70,7 +70,9 @@ def next_round(
     if last:
         finalists.append(last.policies.policy(0).individual)
         untrained, now, before = breeder.merits([breeder.brood(breeder.fresh(), 1), *finalists])
-        if now.max() - before[0] <= _STALLED * (now.max() - untrained[0]):
+        gain, lead = now.max() - before[0], now.max() - untrained[0]
+        # Without rollouts a rival costs little, so there always is one.
+        if judge.horizon == 1 or lead <= 0 or gain <= _STALLED * lead:
             young = rival and rival.generations < _RIVAL_ROUNDS * settings.generations
             rival = breeder.evolved(rival if rival and young else breeder.fresh())
             finalists.append(breeder.finalists(rival))
