@@ -126,7 +126,9 @@ def sine_effect() -> Iterator[dict[str, Any]]:
 
 def curriculum() -> Iterator[dict[str, Any]]:
     runs = [run["courses"] for run in results("flappy", "learn")]
-    shown = [runs[0][place] for place in np.linspace(0, len(runs[0]) - 1, 6).round().astype(int)]
+    # From the last round in which no gate is imagined.
+    start = max(0, next(place for place, stage in enumerate(runs[0]) if any(stage["gates"])) - 1)
+    shown = [runs[0][place] for place in np.linspace(start, len(runs[0]) - 1, 6).round().astype(int)]
     figure, panels = plt.subplots(2, 3, figsize=(11, 4), layout="constrained", sharex=True, sharey=True)
     for panel, stage in zip(panels.ravel(), shown, strict=True):
         for frame, top, bottom in stage["gates"][0]:
