@@ -13,7 +13,9 @@ from evopolicy.compiled.kernel import inlined, kernel
 from evopolicy.compiled.lanes import LANES, clip, load, splat, store
 from evopolicy.compiled.layers import gather_block, new_block, scatter_block
 from evopolicy.runs.record import Array
-from evopolicy.threads import spread
+from evopolicy.threads import map_threads, thread_count
+
+_MOST_BLOCKS = 6
 
 
 def last_hidden(layer: Array, windows: Array) -> Array:
@@ -21,7 +23,12 @@ def last_hidden(layer: Array, windows: Array) -> Array:
     if layer.shape[1] != windows.shape[1] + len(layer) // 4 + 1:
         raise ValueError(f"a layer of shape {layer.shape} cannot read {windows.shape[1]} inputs")
     result = np.empty((len(layer) // 4, windows.shape[2]), np.float32)
-    spread(_read, windows.shape[2], layer, np.ascontiguousarray(windows, np.float32), result, grain=LANES)
+    windows, rows = np.ascontiguousarray(windows, np.float32), windows.shape[2]
+    # Short pieces, so that a thread whose core is shared does not hold up the others at every step.
+    size = LANES * min(-(-rows // (LANES * thread_count())), _MOST_BLOCKS)
+    map_threads(
+        lambda first: _read(first, min(first + size, rows), layer, windows, result), range(0, rows, size)
+    )
     return result
 
 
