@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 
 from evopolicy.cache import cache_folder
 
@@ -60,5 +61,8 @@ def inlined(function: Function) -> Function:
 
 
 def borrowing(function: Function) -> Function:
-    """`inlined` without reference counts, which can cost more than the work. It must not create arrays."""
-    return cast(Function, numba.njit(forceinline=True, _nrt=False, **_OPTIONS)(function))
+    """`inlined` without reference counts, which can cost more than the work. It must not create arrays.
+
+    Python can still call it, uncompiled.
+    """
+    return cast(Function, register_jitable(forceinline=True, _nrt=False, error_model="numpy")(function))

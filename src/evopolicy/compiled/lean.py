@@ -7,7 +7,7 @@ import numpy as np
 from numba.extending import register_jitable
 from numpy.random import Generator
 
-from evopolicy.compiled.kernel import Function
+from evopolicy.compiled.kernel import Function, borrowing
 from evopolicy.runs.record import Array
 
 _BITS = 52
@@ -15,16 +15,8 @@ _MASK = (1 << _BITS) - 1
 
 
 def lean(function: Function) -> Function:
-    """Let kernels call a function that allocates nothing. Python can still call it, uncompiled.
-
-    It counts no references: on arrays that threads share, counting costs more than the work.
-    """
+    """`borrowing`, for a function too large to melt into each of its callers."""
     return cast(Function, register_jitable(_nrt=False, error_model="numpy")(function))
-
-
-def lean_inlined(function: Function) -> Function:
-    """`lean`, for a function that must melt into its caller's loop."""
-    return cast(Function, register_jitable(_nrt=False, error_model="numpy", forceinline=True)(function))
 
 
 def draw_seeds(count: int, rng: Generator) -> Array:
@@ -32,7 +24,7 @@ def draw_seeds(count: int, rng: Generator) -> Array:
     return rng.integers(_MASK, size=count).astype(np.float64)
 
 
-@lean_inlined
+@borrowing
 def uniform(rng: Array, low: float, high: float) -> float:
     """The stream's next number in [low, high): SplitMix on 52 bits, which a float64 holds exactly."""
     bits = (int(rng[0]) + 0x9E3779B97F4A7) & _MASK
@@ -42,13 +34,13 @@ def uniform(rng: Array, low: float, high: float) -> float:
     return low + (high - low) * ((bits ^ (bits >> 26)) / (1 << _BITS))
 
 
-@lean_inlined
+@borrowing
 def below(rng: Array, count: int) -> int:
     """A whole number from 0 to count - 1."""
     return int(uniform(rng, 0.0, 1.0) * count)
 
 
-@lean_inlined
+@borrowing
 def chance(rng: Array, probability: float) -> bool:
     return uniform(rng, 0.0, 1.0) < probability
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from evopolicy.compiled.kernel import kernel
+from evopolicy.compiled.kernel import borrowing, kernel
 from evopolicy.compiled.lanes import LANES
 from evopolicy.compiled.layers import new_block
-from evopolicy.compiled.lean import lean, lean_inlined
+from evopolicy.compiled.lean import lean
 from evopolicy.genomes.graph.forward import (
     INPUTS,
     LEAST,
@@ -211,7 +211,7 @@ def _choose_actions(
     decode(plan, values[outputs_at(program) :], lanes, actions)
 
 
-@lean_inlined
+@borrowing
 def _count_step(block: Array, tally: Array, busy: int, limit: int) -> bool:
     """Add up the step's rewards, and say whether any episode is over."""
     over = 0

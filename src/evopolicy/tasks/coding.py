@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from evopolicy.compiled.kernel import borrowing
 from evopolicy.compiled.lanes import LANES
-from evopolicy.compiled.lean import lean_inlined
 from evopolicy.runs.record import Array, Record
 from evopolicy.tasks.spaces import Space
 
@@ -74,13 +74,13 @@ def _plan(leaf: Space) -> list[tuple[int, float, float]]:
     return [(reading(low, high), low, high) for low, high in bounds]
 
 
-@lean_inlined
+@borrowing
 def encode(feature: float, centre: float, scale: float) -> Any:
     value = (np.float32(feature) - centre) * scale
     return min(max(value, -INPUT_LIMIT), INPUT_LIMIT) if value == value else _ZERO
 
 
-@lean_inlined
+@borrowing
 def decode(plan: Array, outputs: Array, lanes: int, actions: Array) -> None:
     """Fill the first `lanes` of `actions` from `outputs`. Both are flat, with LANES entries a row."""
     at = 0

@@ -17,9 +17,8 @@ from numba import types
 from numba.core.errors import NumbaError
 from numba.extending import intrinsic
 
-from evopolicy.compiled.kernel import kernel_with
+from evopolicy.compiled.kernel import borrowing, kernel_with
 from evopolicy.compiled.lanes import LANES
-from evopolicy.compiled.lean import lean_inlined
 from evopolicy.errors import InputError
 from evopolicy.runs.record import Array
 from evopolicy.tasks.task import Task
@@ -192,5 +191,5 @@ class _Copier:
         # Cached code imports its functions' module, and a user's file may be gone or renamed by then.
         used["__name__"] = __name__
         copied = FunctionType(function.__code__, scope | used, None, function.__defaults__, cells)
-        self.copies[function] = lean_inlined(copied)
+        self.copies[function] = borrowing(copied)
         return copied

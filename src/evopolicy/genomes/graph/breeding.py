@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.random import Generator
 
-from evopolicy.compiled.kernel import kernel
-from evopolicy.compiled.lean import below, chance, draw_seeds, lean, lean_inlined
+from evopolicy.compiled.kernel import borrowing, kernel
+from evopolicy.compiled.lean import below, chance, draw_seeds, lean
 from evopolicy.genomes.graph import gates, layout
 from evopolicy.genomes.graph.draft import (
     END_OUTPUT,
@@ -112,7 +112,7 @@ def _breed(
         stretches[1, child] = at - stretches[0, child]
 
 
-@lean_inlined
+@borrowing
 def _links_of_network(population: _Parents, individual: int, network: int) -> tuple[int, int]:
     first, end = population[0][individual], population[0][individual + 1]
     targets = population[1][first:end, TARGET]
@@ -147,7 +147,7 @@ def _inherit(draft: Draft, population: _Parents, pair: Array, share: float, ense
     draft.counts[LINKS] = end - first
 
 
-@lean_inlined
+@borrowing
 def _mutate(
     draft: Draft, rules: Rules, library: gates.Library, fitness: float, attempts: int, insist: bool
 ) -> None:

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from evopolicy.compiled.lean import below, chance, lean, lean_inlined
+from evopolicy.compiled.kernel import borrowing
+from evopolicy.compiled.lean import below, chance, lean
 from evopolicy.genomes.graph.layout import (
     BIAS,
     OUTPUT_DEPTH,
@@ -51,13 +52,13 @@ def survey(draft: Draft) -> None:
     draft.layers[layers], counts[NEURONS], counts[LAYERS] = found, found, layers
 
 
-@lean_inlined
+@borrowing
 def layer_depth(draft: Draft, layer: int) -> int:
     """Layer 0 is the first after the inputs, which are layer -1."""
     return depth_of(draft.neurons[draft.layers[layer]]) if layer >= 0 else 0
 
 
-@lean_inlined
+@borrowing
 def any_neuron(draft: Draft, first_layer: int, end_layer: int) -> int:
     first = draft.layers[first_layer]
     return draft.neurons[first + below(draft.rng, draft.layers[end_layer] - first)]
@@ -77,7 +78,7 @@ def first_link_into(draft: Draft, neuron: int) -> int:
     return first_at_least(draft.links[:, TARGET], draft.counts[LINKS], neuron)
 
 
-@lean_inlined
+@borrowing
 def is_dead(draft: Draft, neuron: int) -> bool:
     if not 0 < depth_of(neuron) < OUTPUT_DEPTH:
         return False
@@ -85,7 +86,7 @@ def is_dead(draft: Draft, neuron: int) -> bool:
     return link < draft.counts[LINKS] and draft.dead[link]
 
 
-@lean_inlined
+@borrowing
 def _move(draft: Draft, link: int, place: int) -> None:
     links = draft.links
     links[place, TARGET], links[place, SOURCE] = links[link, TARGET], links[link, SOURCE]

@@ -10,10 +10,10 @@ and four values a neuron (now, one step ago, least and most so far).
 
 import numpy as np
 
-from evopolicy.compiled.kernel import kernel
+from evopolicy.compiled.kernel import borrowing, kernel
 from evopolicy.compiled.lanes import LANES, above, load, splat, store, where
 from evopolicy.compiled.layers import gather_block, new_block, scatter_block, squash
-from evopolicy.compiled.lean import lean, lean_inlined
+from evopolicy.compiled.lean import lean
 from evopolicy.genomes.graph.layout import (
     GATE,
     OUTPUT_DEPTH,
@@ -33,17 +33,17 @@ _SMALL_UNION = 64  # links, which cost less to step than a task's physics
 _TANH, _STEP = -1, -2  # the role of an output neuron is its output's index
 
 
-@lean_inlined
+@borrowing
 def outputs_at(program: Array) -> int:
     return (program[INPUTS] + 2) * LANES
 
 
-@lean_inlined
+@borrowing
 def neurons_at(program: Array, part: int) -> int:
     return outputs_at(program) + (program[OUTPUTS] + part * program[NEURONS]) * LANES
 
 
-@lean_inlined
+@borrowing
 def program_room(links: int) -> int:
     return HEADER + 3 * links
 
@@ -109,7 +109,7 @@ def unite(links: Array, starts: Array, union: Array, least: int) -> tuple[int, i
     return count, len(starts) - 1
 
 
-@lean_inlined
+@borrowing
 def forward(program: Array, weights: Array, by_lane: bool, watched: bool, values: Array) -> None:
     """One step. `weights` holds a number for each link or, if `by_lane`, 64 of them."""
     outputs, now, span = outputs_at(program), neurons_at(program, NOW), program[NEURONS] * LANES
@@ -138,7 +138,7 @@ def forward(program: Array, weights: Array, by_lane: bool, watched: bool, values
             store(values, place + MOST * span, where(above(value, most), value, most))
 
 
-@lean_inlined
+@borrowing
 def forget(program: Array, values: Array) -> None:
     """Start an episode in every lane."""
     for place in range(neurons_at(program, NOW), neurons_at(program, BEFORE), LANES):
@@ -224,6 +224,6 @@ def act_on_rows(
             scatter_block(values[outputs_at(program) :], row, result[individual])
 
 
-@lean_inlined
+@borrowing
 def _program_at(starts: Array, first: int, individual: int) -> int:
     return (individual - first - 1) * HEADER + program_room(starts[individual] - starts[first])

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from evopolicy.compiled.kernel import kernel
-from evopolicy.compiled.lean import lean_inlined
+from evopolicy.compiled.kernel import borrowing, kernel
 from evopolicy.genomes.graph.layout import SOURCE, TARGET, compare, grain_of
 from evopolicy.runs.record import Array
 from evopolicy.search.parts import Population
@@ -33,7 +32,7 @@ def matches(network: Population, other: Population) -> Array:
     )
 
 
-@lean_inlined
+@borrowing
 def _slot(slots: Array, known: Array, links: Array, link: int) -> int:
     """Where a link is in the table of `known` links, or would go."""
     mixed = (links[link, TARGET] * 0x2545F4914F6CDD1D + links[link, SOURCE]) * 0x5851F42D4C957F2D

@@ -15,8 +15,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from evopolicy.compiled.kernel import kernel
-from evopolicy.compiled.lean import lean_inlined
+from evopolicy.compiled.kernel import borrowing, kernel
 from evopolicy.runs.record import Array
 from evopolicy.search.parts import Population
 
@@ -31,40 +30,40 @@ _LINKS_A_THREAD = 10_000
 _PER_LINK = ("links", "weights", "dead")
 
 
-@lean_inlined
+@borrowing
 def neuron_id(network: int, depth: int, serial: int) -> int:
     return (network << _NETWORK_SHIFT) | (depth << _DEPTH_SHIFT) | serial
 
 
-@lean_inlined
+@borrowing
 def network_of(neuron: int) -> int:
     return neuron >> _NETWORK_SHIFT
 
 
-@lean_inlined
+@borrowing
 def depth_of(neuron: int) -> int:
     return (neuron >> _DEPTH_SHIFT) & (2 * OUTPUT_DEPTH - 1)
 
 
-@lean_inlined
+@borrowing
 def serial_of(neuron: int) -> int:
     return neuron & (SERIALS - 1)
 
 
-@lean_inlined
+@borrowing
 def is_delayed(target: int, source: int) -> bool:
     """A link to the same or an earlier layer carries the previous step's value."""
     return depth_of(source) >= depth_of(target)
 
 
-@lean_inlined
+@borrowing
 def compare(links: Array, index: int, others: Array, other: int) -> int:
     """Negative, zero or positive as links[index] sorts before, with or after others[other]."""
     targets = links[index, TARGET] - others[other, TARGET]
     return targets if targets != 0 else links[index, SOURCE] - others[other, SOURCE]
 
 
-@lean_inlined
+@borrowing
 def first_at_least(ids: Array, count: int, wanted: int) -> int:
     """Where `wanted` belongs among the first `count` ascending ids."""
     low, high = 0, count

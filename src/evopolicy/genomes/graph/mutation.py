@@ -7,7 +7,8 @@ Networks Using Adaptive Mutations". `fitness` is the parents' share of the targe
 import math
 from typing import NamedTuple
 
-from evopolicy.compiled.lean import below, chance, lean, lean_inlined, normal, uniform
+from evopolicy.compiled.kernel import borrowing
+from evopolicy.compiled.lean import below, chance, lean, normal, uniform
 from evopolicy.genomes.graph.draft import (
     INPUTS,
     LAYERS,
@@ -82,17 +83,17 @@ def acceptance(rules: Rules, layer: int, layers: int, fitness: float) -> float:
     return max(rules.floor, (layer / layers) ** rules.alpha * (1.0 - fitness) ** rules.beta)
 
 
-@lean_inlined
+@borrowing
 def attempts_at(fitness: float) -> int:
     return max(1, int(MOST_ATTEMPTS * (1.0 - fitness) + 0.5))
 
 
-@lean_inlined
+@borrowing
 def _accepted(draft: Draft, rules: Rules, layer: int, fitness: float) -> bool:
     return chance(draft.rng, acceptance(rules, layer + 2, draft.counts[LAYERS] + 1, fitness))
 
 
-@lean_inlined
+@borrowing
 def attempt(draft: Draft, rules: Rules, library: Library, fitness: float, insist: bool) -> bool:
     """Draw a layer and perhaps mutate there. A link belongs to its target's layer."""
     rng = draft.rng
@@ -126,13 +127,13 @@ def _step(draft: Draft, rules: Rules, fitness: float) -> float:
     return size * math.exp(uniform(draft.rng, -3.0, 1.0)) if rules.varied else size
 
 
-@lean_inlined
+@borrowing
 def _links_of_layer(draft: Draft, layer: int) -> tuple[int, int]:
     first, last = draft.neurons[draft.layers[layer]], draft.neurons[draft.layers[layer + 1] - 1]
     return first_link_into(draft, first), first_link_into(draft, last + 1)
 
 
-@lean_inlined
+@borrowing
 def _adjust_weights(draft: Draft, rules: Rules, layer: int, fitness: float) -> None:
     """Add noise to some of a layer's weights: one, a few or most, each about as often."""
     first, end = _links_of_layer(draft, layer)
@@ -144,7 +145,7 @@ def _adjust_weights(draft: Draft, rules: Rules, layer: int, fitness: float) -> N
             draft.weights[link] += normal(draft.rng) * size * scale
 
 
-@lean_inlined
+@borrowing
 def _add_neuron(draft: Draft, rules: Rules, layer: int, in_new_layer: bool) -> None:
     """Add a neuron to a hidden layer, or to a new layer before this one."""
     rng, layers = draft.rng, draft.counts[LAYERS]
@@ -165,7 +166,7 @@ def _add_neuron(draft: Draft, rules: Rules, layer: int, in_new_layer: bool) -> N
         connect(draft, target, neuron, normal(rng) * (_QUIET if rules.varied else 1.0))
 
 
-@lean_inlined
+@borrowing
 def _prune(draft: Draft, layer: int) -> None:
     """Remove the weaker of two links or, now and then, a hidden neuron."""
     first, end = _links_of_layer(draft, layer)
@@ -179,7 +180,7 @@ def _prune(draft: Draft, layer: int) -> None:
     disconnect(draft, first, end)
 
 
-@lean_inlined
+@borrowing
 def _insert_gate(draft: Draft, rules: Rules, library: Library, destination: int) -> None:
     """Structural Learning: put a network of the library between an earlier layer and this one."""
     rng, counts = draft.rng, draft.counts
@@ -219,7 +220,7 @@ def _insert_gate(draft: Draft, rules: Rules, library: Library, destination: int)
     connect(draft, any_neuron(draft, destination, destination + 1), neuron, normal(rng) * _QUIET)
 
 
-@lean_inlined
+@borrowing
 def revive(draft: Draft, rules: Rules, fitness: float) -> None:
     """Living Neuron: draw a dead neuron's incoming weights anew, its bias included."""
     for layer in range(draft.counts[LAYERS] - 1):
