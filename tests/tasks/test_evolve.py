@@ -3,6 +3,7 @@ import math
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium
@@ -12,6 +13,8 @@ from gymnasium import spaces
 
 import evopolicy
 from evopolicy import InputError
+from evopolicy.tasks.builtin import builtin_task
+from evopolicy.tasks.task import Exam
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -92,6 +95,17 @@ def test_the_standard_double_pole_test_is_passed():
     summary = evopolicy.evolve("dpnv", generations=2000).summary
     assert (summary["solved"], summary["fitness"]) == (True, 100_000)
     assert summary["exams"]["625 starts"]["passed"] >= 200
+
+
+def test_a_champion_at_the_target_is_told_which_exam_it_failed():
+    xor = builtin_task("xor")
+    easy, hard = (
+        Exam(name, np.zeros((2, xor.state)), steps=4, goal=goal, needed=2)
+        for name, goal in (("easy", 3), ("hard", 5))  # no return is above 4
+    )
+    run = evopolicy.evolve(replace(xor, target=3, exams=(easy, hard)), generations=50)
+    assert run.summary["fitness"] >= 3
+    assert str(run).startswith("Did not solve xor: failed the exam 'hard', which needs 2 passes; fitness ")
 
 
 @pytest.mark.parametrize(("task", "target"), [("snake", 20), ("castle", 2512)])

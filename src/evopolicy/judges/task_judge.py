@@ -40,11 +40,12 @@ class ExamResult(Record):
     fitness: float
     passed: int
     starts: int
+    needed: int  # starts to pass, for the task to count as solved
 
 
 @dataclass
 class TaskJudge:
-    """`episodes` and `steps` count all that it has played, checks included."""
+    """`episodes` and `steps` count all that it has played, checks included. Only they and `effort` change."""
 
     task: OpenedTask
     genome: Genome
@@ -112,5 +113,7 @@ class TaskJudge:
         for exam in self.task.exams:
             returns = self.play(individual, len(exam.starts), rng, exam).returns[0, :, 0]
             passed = int((returns >= exam.goal).sum())
-            results[exam.name] = ExamResult(fitness=returns.mean(), passed=passed, starts=len(returns))
+            results[exam.name] = ExamResult(
+                fitness=returns.mean(), passed=passed, starts=len(returns), needed=exam.needed
+            )
         return results

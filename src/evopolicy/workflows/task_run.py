@@ -88,8 +88,13 @@ class TaskRun:
         )
         fitness = "no finite fitness" if summary["fitness"] is None else f"fitness {summary['fitness']:,.6g}"
         target = "" if summary["target"] is None else f" (target {summary['target']:,.6g})"
+        failures = "".join(
+            f"failed the exam {name!r}, which needs {exam['needed']:,} passes; "
+            for name, exam in summary["exams"].items()
+            if exam["passed"] < exam["needed"] and not summary["solved"]
+        )
         lines = [
-            f"{verdict} {summary['task']}: {fitness}{target}, neurons {summary['neurons']:,}, "
+            f"{verdict} {summary['task']}: {failures}{fitness}{target}, neurons {summary['neurons']:,}, "
             f"connections {summary['connections']:,}.",
             f"{summary['evaluations']:,} evaluations in {summary['generations']:,} generations and "
             f"{summary['seconds']:.2f} s"
