@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from evopolicy.workflows.learner import Learner as Learner
     from evopolicy.workflows.load import load as load
     from evopolicy.workflows.prescribe import prescribe as prescribe
+    from evopolicy.workflows.resume import resume as resume
     from evopolicy.workflows.rules import rules as rules
     from evopolicy.workflows.update import update as update
 
@@ -33,6 +34,7 @@ _HOMES = {
     "Evolution": "workflows.evolution",
     "learn": "workflows.learn",
     "Learner": "workflows.learner",
+    "resume": "workflows.resume",
     "serve": "web.serve",
     "load": "workflows.load",
 }

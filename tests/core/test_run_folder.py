@@ -34,7 +34,7 @@ def test_a_run_is_only_replaced_when_asked_and_foreign_files_stay(run):
         write_run(run, {"kind": "other"}, {})
     write_run(run, {"kind": "other"}, {}, overwrite=True)
     assert read_summary(run)["kind"] == "other"
-    assert sorted(path.name for path in run.iterdir()) == ["notes.txt", "run.json", "summary.json"]
+    assert sorted(path.name for path in run.iterdir()) == [".lock", "notes.txt", "run.json", "summary.json"]
 
 
 def test_a_folder_that_is_no_run_is_never_replaced(tmp_path):

@@ -1,9 +1,6 @@
-import sys
-
 import pytest
 from studies import epidemics
 
-from evopolicy.cli.main import main
 from evopolicy.studies import covid, landuse
 
 
@@ -39,16 +36,3 @@ def land_folder(tmp_path_factory, land_rows):
     folder = tmp_path_factory.mktemp("land") / "run"
     landuse.fit(land_rows.filter(land_rows["time"] > 1960), out=folder, sample=4000, generations=8)
     return folder
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    """Runs `evopolicy ...` in this process, and gives its status and all that it printed."""
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["evopolicy", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code, " ".join("".join(capsys.readouterr()).split())
-
-    return run

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from browsing import PHONE, chromium, served, visit
+from browsing import PHONE, served, visit
 from fastapi.testclient import TestClient
 from playwright.sync_api import expect
 
@@ -45,12 +45,6 @@ def test_the_land_scratchpad_keeps_the_requirements(land_folder):
     assert client.post("/api/what-if", json=question | {"shares": now}).json()["yours"]["change"] == 0
     for bad in ({"shares": dict.fromkeys(now, 0.9)}, {"shares": now | {"primf": 0}}, {"cell": -1}):
         assert client.post("/api/what-if", json=question | bad).status_code == 422
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as opened:
-        yield opened
 
 
 def test_editing_a_schedule_in_a_browser(browser, covid_folder):

@@ -184,12 +184,6 @@ def test_a_file_runs_on_workers_and_its_policy_needs_no_file(tmp_path):
     assert here.policy().act([1.0]) == pytest.approx(3, abs=0.01)
 
 
-def test_a_worker_that_dies_is_reported(tmp_path):
-    (tmp_path / "fatal.py").write_text("import os\n\ndef fatal(policy):\n    os._exit(1)\n")
-    with pytest.raises(InputError, match="worker process died"):
-        evopolicy.evolve(f"{tmp_path / 'fatal.py'}:fatal", inputs=1, outputs=1, threads=2, generations=1)
-
-
 def test_ctrl_c_keeps_the_best_so_far():
     calls = iter(range(10_000))
 

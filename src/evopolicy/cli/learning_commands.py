@@ -6,7 +6,18 @@ import typer
 from typer import Option
 
 import evopolicy
-from evopolicy.cli.options import Generations, Overwrite, PopulationSize, Run, RunOut, Seconds, Seed, Threads
+from evopolicy.cli.options import (
+    Cluster,
+    Generations,
+    Overwrite,
+    PopulationSize,
+    Run,
+    RunOut,
+    Seconds,
+    Seed,
+    Threads,
+    Timeout,
+)
 from evopolicy.cli.table_commands import TableFile
 from evopolicy.cli.task_commands import Target, TaskName
 
@@ -59,6 +70,8 @@ def update(
     seed: Seed = 0,
     seconds: Seconds = None,
     threads: Threads = None,
+    cluster: Cluster = None,
+    timeout: Timeout = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Add the rows gathered since a run, refit, and evolve on."""

@@ -1,5 +1,6 @@
 """The `evopolicy` command."""
 
+import errno
 import sys
 
 import typer
@@ -9,6 +10,7 @@ from evopolicy.cli import (
     delivery_commands,
     landuse_commands,
     learning_commands,
+    resume_command,
     rules_commands,
     table_commands,
     task_commands,
@@ -27,6 +29,7 @@ app.add_typer(rules_commands.app)
 app.add_typer(delivery_commands.app)
 app.add_typer(task_commands.app)
 app.add_typer(learning_commands.app)
+app.add_typer(resume_command.app)
 app.add_typer(covid_commands.app, name="covid")
 app.add_typer(landuse_commands.app, name="landuse")
 
@@ -35,5 +38,13 @@ def main() -> None:
     try:
         app(prog_name="evopolicy")
     except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
+        _fail(str(error), error)
+    except OSError as error:  # as when the cache of compiled code, or a library's own files, fill the disk
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        _fail(f"Cannot write {error.filename or 'a file'}: {error.strerror}. Free some space.", error)
+
+
+def _fail(message: str, error: Exception) -> None:
+    print(f"Error: {message}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+    sys.exit(2)

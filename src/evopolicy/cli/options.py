@@ -13,3 +13,12 @@ Seconds = Annotated[float | None, Option(help="A time budget for the search.")]
 Generations = Annotated[int | None, Option(help="The most generations to search.")]
 PopulationSize = Annotated[int | None, Option("--population", help="Individuals in a generation.")]
 Threads = Annotated[int | None, Option(help="Threads to use.  [default: all cores]")]
+Cluster = Annotated[
+    str | None, Option(metavar="ADDRESS", help="A Dask scheduler, whose workers run your task or predictor.")
+]
+Timeout = Annotated[
+    float | None,
+    Option(
+        help="Seconds after which an episode or a call of your predictor is stopped.  [on a cluster: 600]"
+    ),
+]

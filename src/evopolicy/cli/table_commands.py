@@ -8,7 +8,18 @@ import typer
 from typer import Argument, Option
 
 import evopolicy
-from evopolicy.cli.options import Generations, Overwrite, PopulationSize, Run, RunOut, Seconds, Seed, Threads
+from evopolicy.cli.options import (
+    Cluster,
+    Generations,
+    Overwrite,
+    PopulationSize,
+    Run,
+    RunOut,
+    Seconds,
+    Seed,
+    Threads,
+    Timeout,
+)
 
 app = typer.Typer()
 
@@ -30,6 +41,7 @@ def _sql(explanation: str) -> Any:
 def demo(
     out: Annotated[Path | None, Option(metavar="RUN", help="Keep the run in this folder.")] = None,
     seed: Seed = 0,
+    generations: Generations = None,
     seconds: Seconds = None,
     threads: Threads = None,
     overwrite: Overwrite = False,
@@ -108,6 +120,8 @@ def fit(
     seconds: Seconds = None,
     seed: Seed = 0,
     threads: Threads = None,
+    cluster: Cluster = None,
+    timeout: Timeout = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Evolve a front of policies from a table, and judge it on held-out rows.

@@ -6,7 +6,17 @@ import typer
 from typer import Argument, Option
 
 import evopolicy
-from evopolicy.cli.options import Generations, Overwrite, PopulationSize, RunOut, Seconds, Seed, Threads
+from evopolicy.cli.options import (
+    Cluster,
+    Generations,
+    Overwrite,
+    PopulationSize,
+    RunOut,
+    Seconds,
+    Seed,
+    Threads,
+    Timeout,
+)
 
 app = typer.Typer()
 
@@ -28,6 +38,8 @@ def evolve(
     seconds: Seconds = None,
     generations: Generations = None,
     threads: Threads = None,
+    cluster: Cluster = None,
+    timeout: Timeout = None,
     preset: Annotated[str, Option(help="default, or paper for the published algorithm.")] = "default",
     mutations: Annotated[
         str, Option(help="adaptive, random, or some of layer-bias,living-neuron,gates.")

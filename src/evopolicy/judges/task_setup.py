@@ -1,19 +1,24 @@
 """From an opened task to a judge: normalise its observations, and choose who plays it."""
 
+from collections import Counter
+from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 
 from evopolicy.errors import InputError
 from evopolicy.genomes.graph.genome import GraphGenome
-from evopolicy.judges.task_judge import Player
+from evopolicy.judges.task_judge import Played, Player
 from evopolicy.judges.task_lanes import LanePlayer
-from evopolicy.judges.task_workers import LocalPlayer, WorkerPlayer, load_kernels
+from evopolicy.judges.task_spreading import WorkerPlayer
+from evopolicy.judges.task_workers import LocalPlayer, load_kernels
 from evopolicy.runs.record import Array
 from evopolicy.search.parts import Genome
 from evopolicy.tasks.catalog import MOST_UNITS, OpenedTask
 from evopolicy.tasks.coding import Coding
 from evopolicy.tasks.spaces import Space
+from evopolicy.workers.placement import HERE, Placement
 
 _CALIBRATION_EPISODES, _CALIBRATION_STEPS = 10, 2000
 
@@ -43,12 +48,42 @@ def calibrate(task: OpenedTask, seed: int) -> tuple[Coding, int, int]:
     return Coding.of(observations, actions, seen), episodes, len(seen) - episodes
 
 
-def open_player(task: OpenedTask, genome: Genome, coding: Coding, workers: int) -> Player:
+def check_spaces(task: OpenedTask, coding: Coding) -> None:
+    """Refuse a task, given again, that the policies with this coding cannot play."""
+    if (Space.of(task.observations).width, Space.of(task.actions).width) != (
+        coding.observations.width,
+        coding.actions.width,
+    ):
+        raise InputError(f"{task.name} no longer has the run's observations and actions. Start a new run.")
+
+
+def open_player(
+    task: OpenedTask,
+    genome: Genome,
+    coding: Coding,
+    workers: int,
+    placement: Placement = HERE,
+    failures: Counter[str] | None = None,
+) -> Player:
     """The fastest player for this task and genome, ready to play. Close it after use."""
+    in_lanes = task.compiled and isinstance(genome, GraphGenome)
+    if not placement.isolated and (in_lanes or workers == 1):
+        return _own_player(task, genome, coding)
+    # Here first, so that the workers find the kernels compiled.
+    load_kernels(genome, coding)
+    assert task.reopen is not None
+    team = placement.open(task.name, partial(_playing, task.reopen, genome, coding), task.code, workers)
+    return WorkerPlayer(task.name, genome, coding, team, Counter() if failures is None else failures)
+
+
+def _own_player(task: OpenedTask, genome: Genome, coding: Coding) -> Player:
     if task.compiled and isinstance(genome, GraphGenome):
         player = LanePlayer(task.compiled, genome, coding)
         player.play(genome.create(1, np.random.default_rng(0)), np.zeros(1), 1)
         return player
-    # Here first, so that the workers find the kernels compiled.
     load_kernels(genome, coding)
-    return WorkerPlayer(task, genome, coding, workers) if workers > 1 else LocalPlayer(task, genome, coding)
+    return LocalPlayer(task, genome, coding)
+
+
+def _playing(reopen: Callable[[], OpenedTask], genome: Genome, coding: Coding) -> Callable[..., Played]:
+    return _own_player(reopen(), genome, coding).play

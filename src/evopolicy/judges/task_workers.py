@@ -1,25 +1,17 @@
-"""Plays any genome on a Gymnasium environment or a fitness function, here or on worker processes."""
+"""Plays any genome on a Gymnasium environment or a fitness function, in this process."""
 
-import pickle
-import signal
-from collections.abc import Callable, Sequence
-from concurrent.futures import BrokenExecutor, Executor
-from itertools import pairwise
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from evopolicy.errors import InputError
-from evopolicy.genomes.graph.forward import merged
 from evopolicy.judges.task_judge import Played
 from evopolicy.policies.task_policy import TaskPolicy
 from evopolicy.runs.record import Array
 from evopolicy.search.parts import Genome, Population
 from evopolicy.tasks.catalog import Environment, OpenedTask
 from evopolicy.tasks.coding import Coding
-from evopolicy.threads import use_threads
-
-_PIECES = 3  # for each worker, so that one long episode does not leave the others idle
 
 
 def play_episode(
@@ -100,72 +92,6 @@ def fitness_table(results: Any) -> Array:
             f"A fitness must be a number, or always the same number of them for several objectives: {error}"
         ) from error
     return table.reshape(len(table), -1)
-
-
-class WorkerPlayer:
-    """Shares individuals, or one individual's episodes, among processes. The result is LocalPlayer's."""
-
-    def __init__(self, task: OpenedTask, genome: Genome, coding: Coding, workers: int) -> None:
-        import cloudpickle
-        from loky import ProcessPoolExecutor
-
-        self.name, self.genome, self.workers = task.name, genome, workers
-        try:
-            setup = cloudpickle.dumps((task.reopen, genome, coding))
-        except (pickle.PicklingError, TypeError) as error:
-            raise InputError(
-                f"{task.name} cannot be sent to worker processes ({error}). Give a function that makes it, "
-                "or use --threads 1."
-            ) from error
-        single = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-        self._pool: Executor = ProcessPoolExecutor(workers, initializer=_start, initargs=(setup,), env=single)
-        self._results(int, [()] * workers)  # starts them now, so that the search does not wait
-
-    def _results(self, function: Callable[..., Any], jobs: Sequence[tuple[Any, ...]]) -> list[Any]:
-        try:
-            return [future.result() for future in [self._pool.submit(function, *job) for job in jobs]]
-        except BrokenExecutor as error:
-            raise InputError(
-                f"A worker process died while playing {self.name}. Run with --threads 1 to see why."
-            ) from error
-
-    def play(self, population: Population, seeds: Array, steps: int, starts: Array | None = None) -> Played:
-        count = len(self.genome.sizes(population))
-        total = count if count > 1 else len(seeds)
-        edges = np.linspace(0, total, min(total, _PIECES * self.workers) + 1).astype(int).tolist()
-        jobs = [
-            (self.genome.take(population, np.arange(first, end)), seeds, steps, starts)
-            if count > 1
-            else (population, seeds[first:end], steps, None if starts is None else starts[first:end])
-            for first, end in pairwise(edges)
-        ]
-        pieces: list[Played] = self._results(_play, jobs)
-        if len({piece.returns.shape[2] for piece in pieces}) > 1:
-            raise InputError(f"{self.name} must always return the same number of objectives.")
-        returns = np.concatenate([piece.returns for piece in pieces], axis=0 if count > 1 else 1)
-        seen = [piece.activity for piece in pieces if piece.activity is not None]
-        activity = None if not seen else np.concatenate(seen) if count > 1 else merged(seen)
-        return Played(returns, sum(piece.steps for piece in pieces), activity)
-
-    def close(self) -> None:
-        self._pool.shutdown(kill_workers=True)  # type: ignore[call-arg]
-
-
-_player: LocalPlayer
-
-
-def _start(setup: bytes) -> None:
-    global _player
-    # Ctrl-C is for the parent, which then keeps the best so far.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    reopen, genome, coding = pickle.loads(setup)
-    _player = LocalPlayer(reopen(), genome, coding)
-    load_kernels(genome, coding)
-
-
-def _play(population: Population, seeds: Array, steps: int, starts: Array | None) -> Played:
-    with use_threads(1):
-        return _player.play(population, seeds, steps, starts)
 
 
 def load_kernels(genome: Genome, coding: Coding) -> None:

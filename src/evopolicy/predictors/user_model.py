@@ -1,7 +1,9 @@
 """The user's own fitted model or function as a predictor."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -11,14 +13,17 @@ import polars as pl
 from evopolicy.errors import InputError, listed, unknown
 from evopolicy.predictors.predictor import KINDS, Predict
 from evopolicy.runs.record import Array
-from evopolicy.runs.user_code import CodeReference, load_code
+from evopolicy.runs.user_code import CodeReference, load_code, sources_of
 from evopolicy.spaces import ActionSpace
 from evopolicy.tables.actions import with_actions
 from evopolicy.tables.contexts import Contexts
 from evopolicy.tables.files import Table, is_pandas
+from evopolicy.threads import thread_count
+from evopolicy.workers.child import Failure, Job
+from evopolicy.workers.placement import Placement, Workers, pieces
 
 
-@dataclass(frozen=True)
+@dataclass
 class UserPredictor:
     """Calls `model.predict(frame)` or `model(frame)` on context and action columns, spelt as in the table.
 
@@ -31,6 +36,7 @@ class UserPredictor:
     labels: Mapping[str, Mapping[Any, Any]]  # for text columns, key to spelling
     names: Mapping[str, str]  # target to the name that the user knows it by
     pandas: bool  # whether the model is given pandas frames instead of Polars ones
+    workers: Workers | None = None
 
     def __post_init__(self) -> None:
         if not callable(getattr(self.model, "predict", self.model)):
@@ -46,10 +52,37 @@ class UserPredictor:
 
         def predict(actions: Array) -> dict[str, Array]:
             frame = with_actions(self.space, values, actions, [*self.context, *self.space.names], spelt=True)
-            answers = self._by_target(self._ask(frame), len(frame))
+            answers = self._shared_out(frame, self.workers) if self.workers else self.answers(frame)
             return {target: answer.reshape(len(actions), -1) for target, answer in answers.items()}
 
         return predict
+
+    def answers(self, frame: pl.DataFrame) -> dict[str, Array]:
+        return self._by_target(self._ask(frame), len(frame))
+
+    @contextmanager
+    def placed(self, placement: Placement, code: CodeReference) -> Iterator[None]:
+        """Within the block, workers call the model, each on some of the rows."""
+        if placement.isolated:
+            # A model from a file is loaded from it again, so it need not be picklable.
+            reference = next(iter(sources_of(code)), None)
+            opener = partial(_answering, replace(self, model=_answering) if reference else self, reference)
+            self.workers = placement.open(code.name, opener, code, thread_count())
+        try:
+            yield
+        finally:
+            workers, self.workers = self.workers, None
+            if workers:
+                workers.close()
+
+    def _shared_out(self, frame: pl.DataFrame, workers: Workers) -> dict[str, Array]:
+        jobs = [Job((frame[rows],)) for rows in pieces(len(frame), workers)]
+        results = workers.map(jobs)
+        for index in (index for index, result in enumerate(results) if isinstance(result, Failure)):
+            [results[index]] = workers.map([jobs[index]])
+            if isinstance(results[index], Failure):
+                raise InputError(f"Your predictor {results[index].cause}, twice on the same rows.")
+        return {target: np.concatenate([result[target] for result in results]) for target in self.names}
 
     def _ask(self, frame: pl.DataFrame) -> Any:
         # scikit-learn and its like want the very columns that they were fitted on, in that order.
@@ -88,6 +121,10 @@ class UserPredictor:
                 "Your predictor answered with NaN or infinity. It must cover gaps in the context too."
             )
         return dict(zip(self.names, table.T, strict=True))
+
+
+def _answering(predictor: UserPredictor, reference: str | None) -> Callable[..., dict[str, Array]]:
+    return (replace(predictor, model=load_code(reference)[0]) if reference else predictor).answers
 
 
 def resolve_predictor(given: Any) -> tuple[Any, str | CodeReference | None]:

@@ -1,5 +1,6 @@
-"""Writing files and folders so that a failure leaves what was there before."""
+"""Writing files so that a failure leaves what was there before."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,27 +18,29 @@ def check_free(path: Path, overwrite: bool) -> None:
 
 
 @contextmanager
-def staged(path: Path) -> Iterator[Path]:
-    """Yield a temporary path to write a file or folder to; it becomes `path` if the block succeeds."""
-    path = path.resolve()
+def writing(path: Path) -> Iterator[None]:
+    """Report a full disk, or a place that cannot be written, as bad input."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as scratch:
-            draft = Path(scratch) / f"new{path.suffix}"
-            yield draft
-            _move_into_place(draft, path, aside=Path(scratch) / "old")
+        yield
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
-def _move_into_place(draft: Path, path: Path, aside: Path) -> None:
-    if not path.is_dir():
-        draft.replace(path)
-        return
-    # A folder cannot be replaced in one step.
-    path.rename(aside)
-    try:
-        draft.rename(path)
-    except BaseException:
-        aside.rename(path)
-        raise
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """Yield a temporary path to write a file to; it becomes `path` if the block succeeds."""
+    path = path.resolve()
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as scratch:
+            draft = Path(scratch) / f"new{path.suffix}"
+            yield draft
+            draft.replace(path)
+
+
+def write_durably(path: Path, content: bytes) -> None:
+    """Return only once the disk has it. A network disk may not admit that it is full before then."""
+    with path.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())

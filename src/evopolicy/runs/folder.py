@@ -2,7 +2,8 @@
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,22 +11,69 @@ from pydantic import ValidationError
 from safetensors import SafetensorError
 
 from evopolicy.errors import InputError
-from evopolicy.runs.files import staged
+from evopolicy.runs.files import write_durably, writing
 from evopolicy.runs.record import AnyRecord, Record, pack, unpack
 
 FORMAT = 1
 SUMMARY = "summary.json"
-_MANIFEST = "run.json"
+# The searches' state: of the run that is there, and of one that is still being made.
+CHECKPOINT, UNFINISHED = "checkpoint.zip", "unfinished.zip"
+_MANIFEST, _LOCK = "run.json", ".lock"
+_DRAFTS, _READY = ".drafts", ".ready"  # the one is renamed to the other once it holds a whole run
 
 
 def check_destination(folder: Path, overwrite: bool) -> None:
     """Refuse a folder that a new run would destroy. Call it before the work, to fail early."""
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
-        return
-    if not (folder / _MANIFEST).is_file():
+    if (folder / _MANIFEST).is_file() or (folder / _READY).is_dir():
+        if not overwrite:
+            raise InputError(f"{folder} already holds a run. Choose another --out, or add --overwrite.")
+    elif folder.exists() and not (folder / UNFINISHED).is_file() and not _is_bare(folder):
         raise InputError(f"{folder} exists and is not a run, so it is left alone. Choose another --out.")
-    if not overwrite:
-        raise InputError(f"{folder} already holds a run. Choose another --out, or add --overwrite.")
+
+
+def _is_bare(folder: Path) -> bool:
+    return folder.is_dir() and {path.name for path in folder.iterdir()} <= {_LOCK, _DRAFTS}
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other writers out of a folder. The system frees the lock of a process that is killed."""
+    from filelock import FileLock, Timeout
+
+    is_new = not folder.exists()
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder.resolve() / _LOCK, blocking=False, is_singleton=True)
+        try:
+            lock.acquire()
+        except Timeout as error:
+            raise InputError(
+                f"Another evopolicy command is working on {folder}. Wait for it, or use another folder."
+            ) from error
+    try:
+        with writing(folder):
+            _settle(folder)
+        yield
+    finally:
+        lock.release()
+        if not lock.is_locked and _is_bare(folder):
+            with suppress(OSError):
+                (folder / _LOCK).unlink()
+                if is_new:
+                    folder.rmdir()
+
+
+@contextmanager
+def drafting(folder: Path) -> Iterator[Path]:
+    """An empty place for files that are not whole yet. Hold the lock."""
+    drafts = folder / _DRAFTS
+    shutil.rmtree(drafts, ignore_errors=True)  # what a killed process left
+    try:
+        with writing(folder):
+            drafts.mkdir()
+            yield drafts
+    finally:
+        shutil.rmtree(drafts, ignore_errors=True)
 
 
 def write_run(
@@ -48,22 +96,32 @@ def write_run(
     files[_MANIFEST] = json.dumps({"format": FORMAT, "files": sorted(files)}, indent=2).encode()
 
     check_destination(folder, overwrite)
-    with staged(folder) as draft:
-        draft.mkdir()
-        if (folder / _MANIFEST).is_file():
-            _carry_over_foreign_files(folder, draft, ours={*files, *_read_json(folder, _MANIFEST)["files"]})
+    with locked(folder), drafting(folder) as drafts:
+        check_destination(folder, overwrite)  # another command may have just finished there
         for name, content in files.items():
-            (draft / name).write_bytes(content)
+            write_durably(drafts / name, content)
+        drafts.rename(folder / _READY)
+        _settle(folder)
 
 
-def _carry_over_foreign_files(folder: Path, draft: Path, ours: set[str]) -> None:
-    def skipped(directory: str, names: list[str]) -> set[str]:
-        return ours if Path(directory) == folder else set()
+def _settle(folder: Path) -> None:
+    """Move a whole new run into its place. If that is cut off, whoever opens the folder next completes it."""
+    ready = folder / _READY
+    if not ready.is_dir() or ready.is_symlink():
+        return
+    if (ready / _MANIFEST).is_file():  # it moves first, so nothing has moved yet
+        stale = {SUMMARY, CHECKPOINT}
+        with suppress(InputError):
+            stale |= set(_read_json(folder, _MANIFEST).get("files", ()))
+        for path in folder.iterdir():
+            if path.name in stale:
+                path.unlink()
+    for path in sorted(ready.iterdir(), key=lambda path: (path.name != _MANIFEST, path.name == SUMMARY)):
+        path.replace(folder / path.name)
+    ready.rmdir()
 
-    shutil.copytree(folder, draft, symlinks=True, ignore=skipped, dirs_exist_ok=True)
 
-
-def _damaged(folder: Path, name: str, error: Exception) -> InputError:
+def damaged(folder: Path, name: str, error: Exception) -> InputError:
     cause = str(error).splitlines()[0]
     return InputError(f"The run in {folder} is damaged: cannot read {name} ({cause}). Restore or redo it.")
 
@@ -72,19 +130,36 @@ def _read_json(folder: Path, name: str) -> dict[str, Any]:
     try:
         return dict(json.loads((folder / name).read_bytes()))
     except (OSError, ValueError, TypeError) as error:
-        raise _damaged(folder, name, error) from error
+        raise damaged(folder, name, error) from error
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
+    if not (folder / SUMMARY).is_file() and (folder / _READY).is_dir():
+        with locked(folder):
+            return _read_summary(folder)
+    return _read_summary(folder)
+
+
+def _read_summary(folder: Path) -> dict[str, Any]:
     if not (folder / SUMMARY).is_file():
-        raise InputError(f"{folder} is not a run: it has no {SUMMARY}. Give the folder named by --out.")
+        if (folder / UNFINISHED).is_file():
+            raise InputError(
+                f"The run in {folder} is not finished. Wait for it or, if it was cut off, go on with "
+                "`evopolicy resume`."
+            )
+        if not (folder / _MANIFEST).is_file():
+            raise InputError(f"{folder} is not a run: it has no {SUMMARY}. Give the folder named by --out.")
     summary = _read_json(folder, SUMMARY)
-    if summary.get("format") != FORMAT:
-        raise InputError(
-            f"The run in {folder} has format {summary.get('format')}, and this evopolicy reads format "
-            f"{FORMAT}. Upgrade evopolicy."
-        )
+    check_format(folder, summary.get("format"))
     return summary
+
+
+def check_format(folder: Path, found: object) -> None:
+    if found != FORMAT:
+        raise InputError(
+            f"The run in {folder} has format {found}, and this evopolicy reads format {FORMAT}. "
+            "Upgrade evopolicy."
+        )
 
 
 def read_part(folder: Path, name: str, kind: type[AnyRecord]) -> AnyRecord:
@@ -92,4 +167,4 @@ def read_part(folder: Path, name: str, kind: type[AnyRecord]) -> AnyRecord:
         structure, arrays = ((folder / f"{name}.{suffix}").read_bytes() for suffix in ("json", "safetensors"))
         return unpack(kind, structure, arrays)
     except (OSError, SafetensorError, ValidationError) as error:
-        raise _damaged(folder, name, error) from error
+        raise damaged(folder, name, error) from error

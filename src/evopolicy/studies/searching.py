@@ -1,11 +1,13 @@
-"""One search for a study's front, with a progress bar."""
+"""One search for a study's front, with a progress bar and checkpoints."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from evopolicy.errors import check_range
 from evopolicy.progress import progress_bar
+from evopolicy.runs.journal import recall, remember
 from evopolicy.runs.record import Array
 from evopolicy.search.fronts import spread_evenly
 from evopolicy.search.lineage import Lineage
@@ -37,28 +39,27 @@ class Front:
     objectives: Array
     ids: Array
     lineage: Lineage
-    generations: int
+    ending: dict[str, Any]  # the summary's `generations` and `stopped`
 
 
 def evolve(
     title: str, strategy: Strategy[Nsga2State], judge: Judge, founders: Population, effort: Effort, most: int
 ) -> Front:
-    """At most `most` dense networks, spread along the best front found."""
+    """At most `most` dense networks, spread along the best front found. It is checkpointed under `title`."""
     budget = Budget(effort.generations, effort.seconds)
+    stage, kind = title.lower().replace(" ", "-"), Search[Nsga2State]
+    start = recall(stage, kind) or kind(state=Nsga2State(founders=founders), seed=effort.seed)
     with progress_bar(title) as show:
-        start = Search[Nsga2State](state=Nsga2State(founders=founders), seed=effort.seed)
-        search = run_search(
-            strategy,
-            judge,
-            start,
-            budget,
-            lambda now: show(budget.spent(now), f"generation {now.generations}"),
-        )
+
+        def watch(search: Search[Nsga2State]) -> None:
+            remember(stage, search, search.seconds)
+            show(budget.spent(search), f"generation {search.generations}")
+
+        search = run_search(strategy, judge, start, budget, watch)
     archive = search.state.archive
     assert archive is not None
     kept = spread_evenly(archive.objectives, most)
     kept = kept[np.argsort(archive.objectives[kept, 1])]
     population = {name: layer[kept] for name, layer in archive.population.items()}
-    return Front(
-        population, archive.objectives[kept], archive.ids[kept], search.state.lineage, search.generations
-    )
+    ending = search.model_dump(include={"generations", "stopped"})
+    return Front(population, archive.objectives[kept], archive.ids[kept], search.state.lineage, ending)

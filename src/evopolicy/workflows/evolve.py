@@ -1,9 +1,9 @@
 """`evolve`: grow networks directly on a task."""
 
+from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,28 +13,33 @@ from threadpoolctl import threadpool_limits
 from evopolicy.compiled.notice import compiling_announced
 from evopolicy.errors import check_range
 from evopolicy.judges.task_judge import TaskJudge
-from evopolicy.judges.task_setup import calibrate, open_player
+from evopolicy.judges.task_setup import calibrate, check_spaces, open_player
 from evopolicy.judges.task_workers import play_episode
 from evopolicy.policies.task_policy import TaskPolicies, TaskPolicy
 from evopolicy.progress import progress_bar, say
-from evopolicy.runs.folder import check_destination
-from evopolicy.runs.record import Array
+from evopolicy.runs.journal import recall, remember
+from evopolicy.runs.record import Array, Record
 from evopolicy.search.alf import Alf
 from evopolicy.search.alf_parts import AlfState
 from evopolicy.search.fronts import front_of
 from evopolicy.search.loop import JUDGE, Budget, Search, run_search
 from evopolicy.search.parts import Population
 from evopolicy.tasks.catalog import OpenedTask, open_task
+from evopolicy.tasks.coding import Coding
 from evopolicy.tasks.environment import TaskEnvironment
 from evopolicy.threads import thread_count, use_threads
+from evopolicy.workers.placement import Placement
+from evopolicy.workflows.resumable import resumable
 from evopolicy.workflows.task_run import NO_REPLAY, History, Replay, TaskRun, summarise
 from evopolicy.workflows.task_settings import Options
 
 # Without a budget: a search that can tell when it is done gets longer than one that cannot.
 SECONDS_TO_SOLVE, SECONDS_TO_IMPROVE = 300.0, 60.0
+_STAGE = "search"
 _PLAY_OFF_EPISODES, _REPLAY_STEPS = 10, 2000
 
 
+@resumable("evolve", code=("task",))
 def evolve(
     task: Any,
     out: str | PathLike[str] | None = None,
@@ -44,6 +49,8 @@ def evolve(
     seconds: float | None = None,
     generations: int | None = None,
     threads: int | None = None,
+    cluster: Any = None,
+    timeout: float | None = None,
     episodes: int | None = None,
     confirmations: int | None = None,
     steps: int | None = None,
@@ -56,31 +63,32 @@ def evolve(
 
     `task` is a name (`"dpnv"`, `"gym:ID"`, `"file.py:NAME"`), a `Task`, a Gymnasium environment or a
     function that makes one, or, with `inputs` and `outputs`, a function from a policy to its fitness.
-    `options` are the fields of `Options`. The run is saved if `out` is given.
+    `options` are the fields of `Options`. The run is saved if `out` is given. Episodes are played on
+    `cluster`, if that is given: a Dask scheduler's address, cluster or client.
     """
-    chosen, budget = Options.of(options), Budget(generations, seconds)
+    chosen, budget, placement = Options.of(options), Budget(generations, seconds), Placement(cluster, timeout)
     check_range("--seed", seed, 0, 2**128)
     check_range("--episodes", episodes, 1, 10_000)
     check_range("--confirmations", confirmations, 1, 1_000_000)
-    if out is not None:
-        check_destination(Path(out), overwrite)
     with use_threads(threads), compiling_announced(), threadpool_limits(1, "blas"):
         opened = open_task(task, target=target, steps=steps, inputs=inputs, outputs=outputs)
         opened = replace(opened, confirmations=confirmations or opened.confirmations)
         if seconds is None and generations is None:
             can_finish = opened.target is not None and not chosen.minimize_size
             budget = Budget(seconds=SECONDS_TO_SOLVE if can_finish else SECONDS_TO_IMPROVE)
-        coding, *spent = calibrate(opened, seed)
+        standing = _recalled(opened) or _calibrated(opened, seed)
+        coding, failures = standing.coding, Counter(standing.failures)
         genome = chosen.genome(coding.inputs, coding.outputs, opened.memory, opened.name)
         settings = chosen.settings(genome, opened.memory)
         # A fitness function may keep state of its own, so it leaves this process only if asked to.
         workers = 1 if opened.function and threads is None else min(thread_count(), settings.population)
-        with closing(open_player(opened, genome, coding, workers)) as player:
+        with closing(open_player(opened, genome, coding, workers, placement, failures)) as player:
+            spent = (standing.episodes, standing.steps)
             judge = TaskJudge(
                 opened, genome, player, episodes or opened.episodes, chosen.minimize_size, *spent
             )
             strategy = Alf(genome, settings, opened.target, judge.confirm)
-            search = _search(strategy, judge, seed, budget)
+            search = _search(strategy, judge, seed, budget, standing, failures)
             rng = search.stream(JUDGE)
             population, fitness, solved = _final_check(strategy, judge, search.state, rng)
             policies = TaskPolicies(genome=genome, population=population, coding=coding)
@@ -96,15 +104,36 @@ def evolve(
         **search.model_dump(exclude={"state"}),
         episodes=judge.episodes,
         steps=judge.steps,
+        failures=dict(failures),
         exams={name: result.model_dump() for name, result in exams.items()},
     )
-    run = TaskRun(summary, policies, History(settings=settings, moments=search.state.history), replay)
-    if out is not None:
-        run.save(out, overwrite)
-    return run
+    return TaskRun(summary, policies, History(settings=settings, moments=search.state.history), replay)
 
 
-def _search(strategy: Alf, judge: TaskJudge, seed: int, budget: Budget) -> Search[AlfState]:
+class Standing(Record):
+    """What a checkpoint holds. `episodes` and `steps` are the judge's counts."""
+
+    coding: Coding
+    episodes: int
+    steps: int
+    failures: dict[str, int] = {}  # noqa: RUF012  (evaluations that hung or crashed, by cause)
+    search: Search[AlfState] | None = None
+
+
+def _calibrated(task: OpenedTask, seed: int) -> Standing:
+    coding, episodes, steps = calibrate(task, seed)
+    return Standing(coding=coding, episodes=episodes, steps=steps)
+
+
+def _recalled(task: OpenedTask) -> Standing | None:
+    if standing := recall(_STAGE, Standing):
+        check_spaces(task, standing.coding)
+    return standing
+
+
+def _search(
+    strategy: Alf, judge: TaskJudge, seed: int, budget: Budget, standing: Standing, failures: Counter[str]
+) -> Search[AlfState]:
     strategy.load_kernels()
     goal = "" if strategy.target is None else f" to a fitness of {strategy.target:,.6g}"
     limits = [f"{limit:,g} {unit}" for unit, limit in vars(budget).items() if limit]
@@ -114,12 +143,16 @@ def _search(strategy: Alf, judge: TaskJudge, seed: int, budget: Budget) -> Searc
         def watch(search: Search[AlfState]) -> None:
             state = search.state
             judge.effort = state.effort
+            counts = {"episodes": judge.episodes, "steps": judge.steps, "failures": dict(failures)}
+            remember(_STAGE, standing.model_copy(update={"search": search, **counts}), search.seconds)
             show(
                 budget.spent(search),
                 f"best {state.record:,.6g}, {len(state.species)} species of {state.size}",
             )
 
-        return run_search(strategy, judge, Search(state=strategy.start(seed), seed=seed), budget, watch)
+        start = standing.search or Search[AlfState](state=strategy.start(seed), seed=seed)
+        watch(start)
+        return run_search(strategy, judge, start, budget, watch)
 
 
 def _final_check(

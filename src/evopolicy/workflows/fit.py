@@ -1,13 +1,14 @@
 """`fit`: from a table of past decisions to a front of policies and a verdict."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from os import PathLike
-from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple, TypeAlias
 
 from threadpoolctl import threadpool_limits
 
+from evopolicy.compiled.notice import compiling_announced
 from evopolicy.evidence.checks import find_leaks
 from evopolicy.evidence.findings import examine
 from evopolicy.evidence.gains import HeldOut
@@ -16,8 +17,8 @@ from evopolicy.predictors.predictor import FittedPredictor
 from evopolicy.predictors.user_model import UserPredictor, resolve_predictor, wants_pandas
 from evopolicy.progress import say, step
 from evopolicy.report.portraits import portray
-from evopolicy.runs.folder import check_destination
 from evopolicy.runs.record import Array
+from evopolicy.runs.user_code import CodeReference
 from evopolicy.tables.contexts import Contexts
 from evopolicy.tables.decisions import Decisions, read_decisions
 from evopolicy.tables.files import Table, read_table
@@ -26,6 +27,7 @@ from evopolicy.tables.problem import Problem, state_problem
 from evopolicy.tables.roles import Roles, assign_roles
 from evopolicy.tables.splitting import Split, split_rows
 from evopolicy.threads import use_threads
+from evopolicy.workers.placement import Placement
 from evopolicy.workflows.fitting.evolution import evolve_front
 from evopolicy.workflows.fitting.expert_review import review_experts
 from evopolicy.workflows.fitting.expert_sources import Source, find_sources
@@ -37,11 +39,13 @@ from evopolicy.workflows.fitting.rules_offer import classroom_of, offer_rules
 from evopolicy.workflows.fitting.settings import Settings, choose_settings
 from evopolicy.workflows.fitting.summary import add_origins, add_rules, summarise
 from evopolicy.workflows.outlook import Outlook
+from evopolicy.workflows.resumable import resumable
 from evopolicy.workflows.table_run import Policies, TableRun
 
 Texts: TypeAlias = str | Sequence[str] | None
 
 
+@resumable("fit", files=("table", "spec", "expert"), code=("predictor",))
 def fit(
     table: Table,
     *,
@@ -75,6 +79,8 @@ def fit(
     seconds: float | None = None,
     seed: int = 0,
     threads: int | None = None,
+    cluster: Any = None,
+    timeout: float | None = None,
     overwrite: bool = False,
 ) -> TableRun:
     """Evolve policies for a file or a pandas or Polars frame, and save the run to `out` if that is given.
@@ -83,20 +89,19 @@ def fit(
     `spec`. `predictor` is "linear", "forest", "lightgbm", "neural", "file.py:NAME", or a fitted model or
     function of your own; by default it is chosen on validation rows. `expert` is a policy to start from
     (a table, a rules file, a function or a run), or a list or dict of them. `conditions` bounds the size
-    of rule sets; with 0, no rules are offered. Bad input raises InputError.
+    of rule sets; with 0, no rules are offered. Your own predictor is called on `cluster`, if that is given:
+    a Dask scheduler's address, cluster or client. Bad input raises InputError.
     """
     problem = state_problem(
         spec, {name: value for name, value in locals().items() if name in Problem.model_fields}
     )
     model, named = resolve_predictor(predictor)
     settings = choose_settings(preset, genome, named, population, generations, seconds, seed, conditions)
-    sources = find_sources(expert)
-    if out is not None:
-        check_destination(Path(out), overwrite)
+    sources, placement = find_sources(expert), Placement(cluster, timeout)
     started = perf_counter()
 
     # Our own threads fill the cores; a threaded BLAS would also make sums depend on their number.
-    with use_threads(threads), threadpool_limits(1, "blas"):
+    with use_threads(threads), threadpool_limits(1, "blas"), compiling_announced(), ExitStack() as stack:
         with step("Reading the table"):
             frame = read_table(table)
             decisions = read_decisions(frame, assign_roles(problem, frame.columns))
@@ -106,26 +111,35 @@ def fit(
         for warning in warnings:
             say(f"Warning: {warning}")
         pandas = wants_pandas(table)
+        users = stack.enter_context(own_predictor(model, settings, decisions, pandas, placement))
         with step("Learning what the actions do"):
-            knowledge = learn_from(decisions, split, settings, own_predictor(model, decisions, pandas))
+            knowledge = learn_from(decisions, split, settings, users)
         ledger = Ledger.of(decisions)
         run = find_policies(
             knowledge, split, settings, sources, warnings, pandas, ledger, decisions.roles
         ).run
 
     run.summary["seconds"] = perf_counter() - started
-    if out is not None:
-        run.save(out, overwrite=overwrite)
     return run
 
 
-def own_predictor(model: Any, decisions: Decisions, pandas: bool) -> UserPredictor | None:
-    if model is None:
-        return None
+@contextmanager
+def own_predictor(
+    model: Any, settings: Settings, decisions: Decisions, pandas: bool, placement: Placement
+) -> Iterator[UserPredictor | None]:
+    if not isinstance(settings.predictor, CodeReference):
+        if placement.isolated:
+            say(
+                "--cluster and --timeout are for a --predictor of your own. Built-in ones run in this process."
+            )
+        yield None
+        return
     roles = decisions.roles
-    return UserPredictor(
+    users = UserPredictor(
         model, decisions.space, roles.context, decisions.labels, roles.goals.target_names, pandas
     )
+    with users.placed(placement, settings.predictor):
+        yield users
 
 
 class Fitted(NamedTuple):

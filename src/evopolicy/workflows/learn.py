@@ -4,24 +4,27 @@ from contextlib import closing, suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from evopolicy.compiled.notice import compiling_announced
+from evopolicy.judges.task_setup import check_spaces
 from evopolicy.progress import progress_bar, say
-from evopolicy.runs.folder import check_destination
-from evopolicy.runs.record import Array
+from evopolicy.runs.journal import recall, remember
+from evopolicy.runs.record import Array, Record
 from evopolicy.tasks.catalog import Environment, OpenedTask, open_task
 from evopolicy.tasks.environment import TaskEnvironment
 from evopolicy.threads import use_threads
-from evopolicy.workflows.learner import Learner
+from evopolicy.workflows.learner import Learner, Progress
+from evopolicy.workflows.resumable import resumable
 from evopolicy.workflows.task_run import NO_REPLAY, Replay, TaskRun
 
 _REPLAY_STEPS = 2000
+_STAGE = "learning"
 
 
+@resumable("learn", code=("task",), counted="episodes")
 def learn(
     task: Any,
     out: str | PathLike[str] | None = None,
@@ -30,6 +33,7 @@ def learn(
     target: float | None = None,
     steps: int | None = None,
     seed: int = 0,
+    seconds: float | None = None,
     threads: int | None = None,
     overwrite: bool = False,
     **options: Any,
@@ -39,22 +43,16 @@ def learn(
     `task` is a name (`"flappy"`, `"gym:ID"`, `"file.py:NAME"`), a `Task`, a Gymnasium environment or a
     function that makes one. `options` are those of `Learner`. The run is saved if `out` is given.
     """
-    if out is not None:
-        check_destination(Path(out), overwrite)
     with use_threads(threads), compiling_announced():
         opened = open_task(task, target=target, steps=steps)
         assert opened.make is not None
-        learner = Learner(
-            opened.observations, opened.actions, episodes=episodes, target=opened.target, seed=seed, **options
-        )
+        options |= {"episodes": episodes, "target": opened.target, "seed": seed, "seconds": seconds}
+        learner = Learner(opened.observations, opened.actions, **options)
         goal = "" if opened.target is None else f" to a fitness of {opened.target:,.6g}"
         say(f"Learning {opened.name}{goal}, from at most {episodes:,} real episodes.")
         if opened.memory:
             say("Warning: this task needs memory, which `learn` does not give a policy. `evolve` does.")
-        run = _cycle(learner, opened, np.random.default_rng(seed))
-    if out is not None:
-        run.save(out, overwrite)
-    return run
+        return _cycle(learner, opened, np.random.default_rng(seed))
 
 
 @dataclass
@@ -84,6 +82,8 @@ class _Trial:
             self.states.append(environment.state.copy())
 
     def replay(self) -> Replay:
+        if not self.states:
+            return NO_REPLAY
         steps = len(self.states) - 1
         return Replay(
             states=np.array(self.states, np.float32),
@@ -92,25 +92,51 @@ class _Trial:
         )
 
 
+class Standing(Record):
+    """What a checkpoint holds."""
+
+    progress: Progress
+    replay: Replay  # of the last episode
+
+
 def _cycle(learner: Learner, task: OpenedTask, rng: np.random.Generator) -> TaskRun:
     assert task.make is not None
-    told = trial = _Trial()
+    replay, trial = _go_on(learner, task, rng), None
+
+    def checkpoint() -> None:
+        remember(_STAGE, Standing(progress=learner.progress, replay=replay), learner.progress.seconds)
+
     with closing(task.make()) as environment, progress_bar("Learning") as show, suppress(KeyboardInterrupt):
         while not learner.done:
             policy = learner.ask()
+            checkpoint()
             trial = _Trial()
             with task.blamed():
                 trial.play(environment, policy, int(rng.integers(2**31)), task.steps)
             learner.tell(trial.observations, trial.actions, trial.rewards, trial.ended)
-            told, log = trial, learner.progress.log
+            replay, trial, log = trial.replay(), None, learner.progress.log
+            checkpoint()
             show(len(log) / learner.progress.settings.episodes, f"episode {len(log)}: {log[-1].reward:,.6g}")
     if not learner.progress.log:
         raise KeyboardInterrupt
     run = learner.result(task.name)
     summary: dict[str, Any] = run.summary | {"code": task.code and task.code.model_dump()}
-    if trial is not told:  # an episode that Ctrl-C cut off was still a real one
+    if trial:  # an episode that Ctrl-C cut off was still a real one
         summary["episodes"] += 1
         summary["steps"] += len(trial.rewards)
     # Only an episode that was paid for can be replayed: the last, if it checked the final policy.
-    shown = told.states and summary["learning"]["checks"] and learner.progress.log[-1].purpose == "check"
-    return replace(run, summary=summary, replay=told.replay() if shown else NO_REPLAY)
+    shown = summary["learning"]["checks"] and learner.progress.log[-1].purpose == "check"
+    return replace(run, summary=summary, replay=replay if shown else NO_REPLAY)
+
+
+def _go_on(learner: Learner, task: OpenedTask, rng: np.random.Generator) -> Replay:
+    """Bring a new learner, and the stream of episodes, to where a resumed run stood."""
+    if not (standing := recall(_STAGE, Standing)):
+        return NO_REPLAY
+    progress, settings = standing.progress, learner.progress.settings
+    check_spaces(task, progress.coding)
+    final = progress.final and settings == progress.settings  # a larger budget allows more rounds
+    learner.progress = progress.model_copy(update={"settings": settings, "final": final})
+    for _ in progress.log:
+        rng.integers(2**31)
+    return standing.replay

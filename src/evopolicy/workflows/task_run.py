@@ -109,6 +109,8 @@ class TaskRun:
             lines.append(
                 f"Exam {name!r}: fitness {exam['fitness']:,.6g}, passed {exam['passed']} of {exam['starts']}."
             )
+        for cause, count in summary.get("failures", {}).items():
+            lines.append(f"Evaluations that failed and ranked last: {count:,}. Each {cause}.")
         if len(summary["policies"]) > 1:
             lines.append(f"The front has {len(summary['policies'])} policies.")
         return "\n".join(lines)

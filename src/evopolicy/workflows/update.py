@@ -1,28 +1,30 @@
 """`update`: add the rows gathered since a run, refit, evolve on, and compare the old policy with the new."""
 
+from contextlib import ExitStack
 from functools import partial
 from os import PathLike
-from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from evopolicy.compiled.notice import compiling_announced
 from evopolicy.errors import InputError
 from evopolicy.policies.table_policy import decide
 from evopolicy.predictors.user_model import resolve_predictor, wants_pandas
 from evopolicy.progress import say, step
-from evopolicy.runs.folder import check_destination
 from evopolicy.runs.user_code import CodeReference
 from evopolicy.tables.files import Table, read_table
 from evopolicy.tables.ledger import ROWS_FILE
 from evopolicy.threads import use_threads
+from evopolicy.workers.placement import Placement
 from evopolicy.workflows.fit import Fitted, find_policies, own_predictor
 from evopolicy.workflows.fitting.expert_sources import Source, find_sources
 from evopolicy.workflows.fitting.knowledge import Knowledge, learn_from
 from evopolicy.workflows.fitting.settings import Settings, choose_settings
 from evopolicy.workflows.prescribe import open_table_run
+from evopolicy.workflows.resumable import resumable
 from evopolicy.workflows.table_run import TableRun
 from evopolicy.workflows.updating.comparison import against_first_practice, against_previous, withheld
 from evopolicy.workflows.updating.intake import take_in
@@ -35,6 +37,7 @@ _SET_ASIDE = (
 )
 
 
+@resumable("update", files=("run", "table", "expert"), code=("predictor",))
 def update(
     run: TableRun | str | PathLike[str],
     table: Table,
@@ -51,6 +54,8 @@ def update(
     seconds: float | None = None,
     seed: int = 0,
     threads: int | None = None,
+    cluster: Any = None,
+    timeout: float | None = None,
     overwrite: bool = False,
 ) -> TableRun:
     """A new run from an old one and the rows gathered since, with the same problem. Only new rows test it.
@@ -67,17 +72,16 @@ def update(
     model, settings = _settings(old, predictor, population, generations, seconds, seed)
     deployed = old.policy_id(policy) if policy or old.recommended else None
     sources = [*_old_front(old, deployed), *find_sources(expert)]
-    if out is not None:
-        check_destination(Path(out), overwrite)
+    placement = Placement(cluster, timeout)
     roles, pandas, started = old.provenance.roles, wants_pandas(table), perf_counter()
 
-    with use_threads(threads), threadpool_limits(1, "blas"):
+    with use_threads(threads), threadpool_limits(1, "blas"), compiling_announced(), ExitStack() as stack:
         with step("Reading the new rows"):
             intake = take_in(
                 read_table(table), ledger, roles, old.policies.harness.space, propensity, randomized
             )
             pool = pool_rows(intake.ledger, roles, window, intake.left_out)
-        users = own_predictor(model, pool.decisions, pandas)
+        users = stack.enter_context(own_predictor(model, settings, pool.decisions, pandas, placement))
         with step("Learning what the actions do"):
             knowledge, split, used = learn_pooled(pool, partial(learn_from, settings=settings, users=users))
         warnings = intake.warnings + [_SET_ASIDE] * (used["fitted_on"] != "all")
@@ -88,8 +92,6 @@ def update(
         _compare(fitted, knowledge, pool, deployed, facts)
 
     fitted.run.summary["seconds"] = perf_counter() - started
-    if out is not None:
-        fitted.run.save(out, overwrite=overwrite)
     return fitted.run
 
 

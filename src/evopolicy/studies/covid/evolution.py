@@ -1,7 +1,7 @@
 """Evolving prescriptors with and without the experts, and comparing what each way finds."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,8 @@ def evolve_prescriptors(
     strangers = max(effort.population - len(names), 1)
     founders = genome.join([distilled, genome.create(strangers, rng)])
     rhea = evolve("RHEA", Rhea(strategy, np.arange(len(names))), judge, founders, effort, MOST_POLICIES)
+    if rhea.ending["stopped"] == "interrupted":  # the comparison still needs an equal budget
+        effort = replace(effort, generations=rhea.ending["generations"])
     alone = evolve(
         "Evolution alone", strategy, judge, genome.create(effort.population, rng), effort, MOST_POLICIES
     )
@@ -114,7 +116,7 @@ def evolve_prescriptors(
             for name, own, copy in zip(names, by_expert, by_imitator, strict=True)
         ],
         "greedy_dominated": int(dominates(rhea.objectives, greedy).any(axis=0).sum()),
-        "generations": rhea.generations,
+        **rhea.ending | ({"stopped": "interrupted"} if alone.ending["stopped"] == "interrupted" else {}),
     }
 
 

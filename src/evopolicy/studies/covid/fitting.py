@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from datetime import date
 from os import PathLike
-from pathlib import Path
 from time import perf_counter
 
 import numpy as np
@@ -11,7 +10,6 @@ from threadpoolctl import threadpool_limits
 
 from evopolicy.errors import InputError, check_range, unknown
 from evopolicy.progress import step
-from evopolicy.runs.folder import check_destination
 from evopolicy.runs.record import Array
 from evopolicy.studies.columns import label_of
 from evopolicy.studies.covid.contest import positions_of, read_costs, read_prescriptions
@@ -26,6 +24,7 @@ from evopolicy.studies.covid.run import CAVEAT, CovidRun, CovidStudy
 from evopolicy.studies.searching import Effort
 from evopolicy.tables.files import Table
 from evopolicy.threads import use_threads
+from evopolicy.workflows.resumable import resumable
 
 PLACES = 128
 MOST_EXPERTS = 300
@@ -33,6 +32,7 @@ _POPULATIONS, _GENERATIONS = {"default": 128, "paper": 200}, 100
 _NO_EFFECT = 1.05  # no measures against all
 
 
+@resumable("covid fit", files=("data", "populations", "costs", "expert"))
 def fit(
     data: Table,
     *,
@@ -63,8 +63,6 @@ def fit(
     # There are two searches: with the experts, and without them for comparison.
     size = _POPULATIONS[preset] if population is None else population
     effort = Effort(size, generations, seconds and seconds / 2, seed)
-    if out is not None:
-        check_destination(Path(out), overwrite)
     started = perf_counter()
 
     with use_threads(threads), threadpool_limits(1, "blas"):
@@ -106,12 +104,9 @@ def fit(
         **findings,
         "seconds": perf_counter() - started,
     }
-    run = CovidRun(
+    return CovidRun(
         summary, CovidStudy(history=history, known=known.days, model=model, costs=prices, front=front)
     )
-    if out is not None:
-        run.save(out, overwrite)
-    return run
 
 
 def _most_active(history: History, outcome: Outcome) -> Array:

@@ -23,8 +23,8 @@ _TEACHERS, _OPTIMA, _MOST_POLICIES = {2: 48, 3: 96}, {2: 600, 3: 3000}, {2: 200,
 
 def evolve_prescriptors(
     model: Bookkeeper, contexts: Array, crop_change: bool, effort: Effort
-) -> tuple[Population, int]:
-    """A front, least change first, and its generations. It starts from imitators of each cell's optimum."""
+) -> tuple[Population, dict[str, Any]]:
+    """A front, least change first, and how its search ended. It starts from imitators of each cell's optimum."""
     rng = np.random.default_rng(effort.seed)
     with step("Seeding the first population"):
         lesson = Landscape(model, contexts[:, :_LESSON_ROWS], crop_change)
@@ -43,7 +43,7 @@ def evolve_prescriptors(
         judge.genome.join([idle, imitators]),
     )
     front = evolve("Evolving", strategy, judge, founders, effort, _MOST_POLICIES[len(judge.objectives)])
-    return front.population, front.generations
+    return front.population, front.ending
 
 
 def compare(model: Bookkeeper, contexts: Array, crop_change: bool, front: Population) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """`landuse fit`: from the ELUC table to predictors and a front of prescriptors."""
 
 from os import PathLike
-from pathlib import Path
 from time import perf_counter
 
 import numpy as np
@@ -9,13 +8,13 @@ from threadpoolctl import threadpool_limits
 
 from evopolicy.errors import InputError, check_range, unknown
 from evopolicy.progress import step
-from evopolicy.runs.folder import check_destination
 from evopolicy.runs.record import Array
 from evopolicy.studies.landuse.cells import CONTEXTS, GLOBAL, LAT, LON, TIME, read_cells
 from evopolicy.studies.landuse.run import CAVEAT, LandRun, LandStudy
 from evopolicy.studies.searching import Effort
 from evopolicy.tables.files import Table
 from evopolicy.threads import use_threads
+from evopolicy.workflows.resumable import resumable
 
 PREDICTORS = ("neural", "linear")
 _POPULATION, _GENERATIONS = 128, 100
@@ -23,6 +22,7 @@ _RECENT_YEARS = 20
 _MAPPED_CELLS = 12_000
 
 
+@resumable("landuse fit", files=("data",))
 def fit(
     data: Table,
     *,
@@ -50,8 +50,6 @@ def fit(
     check_range("--sample", sample, FEWEST_ROWS, 50_000_000)
     generations = _GENERATIONS if generations is None and seconds is None else generations
     effort = Effort(_POPULATION if population is None else population, generations, seconds, seed)
-    if out is not None:
-        check_destination(Path(out), overwrite)
     started, rng = perf_counter(), np.random.default_rng(seed)
 
     with use_threads(threads), threadpool_limits(1, "blas"):
@@ -69,7 +67,7 @@ def fit(
         training, test = (part[GLOBAL].table()[CONTEXTS] for part in (cells.training, cells.test))
         # Policies are for the land as it is now, not as it was in 1851.
         recent = training[:, training[TIME] > training[TIME].max() - _RECENT_YEARS]
-        front, generations = evolve_prescriptors(model, recent, crop_change, effort)
+        front, ending = evolve_prescriptors(model, recent, crop_change, effort)
         with step("Comparing on the test years"):
             findings = compare(model, test, crop_change, front)
 
@@ -86,13 +84,10 @@ def fit(
         "errors": predictors.errors,
         "conversions": predictors.conversions,
         **findings,
-        "generations": generations,
+        **ending,
         "seconds": perf_counter() - started,
     }
-    run = LandRun(summary, LandStudy(model=model, front=front, cells=_distinct_cells(test)))
-    if out is not None:
-        run.save(out, overwrite)
-    return run
+    return LandRun(summary, LandStudy(model=model, front=front, cells=_distinct_cells(test)))
 
 
 def _distinct_cells(contexts: Array) -> Array:

@@ -16,6 +16,7 @@ from evopolicy.judges.table import TableJudge
 from evopolicy.policies.rule_columns import table_vocabulary
 from evopolicy.policies.table_policy import TableGenome
 from evopolicy.progress import progress_bar, step
+from evopolicy.runs.journal import recall, remember
 from evopolicy.runs.record import Array, Record
 from evopolicy.search.loop import Budget, Search, run_search
 from evopolicy.search.nsga2 import Nsga2, Nsga2State
@@ -31,6 +32,7 @@ from evopolicy.workflows.fitting.knowledge import Knowledge
 from evopolicy.workflows.fitting.settings import Settings
 
 SEARCH_ROWS = 4096
+_STAGE = "evolution"
 
 
 class Evolution(Record):
@@ -42,11 +44,36 @@ class Evolution(Record):
 
 def evolve_front(knowledge: Knowledge, settings: Settings, experts: Sequence[Consulted] = ()) -> Evolution:
     harness, goals = knowledge.harness, knowledge.decisions.roles.goals
-    rng, contexts = np.random.default_rng(settings.seed), knowledge.contexts.take(slice(SEARCH_ROWS))
-    genome = _genome(knowledge, settings)
+    genome, contexts = _genome(knowledge, settings), knowledge.contexts.take(slice(SEARCH_ROWS))
+    judge = TableJudge(genome, harness, goals, knowledge.predictor, contexts)
+    start = recall(_STAGE, Evolution) or _founded(genome, judge, knowledge, settings, experts)
+    breeder = (
+        Schooled(genome, coverage_on(genome, judge).pruned) if isinstance(genome, RulesGenome) else genome
+    )
+    nsga2 = Nsga2(breeder, settings.population)
+    if settings.paper:
+        nsga2 = replace(nsga2, breeding_share=0.2, mate_nearby=False, patience=None)
+    budget = Budget(settings.generations, settings.seconds)
+    with progress_bar("Evolving") as show:
 
+        def watch(search: Search[Nsga2State]) -> None:
+            remember(_STAGE, start.model_copy(update={"search": search}), search.seconds)
+            show(budget.spent(search), f"generation {search.generations}")
+
+        watch(start.search)
+        search = run_search(Rhea(nsga2, np.arange(len(experts))), judge, start.search, budget, watch)
+    return start.model_copy(update={"search": search})
+
+
+def _founded(
+    genome: TableGenome,
+    judge: TableJudge,
+    knowledge: Knowledge,
+    settings: Settings,
+    experts: Sequence[Consulted],
+) -> Evolution:
+    harness, rng = knowledge.harness, np.random.default_rng(settings.seed)
     with step("Seeding the first population"):
-        judge = TableJudge(genome, harness, goals, knowledge.predictor, contexts)
         menu = try_constants(judge, knowledge.training.actions, rng)
         constants = best_constants(judge, menu)
         if settings.paper:
@@ -70,21 +97,7 @@ def evolve_front(knowledge: Knowledge, settings: Settings, experts: Sequence[Con
                 )
         origins = (*(each.origin for each in experts), *founders.origins)
         founders = Founders(genome.join([distilled, founders.population]), origins)
-
-    breeder = (
-        Schooled(genome, coverage_on(genome, judge).pruned) if isinstance(genome, RulesGenome) else genome
-    )
-    nsga2 = Nsga2(breeder, settings.population)
-    if settings.paper:
-        nsga2 = replace(nsga2, breeding_share=0.2, mate_nearby=False, patience=None)
-    budget = Budget(settings.generations, settings.seconds)
-    with progress_bar("Evolving") as show:
-
-        def watch(search: Search[Nsga2State]) -> None:
-            show(budget.spent(search), f"generation {search.generations}")
-
-        start = Search[Nsga2State](state=Nsga2State(founders=founders.population), seed=settings.seed)
-        search = run_search(Rhea(nsga2, np.arange(len(experts))), judge, start, budget, watch)
+    search = Search[Nsga2State](state=Nsga2State(founders=founders.population), seed=settings.seed)
     return Evolution(genome=genome, origins=founders.origins, constants=constants, search=search)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from evopolicy.evidence.findings import Findings
 from evopolicy.experts.metrics import ancestry, contributions
 from evopolicy.genomes.rules.genome import RulesGenome
+from evopolicy.runs.journal import earlier_results
 from evopolicy.runs.user_code import CodeReference
 from evopolicy.tables.splitting import Split
 from evopolicy.workflows.fitting.evolution import Evolution
@@ -19,6 +20,10 @@ from evopolicy.workflows.ruling.table import Classroom
 _OWN_MODEL = (
     "If your predictor was fitted on this table, it has seen the test rows, and the policies have learned "
     "from it. Fit it on other rows for a verdict that you can rely on."
+)
+_REOPENED = (
+    "The test rows have judged this run {} times. The verdict holds if you did not go on because of an "
+    "earlier one; trying until it is good would make luck look like a gain."
 )
 
 
@@ -33,6 +38,7 @@ def summarise(
     decisions, search = knowledge.decisions, evolution.search
     goals, names = decisions.roles.goals, decisions.roles.goals.target_names
     users = settings.predictor if isinstance(settings.predictor, CodeReference) else None
+    openings = split.test.opened + earlier_results()
     return {
         "kind": "table",
         **findings.model_dump(exclude={"policies", "experts"}),
@@ -49,8 +55,8 @@ def summarise(
             "validation": len(knowledge.validation),
             "test": len(split.test),
         },
-        "test_openings": split.test.opened,
-        "warnings": [*warnings, _OWN_MODEL] if users else warnings,
+        "test_openings": openings,
+        "warnings": warnings + [_OWN_MODEL] * bool(users) + [_REOPENED.format(openings)] * (openings > 1),
         "own_predictor": users and users.model_dump(),
         "predictors": [{**each.model_dump(), "target": names[each.target]} for each in knowledge.candidates],
         "preset": settings.preset,

@@ -1,0 +1,1 @@
+"""Costly evaluations in other processes: on this machine, or on a Dask cluster."""

@@ -1,0 +1,100 @@
+import time
+from collections import Counter
+from contextlib import closing
+
+import numpy as np
+import pytest
+from builders import DOSING, dosing
+
+import evopolicy
+from evopolicy import InputError
+from evopolicy.genomes.graph.genome import GraphGenome
+from evopolicy.judges.task_setup import calibrate, open_player
+from evopolicy.tasks.catalog import open_task
+from evopolicy.workers.child import Failure, Job
+from evopolicy.workers.placement import Placement
+
+
+def test_each_way_to_fail_is_told_apart_and_the_worker_is_replaced():
+    def opener():
+        import ctypes
+        import os
+
+        def act(how):
+            if how == "crash":
+                ctypes.string_at(0)
+            if how == "hang":
+                time.sleep(60)
+            if how == "exit":
+                os._exit(7)
+            if how == "kill":
+                os.kill(os.getpid(), 9)
+            return how
+
+        return act
+
+    with closing(Placement(timeout=0.5).open("it", opener, None, 2)) as workers:
+        *failures, last = workers.map([Job((how,)) for how in ("crash", "hang", "exit", "kill", "well")])
+    assert last == "well"
+    assert all(isinstance(failure, Failure) for failure in failures)
+    causes = (
+        "crashed (Segmentation fault) in ",
+        "took longer than --timeout 0.5 in act",
+        "EXIT(7)",
+        "was killed",
+    )
+    assert [cause in failure.cause for cause, failure in zip(causes, failures, strict=True)] == [True] * 4
+
+
+def test_a_policy_that_crashes_the_simulator_spoils_no_other():
+    def answer(policy):
+        return float(policy.act([1.0])[0])
+
+    genome, seeds = GraphGenome(inputs=1, outputs=1, networks=1), np.zeros(1)
+    population, safe = genome.create(12, np.random.default_rng(0)), open_task(answer, inputs=1, outputs=1)
+    coding = calibrate(safe, 0)[0]
+    truth = open_player(safe, genome, coding, 1).play(population, seeds, 1).returns
+    worst = truth.max()
+
+    def fragile(policy):
+        import os
+
+        return os._exit(1) if answer(policy) == worst else answer(policy)
+
+    task, failures = open_task(fragile, inputs=1, outputs=1), Counter()
+    with closing(open_player(task, genome, coding, 2, failures=failures)) as player:
+        played = player.play(population, seeds, 1)
+    np.testing.assert_array_equal(played.returns, np.where(truth == worst, np.nan, truth))
+    assert (failures, len(played.activity)) == (
+        {"ended its process with EXIT(1)": 1},
+        len(population["links"]),
+    )
+
+
+def test_a_worker_needs_no_copy_of_the_file(tmp_path):
+    (file := tmp_path / "mine.py").write_text("def seven(policy):\n    return 7\n")
+    task, genome = (
+        open_task(f"{file}:seven", inputs=1, outputs=1),
+        GraphGenome(inputs=1, outputs=1, networks=1),
+    )
+    file.unlink()
+    with closing(open_player(task, genome, calibrate(task, 0)[0], 1, Placement(timeout=30))) as player:
+        assert player.play(genome.create(2, np.random.default_rng(0)), np.zeros(1), 1).means.tolist() == [
+            [7],
+            [7],
+        ]
+
+
+def test_a_file_can_import_the_modules_beside_it(tmp_path):
+    (tmp_path / "physics_of_mine.py").write_text("GRAVITY = 9.8\n")
+    (tmp_path / "mine.py").write_text("from physics_of_mine import GRAVITY\nfall = lambda policy: GRAVITY\n")
+    run = evopolicy.evolve(f"{tmp_path}/mine.py:fall", inputs=1, outputs=1, generations=1)
+    assert run.summary["fitness"] == pytest.approx(9.8)
+
+
+def test_a_predictor_that_hangs_is_reported():
+    def stuck(rows):
+        time.sleep(60)
+
+    with pytest.raises(InputError, match=r"predictor took longer than --timeout 0.1 in stuck"):
+        evopolicy.fit(dosing(200), predictor=stuck, timeout=0.1, threads=1, **DOSING)
