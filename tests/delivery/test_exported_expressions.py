@@ -120,6 +120,10 @@ CELLS = [
     (Reading(kind="number", missing=("9",)), [9, 1, None]),
     (Reading(kind="number"), [0.1, float("nan"), None]),
     (Reading(kind="number"), [True, False]),
+    (Reading(kind="number"), ["TRUE", "false", "EUR 5", "-US$6.50", "7 kr.", "#DIV/0!", "\\N"]),
+    (Reading(kind="boolean"), ["1.0", "f", "WAHR"]),
+    (Reading(kind="date"), ["Fri, 1st of March 2024", "Sept 5, 2024 9:00 pm EST", "05JAN2024", "20240105"]),
+    (Reading(kind="date"), ["2024-02", "Jan 2024", "March 2024", "2024-01-05 10:00 UTC+2", "0000-00-00"]),
     (Reading(kind="boolean"), ["TRUE", "no", " Y", "0", "?", None]),
     (Reading(kind="boolean"), [1.0, 0.0, None]),
     (

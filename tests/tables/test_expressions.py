@@ -2,7 +2,7 @@ import duckdb
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evopolicy import InputError
@@ -83,12 +83,27 @@ def test_an_objective_equals_the_sum_of_its_terms(text):
     np.testing.assert_allclose(objective.combine(FRAME, targets), evaluated(text), atol=1e-12)
 
 
-@given(st.text("ab 1+-*/()',\"=<.;_", max_size=12) | st.text(max_size=6))
+WORDS = (
+    "a b t 1 1e 'x' NULL + - * ( ) , = < AND NOT IN LIKE CASE WHEN THEN END FLOOR( ROUND( CAST( AS DATE ; ."
+)
+
+
+@settings(max_examples=500)
+@given(
+    st.text("ab 1+-*/()',\"=<.;_", max_size=12)
+    | st.text(max_size=6)
+    | st.lists(st.sampled_from(WORDS.split()), min_size=1, max_size=6).map(" ".join)
+)
 def test_any_text_is_computed_or_refused(text):
     try:
         assert len(evaluated(text)) == len(FRAME)
     except InputError as error:
         assert len(str(error)) > 20
+
+
+def test_quotes_and_signs_from_a_word_processor():
+    assert evaluated("t = \u2018it's\u2019 OR \u201cunit price\u201d \u2264 1").tolist()[::4] == [1, 1]
+    assert to_sql(parse("t = '\u2264 \u2018a\u2019'", ["t"])) == "\"t\" = '\u2264 \u2018a\u2019'"
 
 
 def test_exact_names_win():
@@ -112,6 +127,9 @@ def test_only_what_is_not_linear_is_computed_before_predicting():
         ("SUM(a) / SUM(b)", "many rows"),
         ("(SELECT 1)", "many rows"),
         ("a +", "brackets"),
+        ("FLOOR(", "brackets"),
+        ("2 * 1e", "brackets"),
+        ("2 <= a <= 5", "chains comparisons"),
         ("unit prise", "Did you mean 'unit price'"),
         ("2 * ordr", "Did you mean 'order'"),
         ("t + 1", "Compare it with a label"),

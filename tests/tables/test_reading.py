@@ -126,7 +126,10 @@ def test_none_is_a_label_among_labels():
     [
         (b"", "no rows"),
         (b"a,b\n", "no rows"),
-        (b"a,b,a\n1,2,3\n", "'a' more than once"),
+        (b"Title\n\na,b\n1,Smith, John\n2,x\n", "line 4 has 3 cells, but the header has 2"),
+        (b"a,b\n" + b"1,x\n" * 300 + b"1,Smith, John\n", "line 302 has 3 cells"),
+        (b'a,b\n1,x\n2,"open\n3,y\n', "opens in line 3 is never closed"),
+        (b"PK\x03\x04\x81\x8d\x90\x00\xd8", "not text"),
         (b"a\ninf" + b"".join(b"\n%d" % n for n in range(20)), "finite"),
     ],
 )

@@ -13,7 +13,7 @@ from evopolicy.runs.record import Array
 from evopolicy.spaces import ActionSpace, Reading
 from evopolicy.tables.actions import to_numbers
 from evopolicy.tables.files import is_pandas, read_table
-from evopolicy.tables.values import read_values
+from evopolicy.tables.values import key_of, read_values
 
 _ROWS_TO_TRY = 20
 
@@ -45,9 +45,9 @@ class Language:
 
     def action_values(self, cells: pl.DataFrame) -> pl.DataFrame:
         """The columns may also be named as `prescribe` writes them, and those come first."""
-        renamed = [
-            cells[own].alias(name) for name in self.space.names if (own := f"prescribed_{name}") in cells
-        ]
+        headers = {key_of(name): name for name in cells.columns}
+        written = {name: headers.get(key_of(f"prescribed_{name}")) for name in self.space.names}
+        renamed = [cells[own].alias(name) for name, own in written.items() if own]
         return read_values(
             cells.with_columns(renamed), {name: self.readings[name] for name in self.space.names}
         )

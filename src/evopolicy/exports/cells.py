@@ -40,7 +40,8 @@ def read_cell(row: Mapping[Any, Any], name: str, how: Mapping[str, Any]) -> Any:
 
 
 def _parse_number(key: str, how: Mapping[str, Any]) -> Any:
-    bare = "".join(letter for letter in key.removesuffix("%") if unicodedata.category(letter) != "Sc").strip()
+    bare = re.sub(how["currency"], r"\1", key, count=1).removesuffix("%")
+    bare = "".join(letter for letter in bare if unicodedata.category(letter) != "Sc").strip()
     bare = re.sub(r"^\((.*)\)$|^(.*\d)-$", r"-\1\2", re.sub("[ '\u2019](\\d{3})", r"\1", bare))
     bare = re.sub("^[\u2212-] ?", "-", bare)
     point, comma = (bool(re.match(pattern, bare)) for pattern in how["patterns"])
@@ -56,6 +57,8 @@ def _parse_number(key: str, how: Mapping[str, Any]) -> Any:
 
 
 def _parse_date(key: str, how: Mapping[str, Any]) -> Any:
+    for pattern, replacement in how["respellings"]:
+        key = re.sub(pattern, replacement, key, count=1)
     parts = re.match(how["pattern"], key)
     if not parts:
         return None

@@ -28,7 +28,7 @@ from evopolicy.policies.encoder import (
 )
 from evopolicy.policies.guard import Cells, Guard
 from evopolicy.spaces import Reading, ValueKind
-from evopolicy.tables.values import FURTHER_GAPS, GAPS
+from evopolicy.tables.values import FURTHER_GAPS, GAPS, TRUTH_AS_DIGITS
 
 
 class Nullable(NamedTuple):
@@ -49,7 +49,8 @@ class Tried(NamedTuple):
 
 def words_of(reading: Reading) -> dict[str, str]:
     """What a format's reader replaces before it parses a number, a truth or a date; "" is a gap."""
-    codes = reading.merge | dict.fromkeys([*GAPS, *FURTHER_GAPS, *reading.missing], "")
+    truths = TRUTH_AS_DIGITS if reading.kind == "number" else {}
+    codes = truths | reading.merge | dict.fromkeys([*GAPS, *FURTHER_GAPS, *reading.missing], "")
     return {old: new for old, new in codes.items() if reading.kind != "number" or _number(old) is None}
 
 

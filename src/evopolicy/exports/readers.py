@@ -7,8 +7,8 @@ from sqlglot import exp
 
 from evopolicy.exports.contexts import words_of
 from evopolicy.spaces import Reading
-from evopolicy.tables.dates import BY_ORDER, CLEAR, PARTS, TIMES
-from evopolicy.tables.numbers import PLAIN
+from evopolicy.tables.dates import BY_ORDER, CLEAR, PARTS, RESPELLINGS, TIMES
+from evopolicy.tables.numbers import CURRENCY_WORDS, PLAIN
 from evopolicy.tables.values import LOOSE_TRUTH
 
 _DATE_PATTERN = PARTS.replace("?<day>", "").replace("?<time>", "")
@@ -19,14 +19,15 @@ def instructions(reading: Reading) -> dict[str, Any]:
     how: dict[str, Any] = {"kind": reading.kind, "words": words_of(reading)}
     match reading.kind:
         case "number":
-            return how | {"comma": reading.decimal_comma, "patterns": [PLAIN[False], PLAIN[True]]}
+            forms: dict[str, Any] = {"patterns": [PLAIN[False], PLAIN[True]], "currency": CURRENCY_WORDS}
+            return how | forms | {"comma": reading.decimal_comma}
         case "boolean":
             return how | {"truth": LOOSE_TRUTH}
         case "date":
             preferred = bool(reading.day_first)
             days = [_for_strptime(CLEAR + BY_ORDER[preferred]), _for_strptime(BY_ORDER[not preferred])]
             forms = {"pattern": _DATE_PATTERN, "days": days, "times": _for_strptime(TIMES)}
-            return how | forms | {"unsure": reading.day_first is None}
+            return how | forms | {"unsure": reading.day_first is None, "respellings": RESPELLINGS}
     return {"kind": "text"}
 
 
@@ -96,7 +97,8 @@ def _truth(how: dict[str, Any]) -> str:
 
 
 def _number(how: dict[str, Any]) -> str:
-    bare = "trim(regexp_replace(key, '\\p{Sc}|%$', '', 'g'))"
+    bare = f"regexp_replace(key, {quoted(how['currency'])}, '\\1')"
+    bare = f"trim(regexp_replace({bare}, '\\p{{Sc}}|%$', '', 'g'))"
     for pattern, replacement in (
         ("[ '\\x{2019}](\\d{3})", "\\1"),
         ("^\\((.*)\\)$|^(.*\\d)-$", "-\\1\\2"),
@@ -118,7 +120,10 @@ def _number(how: dict[str, Any]) -> str:
 
 
 def _date(how: dict[str, Any]) -> str:
-    day, clock = (f"regexp_extract(key, '{how['pattern']}', {part})" for part in (1, 2))
+    respelt = "key"
+    for pattern, replacement in how["respellings"]:
+        respelt = f"regexp_replace({respelt}, '{pattern}', '{replacement}')"
+    day, clock = (f"regexp_extract(respelt, '{how['pattern']}', {part})" for part in (1, 2))
     day = f"regexp_replace({day}, '[-/., ]+', '-', 'g')"
     clock = rf"regexp_replace(coalesce(nullif({clock}, ''), '0:00'), ' ?([ap]m)', ' \1')"
 
@@ -130,4 +135,5 @@ def _date(how: dict[str, Any]) -> str:
     chosen = "coalesce(days[1], days[2])"
     chosen = f"CASE WHEN days[1] <> days[2] THEN NULL ELSE {chosen} END" if how["unsure"] else chosen
     date = _let("days", _let("day", day, f"[{', '.join(map(read, how['days']))}]"), chosen)
-    return f"epoch_us({date}::DATE + try_strptime({clock}, {how['times']})::TIME)::DOUBLE"
+    moment = f"epoch_us({date}::DATE + try_strptime({clock}, {how['times']})::TIME)::DOUBLE"
+    return _let("respelt", respelt, moment)

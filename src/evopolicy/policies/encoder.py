@@ -130,12 +130,13 @@ def fit_encoder(
 
 
 def _fit_labels(values: pl.Series, spelt: Mapping[Any, Any], most: int) -> LabelEncoding:
-    counts = values.drop_nulls().alias("key").value_counts().sort("count", "key", descending=[True, False])
-    keys = sorted(counts.filter(pl.col("count") >= FEWEST_ROWS_A_LABEL)["key"].head(most))
+    counts = values.drop_nulls().alias("key").value_counts()
+    common = counts.filter(pl.col("count") >= FEWEST_ROWS_A_LABEL)
+    keys = sorted(common.sort("count", "key", descending=[True, False])["key"].head(most))
     return LabelEncoding(
         name=values.name,
         keys=tuple(keys),
-        labels=tuple(str(spelt[key]) for key in keys),
+        labels=tuple(str(spelt.get(key, key)) for key in keys),
         others=len(keys) < len(counts),
         gaps=values.null_count() > 0,
     )

@@ -1,6 +1,7 @@
 """Reading the known columns of a published file."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from os import PathLike
 
 import polars as pl
@@ -8,29 +9,59 @@ import polars as pl
 from evopolicy.errors import InputError, listed
 from evopolicy.tables.files import Table
 from evopolicy.tables.numbers import parse_numbers
-from evopolicy.tables.values import FURTHER_GAPS, GAPS, key_of, keys_of
+from evopolicy.tables.values import FURTHER_GAPS, GAPS, key_of, keys_of, usual_decimal_mark
 
 
 def label_of(table: Table, otherwise: str) -> str:
     return str(table) if isinstance(table, str | PathLike) else otherwise
 
 
+def name_key(name: str) -> str:
+    """Published names are matched by their letters and digits: `Country Name` is `CountryName`."""
+    return re.sub(r"[\W_]", "", key_of(name))
+
+
+def column_called(name: str, present: Sequence[str]) -> str | None:
+    return (
+        name if name in present else next((own for own in present if name_key(own) == name_key(name)), None)
+    )
+
+
 def require_columns(present: Sequence[str], wanted: Sequence[str], what: str) -> dict[str, str]:
-    """For each wanted name, the column that has it, whatever its case and spaces."""
-    by_key = {key_of(name): name for name in present}
-    if missing := [name for name in wanted if key_of(name) not in by_key]:
+    """For each wanted name, the column that has it."""
+    found = {name: own for name in wanted if (own := column_called(name, present))}
+    if missing := [name for name in wanted if name not in found]:
         raise InputError(f"{what} has no column {listed(missing)}. Its columns are {listed(present)}.")
-    return {name: by_key[key_of(name)] for name in wanted}
+    return found
 
 
-def numbers_in(cells: pl.Series, what: str, decimal_comma: bool = False) -> pl.Series:
-    """Float64 with null for a gap. Anything else that is no finite number is refused."""
+def numbers_in(
+    frame: pl.DataFrame, columns: Mapping[str, str], what: str, counts: Collection[str] = ()
+) -> dict[str, pl.Series]:
+    """Float64 with null for a gap, by wanted name. Anything else that is no finite number is refused.
+
+    `counts` hold whole numbers, so a mark before three digits is one of thousands.
+    """
+    comma = usual_decimal_mark(frame[own] for name, own in columns.items() if name not in counts)
+    return {name: _numbers(frame[own], what, comma, name in counts) for name, own in columns.items()}
+
+
+def _numbers(cells: pl.Series, what: str, decimal_comma: bool | None, whole: bool) -> pl.Series:
+    if not cells.dtype.is_numeric():
+        cells = cells.cast(pl.String)
+        cells = cells.str.replace(r"^\s*([1-9]\d{0,2})[.,](\d{3})\s*$", "$1$2") if whole else cells
     values = cells.cast(pl.Float64, strict=False).fill_nan(None)
     bad = values.is_infinite().fill_null(False)
-    if values.null_count() > cells.null_count() and not cells.dtype.is_numeric():
+    if cells.dtype == pl.String and (decimal_comma or values.null_count() > cells.null_count()):
         keys = keys_of(cells)
-        values = parse_numbers(keys, decimal_comma)
-        bad = values.is_null() & ~keys.is_in(GAPS + FURTHER_GAPS).fill_null(True)
+        try:
+            values = parse_numbers(keys, decimal_comma)
+        except InputError as error:
+            raise InputError(
+                f"In {what}, the commas in column {cells.name!r} could mark decimals or thousands. Save it "
+                "with decimal points and without thousands marks."
+            ) from error
+        bad = values.is_infinite().fill_null(~keys.is_in(GAPS + FURTHER_GAPS).fill_null(True))
     if bad.any():
         raise InputError(
             f"{what} holds {cells.filter(bad)[0]!r} in column {cells.name!r}, where a number belongs. "

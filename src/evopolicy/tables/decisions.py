@@ -16,9 +16,10 @@ from evopolicy.tables.evaluation import check_labels, holds, numbers
 from evopolicy.tables.expressions import from_sql
 from evopolicy.tables.problem import ColumnSpec
 from evopolicy.tables.roles import Roles
-from evopolicy.tables.values import infer_readings, key_of, read_values, spellings
+from evopolicy.tables.values import infer_readings, key_of, loose_key, read_values, spellings
 
 FEWEST_ROWS = 30
+_MOST_COMPARED = 1000  # labels of one column
 Labels: TypeAlias = dict[str, dict[Any, Any]]  # by column, each value's spelling
 
 
@@ -54,7 +55,7 @@ class Decisions:
 def read_decisions(frame: pl.DataFrame, roles: Roles) -> Decisions:
     readings, values, labels = read_cells(frame, roles)
     for sql in roles.expressions:
-        check_labels(from_sql(sql), _of_texts(labels, readings))
+        check_labels(from_sql(sql), _of_texts(labels, readings), values)
     usable, left_out = usable_rows(values, roles)
     return decisions_from(values.filter(usable), roles, readings, labels, left_out)
 
@@ -64,15 +65,10 @@ def read_cells(
 ) -> tuple[dict[str, Reading], pl.DataFrame, Labels]:
     """How each column is read, its values, and their spellings. Columns keep their `earlier` kinds."""
     specs, earlier = _specs(roles), earlier or {}
-    stated = {name: _stated_reading(spec) for name, spec in specs.items()}
-    readings = infer_readings(frame, stated, texts=[name for name, spec in specs.items() if spec.text])
-    for name, before in earlier.items():
-        mark, own = readings[name].decimal_comma, readings[name].day_first
-        spelling = {
-            "decimal_comma": before.decimal_comma if mark is None else mark,
-            "day_first": own if before.day_first is None else before.day_first,
-        }
-        readings[name] = before.model_copy(update=spelling)
+    stated = {name: _stated_reading(spec) for name, spec in specs.items() if name not in earlier}
+    texts = [name for name, spec in specs.items() if spec.text]
+    texts += [name for name in (*roles.group, *roles.strata) if _holds_long_ids(frame[name])]
+    readings = {**earlier, **infer_readings(frame, stated, texts)}
     values = read_values(frame, readings)
     labels = {
         name: _spelt(frame[name], values[name], specs[name])
@@ -82,12 +78,19 @@ def read_cells(
     return readings, values, labels
 
 
+def _holds_long_ids(cells: pl.Series) -> bool:
+    """As numbers, IDs that differ only beyond their 15th digit would be one."""
+    digits = cells.dtype == pl.String or cells.dtype.is_integer()
+    return digits and bool(cells.cast(pl.String).str.contains(r"^\s*-?\d{16,}\s*$").any())
+
+
 def decisions_from(
     values: pl.DataFrame, roles: Roles, readings: dict[str, Reading], labels: Labels, left_out: dict[str, int]
 ) -> Decisions:
     """From the values of usable rows."""
     for kind in dict.fromkeys(readings[name].kind for name in roles.context):
         say(f"Context, {kind}: {listed(name for name in roles.context if readings[name].kind == kind)}")
+    _name_lookalikes(_of_texts(labels, readings))
     space = _action_space(values, roles, labels, _specs(roles))
     if roles.time and values[roles.time].dtype not in (pl.Float64, pl.Datetime):
         raise InputError(f"--time {roles.time} must hold dates or numbers, not {values[roles.time][0]!r}.")
@@ -95,6 +98,19 @@ def decisions_from(
     groups = number_combinations(values, roles.group)
     rows = Rows(values, to_numbers(space, values), _targets(values, roles), groups, logged)
     return Decisions(roles, space, readings, _of_texts(labels, readings), rows, left_out)
+
+
+def _name_lookalikes(labels: Labels) -> None:
+    """They may be meant to differ, so they are not merged unasked."""
+    for name, spelt in labels.items():
+        seen: dict[str, str] = {}
+        for key in sorted(spelt) if len(spelt) <= _MOST_COMPARED else ():
+            if (twin := seen.setdefault(loose_key(key), key)) != key:
+                say(
+                    f"In {name!r}, {spelt[twin]!r} and {spelt[key]!r} count as two labels. If they are one, "
+                    "`merge` them in problem.toml."
+                )
+                break
 
 
 def _specs(roles: Roles) -> dict[str, ColumnSpec]:
@@ -130,7 +146,8 @@ def _stated_reading(spec: ColumnSpec) -> Reading:
 def _spelt(cells: pl.Series, values: pl.Series, spec: ColumnSpec) -> dict[Any, Any]:
     """Each value's spelling. A label that others were merged into is spelt as the user wrote it."""
     merged = {key_of(new): str(new) for new in spec.merge.values()}
-    return {value: merged.get(key_of(value), cell) for value, cell in spellings(cells, values).items()}
+    spelt = spellings(cells, values)
+    return {value: merged.get(key_of(value), cell) for value, cell in spelt.items()} if merged else spelt
 
 
 def usable_rows(

@@ -3,7 +3,6 @@
 import operator
 import re
 from collections.abc import Callable, Mapping
-from functools import reduce
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -15,7 +14,7 @@ from evopolicy.spaces import ValueKind
 from evopolicy.tables.dates import parse_dates
 from evopolicy.tables.expressions import Tree, to_sql
 from evopolicy.tables.numbers import parse_numbers
-from evopolicy.tables.values import key_of
+from evopolicy.tables.values import LOOSE_TRUTH, key_of
 
 COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     exp.EQ: operator.eq,
@@ -62,13 +61,13 @@ def holds(tree: Tree, values: pl.DataFrame) -> Array:
     return _column(_Compiler(values.schema).condition(tree).fill_null(False), values).to_numpy(writable=True)
 
 
-def check_labels(tree: Tree, labels: Mapping[str, Mapping[Any, Any]]) -> None:
+def check_labels(tree: Tree, labels: Mapping[str, Mapping[Any, Any]], values: pl.DataFrame) -> None:
     """Refuse a comparison with a label that its column never holds: it would silently match nothing."""
     for node in tree.find_all(exp.EQ, exp.NEQ, exp.In):
         sides = [side.unnest() for side in node.iter_expressions()]
         for column in (side.name for side in sides if isinstance(side, exp.Column) and side.name in labels):
             for label in (side.name for side in sides if isinstance(side, exp.Literal)):
-                if key_of(label) not in labels[column]:
+                if key_of(label) not in labels[column] and key_of(label) not in values[column]:
                     raise unknown(
                         f"label in column {column!r} called", label, map(str, labels[column].values())
                     )
@@ -171,7 +170,7 @@ class _Compiler:
                 return ~self.condition(node.this)
             case exp.In() if node.expressions:
                 value, *options = self._alike(node.this, *node.expressions)[0]
-                return reduce(operator.or_, (value == option for option in options))
+                return pl.any_horizontal(value == option for option in options)
             case exp.Between():
                 value, low, high = self._alike(node.this, node.args["low"], node.args["high"])[0]
                 return (value >= low) & (value <= high)
@@ -210,4 +209,4 @@ def literal_as(kind: ValueKind, text: str) -> object:
         return parse_dates(key, None)[0][0]
     if kind == "number":
         return parse_numbers(key, None)[0]
-    return key[0] if kind == "text" else {"true": True, "false": False}.get(key[0])
+    return key[0] if kind == "text" else LOOSE_TRUTH.get(key[0])

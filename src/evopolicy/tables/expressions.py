@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from math import isfinite
 from typing import TypeAlias
 
 import sqlglot
@@ -14,9 +15,12 @@ Tree: TypeAlias = exp.Expr
 
 MOST_CHARACTERS = 10_000
 MOST_DEPTH = 100
+MOST_BRACKETS = 20  # within one another; sqlglot runs out of stack at about 30
 _DIALECT = "duckdb"
 _QUOTED = r"""'(?:[^']|'')*'|"(?:[^"]|"")*\""""
 _ALIAS = re.compile(r"""(.*)\sAS\s+("(?:[^"]|"")+"|[^\s"'()][^"'()]*)""", re.IGNORECASE | re.DOTALL)
+_SIGNS = {"\u2264": "<=", "\u2265": ">=", "\u2260": "<>", "\u2212": "-", "\u2013": "-", "\u00d7": "*"}
+_COMPARISONS = (exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE)
 _GRAMMAR = {
     "and",
     "or",
@@ -43,12 +47,18 @@ def parse(text: str, columns: list[str]) -> Tree:
     if len(text) > MOST_CHARACTERS:
         raise InputError(f"An expression has {len(text):,} characters; the limit is {MOST_CHARACTERS:,}.")
     try:
-        tree = sqlglot.parse_one(_with_quoted_names(text, columns), dialect=_DIALECT)
-    except (sqlglot.errors.SqlglotError, RecursionError) as error:
+        tree = sqlglot.parse_one(_as_typed(text, columns), dialect=_DIALECT)
+        for literal in tree.find_all(exp.Literal):
+            if literal.is_number and not isfinite(float(literal.name)):
+                raise ValueError(literal.name)
+        # sqlglot lets FLOOR() pass without its argument.
+        if any(call.this is None for call in tree.find_all(exp.Floor, exp.Ceil)):
+            raise ValueError(text)
+    except (sqlglot.errors.SqlglotError, RecursionError, ValueError) as error:
         if re.fullmatch(r"[\w ]+", text) and not _GRAMMAR & set(text.lower().split()):
             find_column(text, columns)
         raise InputError(
-            f"Cannot read the expression {text!r}. Check its brackets and operators; put text in 'single' "
+            f"Cannot read the expression {text[:200]!r}. Check its brackets and operators; put text in 'single' "
             'quotes and awkward column names in "double" quotes.'
         ) from error
     _check_per_row(tree, text, columns)
@@ -83,6 +93,22 @@ def columns_of(tree: Tree) -> list[str]:
     return list(dict.fromkeys(column.name for column in tree.find_all(exp.Column, bfs=False)))
 
 
+def _as_typed(text: str, columns: list[str]) -> str:
+    """Undo what a word processor makes of quotes and signs, but not within labels and names."""
+
+    def straight(match: re.Match[str]) -> str:
+        if match[1] is not None:
+            return to_sql(exp.Literal.string(match[1]))
+        return match[0] if match[2] is None else f'"{match[2]}"'
+
+    text = re.sub(rf"{_QUOTED}|\u2018(.*?)\u2019(?!\w)|\u201c(.*?)\u201d", straight, text)
+    return re.sub(
+        rf"{_QUOTED}|[{''.join(_SIGNS)}]",
+        lambda match: _SIGNS.get(match[0], match[0]),
+        _with_quoted_names(text, columns),
+    )
+
+
 def _with_quoted_names(text: str, columns: list[str]) -> str:
     """Quote the columns that occur, since `unit price` and `order` mean something else in SQL."""
     reserved = _GRAMMAR | ({"case", "end"} if re.search(r"(?i)\bwhen\b", text) else set())
@@ -109,6 +135,12 @@ def _resolve(name: str, text: str, columns: list[str]) -> str:
         raise InputError(f"In {text!r}: {error} (Labels go in 'single' quotes.)") from error
 
 
+def _brackets(node: Tree) -> int:
+    own = isinstance(node, exp.Paren | exp.Func) and not isinstance(node, exp.Binary)
+    branch = isinstance(node, exp.If) and isinstance(node.parent, exp.Case)
+    return (own and not branch) + max(map(_brackets, node.iter_expressions()), default=0)
+
+
 def _check_per_row(tree: Tree, text: str, columns: list[str]) -> None:
     if isinstance(tree, exp.Alias) and re.fullmatch(r"[\w ]+", text):
         find_column(text, columns)
@@ -118,4 +150,14 @@ def _check_per_row(tree: Tree, text: str, columns: list[str]) -> None:
             "an objective is already its mean over all rows."
         )
     if max(node.depth for node in tree.walk()) > MOST_DEPTH:
-        raise InputError(f"An expression is nested more than {MOST_DEPTH} deep. Simplify it.")
+        raise InputError(
+            f"An expression is nested more than {MOST_DEPTH} deep, where each + or OR in a row counts. "
+            "Use IN, or bracket a long sum in groups."
+        )
+    if _brackets(tree) > MOST_BRACKETS:
+        raise InputError(
+            f"An expression has more than {MOST_BRACKETS} brackets within one another. Simplify it."
+        )
+    # SQL would compare the truth of 2 <= dose, 0 or 1, with 5.
+    if any(isinstance(node.parent, _COMPARISONS) for node in tree.find_all(*_COMPARISONS)):
+        raise InputError(f"{text!r} chains comparisons. Join them with AND, or write x BETWEEN low AND high.")

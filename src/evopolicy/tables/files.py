@@ -5,26 +5,25 @@ Cells of text files stay text here. `values` gives them types, and `prescribe` r
 
 import csv
 import gzip
-import io
+import zlib
 from collections import Counter
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import charset_normalizer
 import polars as pl
 
 from evopolicy.errors import InputError, listed
 from evopolicy.runs.files import staged
+from evopolicy.tables.delimited import read_delimited
+from evopolicy.tables.encoding import decoded
+from evopolicy.tables.layout import check_width, table_in
+from evopolicy.tables.sheets import SHEET_ENDINGS, read_sheet, split_sheet, with_numbers
 
 Table: TypeAlias = Any
 """A path, or a pandas or Polars frame."""
 
-MOST_COLUMNS = 10_000
 MOST_XLSX_ROWS = 1_048_575
-_SEPARATORS = ",;\t|"
-_HEAD_BYTES = 1 << 20
-_HEAD_ROWS = 60
 _WRITABLE = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
 
 
@@ -34,7 +33,8 @@ def read_table(table: Table) -> pl.DataFrame:
     else:
         frame, name = _from_frame(table), "The table"
     if frame.is_empty():
-        raise InputError(f"{name} has no rows. It needs a header and one row for each decision.")
+        raise InputError(f"{name} has no rows. It needs a header and at least one row below it.")
+    check_width(frame.width)
     return frame
 
 
@@ -43,121 +43,50 @@ def is_pandas(table: Table) -> bool:
 
 
 def _from_frame(table: Table) -> pl.DataFrame:
-    if is_pandas(table):
-        _check_names([str(name) for name in table.columns])
-        # A column of Python objects may mix numbers and text, which Arrow refuses.
-        return pl.from_pandas(table.astype(dict.fromkeys(table.columns[table.dtypes == "object"], "string")))
-    if isinstance(table, pl.DataFrame | pl.LazyFrame):
-        return table.lazy().collect()
-    raise InputError(f"A table is a file name or a pandas or Polars frame, not a {type(table).__name__}.")
+    if not (is_pandas(table) and table.ndim == 2) and not isinstance(table, pl.DataFrame | pl.LazyFrame):
+        raise InputError(f"A table is a file name or a pandas or Polars frame, not a {type(table).__name__}.")
+    return _from_pandas(table) if is_pandas(table) else table.lazy().collect()
 
 
-def _read_file(path: Path) -> pl.DataFrame:
+def _from_pandas(table: Any) -> pl.DataFrame:
+    import pandas as pd
+
+    if levels := [name for name in table.index.names if name is not None and name not in table.columns]:
+        table = table.reset_index(levels)
+    if repeated := [name for name, count in Counter(map(str, table.columns)).items() if count > 1]:
+        raise InputError(f"The table names {listed(repeated)} more than once. Rename all but one.")
+
+    def plain(dtype: Any) -> Any:
+        if isinstance(dtype, pd.SparseDtype):
+            return dtype.subtype
+        held = dtype.categories.dtype if isinstance(dtype, pd.CategoricalDtype) else dtype
+        # Python objects may mix numbers and text, which Arrow refuses. Intervals and periods it keeps coded.
+        return "string" if held == "object" or isinstance(held, pd.IntervalDtype | pd.PeriodDtype) else None
+
+    changes = {name: new for name, dtype in table.dtypes.items() if (new := plain(dtype)) is not None}
+    return pl.from_pandas(table.astype(changes))
+
+
+def _read_file(given: Path) -> pl.DataFrame:
+    path, sheet = split_sheet(given)
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the name and the folder.")
+    ending = path.suffix.lower()
     try:
-        if path.suffix.lower() in (".parquet", ".pq"):
+        if ending in (".parquet", ".pq"):
             return pl.read_parquet(path, glob=False)
-        return _read_sheet(path) if path.suffix.lower() in (".xlsx", ".xlsm", ".xls") else _read_text(path)
-    except (pl.exceptions.PolarsError, OSError, EOFError, UnicodeError, csv.Error) as error:
+        if ending in SHEET_ENDINGS:
+            return with_numbers(table_in(read_sheet(path, sheet)))
+        opener: Any = gzip.open if ending == ".gz" else open
+        with opener(path, "rb") as file:
+            return table_in(read_delimited(decoded(file.read())))
+    except csv.Error as error:
+        raise InputError(f"In {path}, {error}.") from error
+    except (pl.exceptions.PolarsError, OSError, EOFError, UnicodeError, zlib.error) as error:
         raise InputError(
             f"Cannot read {path}: {str(error).splitlines()[0]}. Save it as UTF-8 CSV, Parquet or xlsx, "
-            "with as many cells in each row as in the header."
+            "under a name with that ending."
         ) from error
-
-
-def _read_sheet(path: Path) -> pl.DataFrame:
-    import fastexcel
-
-    try:
-        cells = fastexcel.read_excel(path).load_sheet(0, header_row=None, dtypes="string").to_polars()
-    except fastexcel.FastExcelError as error:
-        raise OSError(error) from error
-    head = [[cell or "" for cell in row] for row in cells.head(_HEAD_ROWS).rows()]
-    header = _header_position(head)
-    return _named(cells[header + 1 :], head[header]) if head else cells
-
-
-def _read_text(path: Path) -> pl.DataFrame:
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rb") as file:
-        start = file.read(_HEAD_BYTES)
-    whole = len(start) < _HEAD_BYTES
-    if not whole:
-        # Cut after a line end, at an even length, so that no character is split.
-        start = start[: max(start.rfind(b"\n"), start.rfind(b"\r")) + 1 & ~1]
-    match = charset_normalizer.from_bytes(
-        start, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
-    ).best()
-    if match is None:
-        raise UnicodeError("it is not text")
-    text = str(match)
-    separator, head = max(
-        ((mark, _first_rows(text, mark)) for mark in _SEPARATORS), key=lambda pair: _fit(pair[1])
-    )
-    if not head:
-        return pl.DataFrame()
-    header = _header_position(head)
-    source: Any = path
-    if whole or match.encoding != "utf_8" or "\n" not in text:
-        with opener(
-            path, "rt", encoding="utf-8-sig" if match.encoding == "utf_8" else match.encoding
-        ) as file:
-            source = file.read().encode()
-    width = max(map(len, head[header:]))
-    cells = pl.read_csv(
-        source,
-        separator=separator,
-        has_header=False,
-        skip_rows=header,
-        schema={f"column_{index}": pl.String for index in range(width)},
-        missing_columns="insert",
-        glob=False,
-    )
-    return _named(cells[1:], head[header] + [""] * (width - len(head[header])))
-
-
-def _first_rows(text: str, separator: str) -> list[list[str]]:
-    rows = csv.reader(io.StringIO(text, newline=None), delimiter=separator)
-    return [row for _, row in zip(range(_HEAD_ROWS), rows, strict=False)]
-
-
-def _fit(rows: list[list[str]]) -> tuple[int, int]:
-    """How well a separator explains the first rows: how many share one width above 1, and that width."""
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    return max(((count, width) for width, count in widths.items()), default=(0, 0))
-
-
-def _header_position(rows: list[list[str]]) -> int:
-    """The first row that fills more than half the width: titles and blank rows come before it."""
-    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
-    widest = max(filled, default=0)
-    return next((index for index, count in enumerate(filled) if 2 * count > widest), 0)
-
-
-def _named(cells: pl.DataFrame, header: list[str]) -> pl.DataFrame:
-    """Give cells their header, without blank rows and without columns that have neither name nor content."""
-    names = {
-        column: name.strip() or f"column_{position + 1}"
-        for position, (column, name) in enumerate(zip(cells.columns, header, strict=True))
-        if name.strip() or cells[column].null_count() < len(cells)
-    }
-    _check_names(list(names.values()))
-    cells = cells.select(pl.nth(cells.get_column_index(column)).alias(name) for column, name in names.items())
-    if not cells.width:
-        return cells
-    # Only rows whose first cell is blank can be blank, and most tables have none.
-    suspect = (cells.to_series().fill_null("").str.strip_chars() == "").any()
-    return (
-        cells.filter(pl.any_horizontal(pl.all().fill_null("").str.strip_chars() != "")) if suspect else cells
-    )
-
-
-def _check_names(names: list[str]) -> None:
-    if len(names) > MOST_COLUMNS:
-        raise InputError(f"The table has {len(names):,} columns; the limit is {MOST_COLUMNS:,}.")
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"The header names {listed(repeated)} more than once. Rename all but one.")
 
 
 def check_table_name(path: Path) -> None:

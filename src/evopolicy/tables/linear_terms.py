@@ -41,4 +41,14 @@ def linear_terms(tree: Tree, variables: Collection[str]) -> dict[str, Tree]:
 
 
 def _combined(operation: type[exp.Binary], left: Tree, right: Tree) -> Tree:
-    return operation(this=exp.paren(left), expression=exp.paren(right))
+    """With no needless brackets: those of a long sum would nest too deep to be read back."""
+    plain: tuple[type[Tree], ...] = (exp.Column, exp.Literal, exp.Paren)
+    if operation in (exp.Add, exp.Sub):
+        bare_right = (*plain, exp.Mul, exp.Div)
+        bare_left = (*bare_right, exp.Add, exp.Sub)
+    else:
+        bare_right, bare_left = plain, (*plain, exp.Mul, exp.Div)
+    return operation(
+        this=left.copy() if isinstance(left, bare_left) else exp.paren(left),
+        expression=right.copy() if isinstance(right, bare_right) else exp.paren(right),
+    )

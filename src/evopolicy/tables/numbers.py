@@ -8,11 +8,16 @@ PLAIN = {
     False: r"^[+-]?(\d{1,3}(,\d{2,3})*,\d{3}|\d*)(\.\d*)?(e[+-]?\d+)?$",
     True: r"^[+-]?(\d{1,3}(\.\d{3})+|\d*)(,\d*)?(e[+-]?\d+)?$",
 }
+_CODES = r"usd|eur|gbp|chf|jpy|cny|inr|brl|cad|aud|sek|nok|dkk|pln|czk|kr\.?|zł|kč"
+CURRENCY_WORDS = rf"^(-?)(?:(?:{_CODES}) |(?:us|nz|hk|[acrs])\$)| (?:{_CODES})$"
+_GROUPED = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # as thousands, or with three decimals
+_FEWEST_GROUPED, _FEWEST_WHOLE = 12, 4  # fewer whole numbers could be codes for a gap
 
 
 def _bare(keys: pl.Series) -> pl.Series:
     return (
-        keys.str.replace_all(r"\p{Sc}|%$", "")
+        keys.str.replace(CURRENCY_WORDS, "$1")
+        .str.replace_all(r"\p{Sc}|%$", "")
         .str.strip_chars()
         .str.replace_all(r"[ '\u2019](\d{3})", "$1")
         .str.replace(r"^\((.*)\)$|^(.*\d)-$", "-$1$2")
@@ -28,6 +33,19 @@ def decimal_mark_evidence(keys: pl.Series) -> bool | None:
     for_point = (point & (~comma | bare.str.contains(r"^[+-]?0\."))).sum()
     for_comma = (comma & (~point | bare.str.contains(r"^[+-]?0,"))).sum()
     return None if for_point == for_comma else for_comma > for_point
+
+
+def decimal_mark_habit(keys: pl.Series) -> bool | None:
+    """What a whole column suggests, where no single cell can be read only one way."""
+    if keys.str.contains(r"[$£¥] ?[1-9]\d{0,2},\d{3}\)?$").any():
+        return False
+    # Whoever writes 950 and 1.200 means thousands: decimals would be 950.000 and 1.200, or 950 and 1.2.
+    bare = _bare(keys).drop_nulls().unique()
+    grouped = bare.filter(bare.str.contains(_GROUPED))
+    whole = bare.str.contains(r"^[+-]?[1-9]\d{0,2}$").sum() >= _FEWEST_WHOLE
+    if whole and len(grouped) >= _FEWEST_GROUPED and grouped.str.ends_with("0").any():
+        return bool(grouped.str.contains(".", literal=True).any())
+    return None
 
 
 def parse_numbers(keys: pl.Series, decimal_comma: bool | None) -> pl.Series:

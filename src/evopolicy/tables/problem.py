@@ -1,5 +1,6 @@
 """The problem as the user states it, in `problem.toml`, flags or keywords."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from os import PathLike
@@ -11,6 +12,7 @@ from pydantic import BeforeValidator, Field, FiniteFloat, ValidationError, model
 from evopolicy.errors import InputError, unknown
 from evopolicy.runs.record import Record
 from evopolicy.spaces import Label
+from evopolicy.tables.encoding import decoded
 
 Sense: TypeAlias = Literal["maximize", "minimize"]
 Texts: TypeAlias = Annotated[
@@ -92,15 +94,28 @@ def state_problem(spec: str | PathLike[str] | None, given: Mapping[str, Any]) ->
 
 def _read_spec(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = decoded(path.read_bytes())
+        return tomllib.loads(text)
     except OSError as error:
         raise InputError(
             f"Cannot read {path}: {error.strerror}. `evopolicy init TABLE` writes one."
         ) from error
-    except (tomllib.TOMLDecodeError, UnicodeError) as error:
-        raise InputError(
-            f'{path} is not valid TOML in UTF-8: {error}. Names go in quotes, as in context = ["age", "region"].'
-        ) from error
+    except UnicodeError as error:
+        raise InputError(f"Cannot read {path}: {error}. Save it as plain text.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}. {_mend(text, str(error))}") from error
+
+
+def _mend(text: str, complaint: str) -> str:
+    place = re.search(r"at line (\d+)", complaint)
+    line = text.split("\n")[int(place[1]) - 1] if place else ""
+    if re.search("[\u2018\u2019\u201c-\u201e]", line):
+        return "That line has curly quotes. Type straight ones (\"), with the editor's smart quotes off."
+    if "\u00a0" in line:
+        return "That line has a no-break space, as text pasted from a page does. Type its spaces again."
+    if "overwrite" in complaint:
+        return "That setting is given twice. Keep one."
+    return 'Names go in quotes, as in context = ["age", "region"], and truths are true and false.'
 
 
 def _explained(error: ValidationError, source: str) -> InputError:

@@ -10,6 +10,7 @@ from polars.io.plugins import register_io_source
 
 from evopolicy.errors import InputError
 from evopolicy.runs.files import check_free, staged
+from evopolicy.tables.delimited import separator_of
 from evopolicy.tables.files import Table, read_table
 
 _SMALL_BYTES = 32_000_000
@@ -47,12 +48,13 @@ def _scanned(path: Path) -> Iterator[pl.DataFrame]:
         # Given a path, Polars would map the whole file into memory.
         with path.open("rb") as file:
             header = file.readline()
+            separator = separator_of(header.decode(errors="replace"))
             while block := file.read(_SMALL_BYTES) + file.readline():
-                yield pl.read_csv(header + block, infer_schema=False)
+                yield pl.read_csv(header + block, separator=separator, infer_schema=False)
     except (pl.exceptions.PolarsError, OSError) as error:
         raise InputError(
             f"Cannot read {path}: {str(error).splitlines()[0]}. Save a table of this size as Parquet, or as "
-            "UTF-8 CSV with commas and one line a row."
+            "UTF-8 CSV with the header first and one line a row."
         ) from error
 
 

@@ -53,9 +53,16 @@ minimize = []
 
 def problem_template(frame: pl.DataFrame) -> str:
     frame = frame.head(_ROWS)
+    try:
+        readings = infer_readings(frame, dict.fromkeys(frame.columns, Reading(kind="text")))
+    except InputError:
+        readings = {}  # each column then reports for itself
     names = [f"    # {_quoted(name)}," for name in frame.columns]
     width = min(max(map(len, names)), 40)
-    lines = (f"{name:<{width}}  # {_describe(column)}" for name, column in zip(names, frame, strict=True))
+    lines = (
+        f"{name:<{width}}  # {_describe(column, readings.get(column.name))}"
+        for name, column in zip(names, frame, strict=True)
+    )
     return _TEMPLATE.format(columns="\n".join(lines))
 
 
@@ -64,10 +71,10 @@ def _quoted(text: object) -> str:
     return json.dumps(str(text), ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-def _describe(cells: pl.Series) -> str:
+def _describe(cells: pl.Series, reading: Reading | None) -> str:
     frame = cells.to_frame()
     try:
-        reading = infer_readings(frame, {cells.name: Reading(kind="text")})[cells.name]
+        reading = reading or infer_readings(frame, {cells.name: Reading(kind="text")})[cells.name]
         values = read_values(frame, {cells.name: reading}).to_series()
     except InputError as error:
         return " ".join(str(error).split())
@@ -76,8 +83,9 @@ def _describe(cells: pl.Series) -> str:
     if present.is_empty():
         return "empty"
     if reading.kind == "text":
-        labels = sorted(map(_quoted, spellings(cells, values).values()))
-        return f"{len(labels):,} labels{': ' + ', '.join(labels) if len(labels) <= 6 else ''}{gaps}"
+        if (count := present.n_unique()) > 6:
+            return f"{count:,} labels{gaps}"
+        return f"{count} labels: {', '.join(sorted(map(_quoted, spellings(cells, values).values())))}{gaps}"
     if reading.kind == "boolean":
         return f"true or false{gaps}"
     form = ".6g" if reading.kind == "number" else "%Y-%m-%d"

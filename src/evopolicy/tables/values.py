@@ -5,23 +5,35 @@ that differ only in case or spaces are one label. A gap is null.
 """
 
 import unicodedata
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import polars as pl
 
 from evopolicy.errors import InputError, unknown
 from evopolicy.spaces import Reading, ValueKind
-from evopolicy.tables.dates import parse_dates
-from evopolicy.tables.numbers import decimal_mark_evidence, parse_numbers
+from evopolicy.tables.dates import day_order_evidence, parse_dates
+from evopolicy.tables.numbers import decimal_mark_evidence, decimal_mark_habit, parse_numbers
 from evopolicy.threads import map_threads
 
 GAPS = ["", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat"]
 # These can be labels, so they are gaps only among numbers, dates and booleans.
-FURTHER_GAPS = ["none", "-", "--", "?", ".", "\u2013", "\u2014"]
+FURTHER_GAPS = ["none", "-", "--", "?", ".", "..", "\u2013", "\u2014", "n.a.", "\\n", "0000-00-00"]
+FURTHER_GAPS += ["#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"]  # as they are within a sheet
 _TRUTH = {"true": True, "false": False}
-LOOSE_TRUTH = _TRUTH | {"1": True, "0": False, "yes": True, "no": False, "y": True, "n": False}
+_LOOSE = (
+    ("1", "0"),
+    ("1.0", "0.0"),
+    ("yes", "no"),
+    ("y", "n"),
+    ("t", "f"),
+    ("wahr", "falsch"),
+    ("vrai", "faux"),
+)
+LOOSE_TRUTH = _TRUTH | {word: word == pair[0] for pair in _LOOSE for word in pair}
+TRUTH_AS_DIGITS = {"true": "1", "false": "0"}
+MOST_SPELLINGS = 100_000
 _SAMPLE = 2000
-_MOSTLY = 0.5
+_MOSTLY, _FEW = 0.5, 12
 
 
 def key_of(label: object) -> str:
@@ -30,12 +42,19 @@ def key_of(label: object) -> str:
     return unicodedata.normalize("NFC", " ".join(str(label).split()).lower())
 
 
+def loose_key(label: str) -> str:
+    """Also the same for curly apostrophes, full-width letters and a closing full stop."""
+    return key_of(unicodedata.normalize("NFKC", label)).replace("\u2019", "'").removesuffix(".")
+
+
 def keys_of(cells: pl.Series) -> pl.Series:
     """`key_of` for a column."""
     text = cells.cast(pl.String)
     if cells.dtype.is_float():
         text = text.str.strip_suffix(".0")
-    return text.str.replace_all(r"\s+", " ").str.strip_chars().str.to_lowercase().str.normalize("NFC")
+    return (
+        text.str.replace_all(r"\s{2,}|[^\S ]", " ").str.strip_chars().str.to_lowercase().str.normalize("NFC")
+    )
 
 
 def find_column(name: str, columns: list[str]) -> str:
@@ -51,42 +70,87 @@ def infer_readings(
 ) -> dict[str, Reading]:
     """Each column's reading: what the user stated about it, with its kind and spellings filled in."""
     samples = {
-        name: _keys(_sample(frame[name]), reading)
+        name: _without(_keys(_sample(frame[name]), reading), FURTHER_GAPS).drop_nulls()
         for name, reading in stated.items()
         if _is_text(frame[name])
     }
-    table_mark = decimal_mark_evidence(pl.concat([pl.Series(dtype=pl.String), *samples.values()]))
     readings = {}
     for name, reading in stated.items():
         if name in texts:
-            readings[name] = reading.model_copy(update={"kind": "text"})
-            continue
-        if name not in samples:
-            readings[name] = reading.model_copy(update={"kind": _native_kind(frame[name])})
-            continue
-        sample = _without(samples[name], FURTHER_GAPS).drop_nulls()
-        marks = (reading.decimal_comma, decimal_mark_evidence(sample), table_mark)
-        found = {"kind": _kind_of(sample), "decimal_comma": next((m for m in marks if m is not None), None)}
-        if found["kind"] == "date" and reading.day_first is None:
-            found["day_first"] = parse_dates(_keys(frame[name].unique(), reading), None)[1]
-        readings[name] = reading.model_copy(update=found)
-    return readings
+            kind: ValueKind = "text"
+        else:
+            kind = _kind_of(samples[name]) if name in samples else _native_kind(frame[name])
+        readings[name] = reading.model_copy(update={"kind": kind})
+    return _in_own_spelling({name: frame[name] for name in stated}, readings, overrule=False)
 
 
 def read_values(frame: pl.DataFrame, readings: Mapping[str, Reading]) -> pl.DataFrame:
-    """The values of the columns in `readings`, under those names."""
+    """The values of the columns in `readings`, under those names. The table may be spelt in another way."""
+    header = frame.columns
+    cells = {name: frame[find_column(name, header)].alias(name) for name in readings}
+    own = _in_own_spelling(cells, readings, overrule=True)
+    return pl.DataFrame(map_threads(lambda name: _column_values(cells[name], own[name]), readings))
 
-    def read(name: str) -> pl.Series:
-        return _column_values(frame[find_column(name, frame.columns)].alias(name), readings[name])
 
-    return pl.DataFrame(map_threads(read, readings))
+def _in_own_spelling(
+    cells: Mapping[str, pl.Series], readings: Mapping[str, Reading], overrule: bool
+) -> dict[str, Reading]:
+    """Fill in the decimal mark and the order of day and month, as the cells show them.
+
+    A column that does not show them follows the others that were spelt like it so far. With `overrule`,
+    the cells also outrank what a reading already says.
+    """
+    result = dict(readings)
+    for kind, field, evidence in (
+        ("number", "decimal_comma", decimal_mark_evidence),
+        ("date", "day_first", day_order_evidence),
+    ):
+        for before in (None, False, True) if overrule else (None,):
+            alike = [
+                name
+                for name, reading in readings.items()
+                if reading.kind == kind and getattr(reading, field) is before and _is_text(cells[name])
+            ]
+            keys = {name: _telling_keys(cells[name], readings[name]) for name in alike}
+            found = {name: evidence(own) if own.count() else None for name, own in keys.items()}
+            usual = _majority(found.values(), before)
+            if usual is None and kind == "number":
+                usual = _majority(decimal_mark_habit(own) for own in keys.values() if own.count())
+            for name, own in found.items():
+                result[name] = readings[name].model_copy(update={field: usual if own is None else own})
+    return result
+
+
+def _telling_keys(cells: pl.Series, reading: Reading) -> pl.Series:
+    """Those that could show how the column is spelt."""
+    if reading.kind == "date":
+        # One late day in a long column settles it, so all are looked at, but not their clocks.
+        days = cells.cast(pl.String).str.extract(r"^\W*(?:[A-Za-z]+\W+)?(\d\d?\W+\d\d?\W+\d+)")
+        return _keys(days.unique(), reading)
+    sample = _sample(cells).cast(pl.String)
+    return _keys(sample, reading) if sample.str.contains("[.,]").any() else sample.clear()
+
+
+def _majority(votes: Iterable[bool | None], otherwise: bool | None = None) -> bool | None:
+    lead = sum(1 if vote else -1 for vote in votes if vote is not None)
+    return lead > 0 if lead else otherwise
 
 
 def spellings(cells: pl.Series, values: pl.Series) -> dict[object, object]:
-    """For each value, the cell that most often spells it."""
-    cells = cells.cast(pl.String).str.strip_chars() if _is_text(cells) else cells
-    pairs = pl.DataFrame({"value": values, "cell": cells}).drop_nulls().group_by("value", "cell").len()
-    return dict(pairs.sort("len", "cell", descending=[False, True]).select("value", "cell").iter_rows())
+    """For each value, the cell that most often spells it. Of an ID or free text, only for the commonest."""
+    pairs = pl.DataFrame({"value": values, "cell": cells.cast(pl.String) if _is_text(cells) else cells})
+    counted = pairs.drop_nulls().group_by("value", "cell").len()
+    counted = counted.top_k(MOST_SPELLINGS, by=["len", "cell"], reverse=[False, True])
+    if _is_text(cells):
+        trimmed = counted.with_columns(pl.col("cell").str.strip_chars())
+        counted = trimmed.group_by("value", "cell").agg(pl.sum("len"))
+    return dict(counted.sort("len", "cell", descending=[False, True]).select("value", "cell").iter_rows())
+
+
+def usual_decimal_mark(columns: Iterable[pl.Series]) -> bool | None:
+    """What most of these columns of numbers show."""
+    keys = [_telling_keys(cells, Reading(kind="number")) for cells in columns if _is_text(cells)]
+    return _majority(decimal_mark_evidence(own) for own in keys if own.count())
 
 
 def _is_text(cells: pl.Series) -> bool:
@@ -117,13 +181,17 @@ def _kind_of(keys: pl.Series) -> ValueKind:
     # A few stray words do not make a column of numbers or dates text; they are reported when it is read.
     # Among a handful of numbers, a word is one more label: 1, 2, 3+.
     def mostly(parsed: pl.Series) -> bool:
-        return parsed.count() >= len(keys) * (_MOSTLY if parsed.drop_nulls().n_unique() > 12 else 1)
+        return parsed.count() >= len(keys) * (_MOSTLY if parsed.drop_nulls().n_unique() > _FEW else 1)
 
     if not keys.str.contains(r"\d").any():
         return "text"
     if any(mostly(parse_numbers(keys, mark)) for mark in (False, True)):
         return "number"
-    return "date" if any(mostly(parse_dates(keys, first)[0]) for first in (False, True)) else "text"
+    if any(mostly(parse_dates(keys, first)[0]) for first in (False, True)):
+        return "date"
+    # Amounts with a unit would silently lose their order as labels. As numbers they are reported.
+    units = keys.str.extract(r"^-?\d[\d.,]* ?([^\d\s.,]+)$")
+    return "number" if not units.has_nulls() and units.n_unique() == 1 and keys.n_unique() > _FEW else "text"
 
 
 def _without(keys: pl.Series, gaps: list[str]) -> pl.Series:
@@ -169,7 +237,7 @@ def _from_keys(cells: pl.Series, reading: Reading) -> pl.Series:
     """The careful way, taken once for each distinct cell."""
     if cells.dtype == pl.Null or _is_text(cells):
         cells = cells.cast(pl.String)
-    distinct = cells.unique().drop_nulls()
+    distinct = cells.unique(maintain_order=True).drop_nulls()
     keys = _keys(distinct, reading)
     if reading.kind != "text":
         keys = _without(keys, FURTHER_GAPS)
@@ -181,11 +249,13 @@ def _from_keys(cells: pl.Series, reading: Reading) -> pl.Series:
         case "date":
             values = parse_dates(keys, reading.day_first)[0]
         case "number":
-            values = parse_numbers(keys, reading.decimal_comma)
+            values = parse_numbers(keys.replace(TRUTH_AS_DIGITS), reading.decimal_comma)
     failed = distinct.filter(values.is_null() & keys.is_not_null())
     if len(failed):
         raise _unreadable(cells, cells.is_in(failed.implode()), reading.kind)
     values = _recoded(values, reading) if reading.kind == "number" else values
+    if len(distinct) == len(cells):
+        return values
     return cells.replace_strict(distinct, values, default=None, return_dtype=values.dtype)
 
 

@@ -9,6 +9,7 @@ import polars as pl
 from threadpoolctl import threadpool_limits
 
 from evopolicy.errors import InputError, listed
+from evopolicy.policies.encoder import Encoder
 from evopolicy.policies.projection import INFEASIBLE
 from evopolicy.policies.table_exploration import candidate_count
 from evopolicy.policies.table_policy import TablePolicy, decide
@@ -75,7 +76,7 @@ def prescribe(
         )
     counts = dict(added["prescribed_status"].value_counts(sort=True).iter_rows())
     say("Prescribed: " + ", ".join(f"{count:,} {status}" for status, count in counts.items()) + ".")
-
+    _name_new_labels(run.policies.harness.encoder, values)
     if exploring:
         exploring.report()
 
@@ -86,6 +87,21 @@ def prescribe(
         repeated = table.iloc[np.tile(np.arange(len(frame)), len(ids))]
         return repeated.assign(**{name: column.array for name, column in added.to_pandas().items()})
     return result
+
+
+def _name_new_labels(encoder: Encoder, values: pl.DataFrame) -> None:
+    """Often they are known labels in another spelling, which nothing else would show."""
+    for column in encoder.columns:
+        if column.kind == "label" and column.keys:
+            own = values[column.name].drop_nulls()
+            new = own.filter(~own.is_in(column.keys))
+            # Where fit saw rare labels, some more are to be expected.
+            if len(new) and (len(new) == len(own) or not column.others):
+                some = listed(new.unique(maintain_order=True)[:3])
+                say(
+                    f"In {len(new):,} of the rows, {column.name!r} has a label such as {some}. "
+                    f"The policy knows {listed(column.labels, 6)}."
+                )
 
 
 def open_table_run(run: TableRun | str | PathLike[str]) -> TableRun:

@@ -1,10 +1,9 @@
 """Reading back printed rules, as people edit them. A mistake is reported with its line."""
 
+from collections import defaultdict
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TypeAlias
-
-from charset_normalizer import from_bytes
 
 from evopolicy.errors import InputError, check_range, listed
 from evopolicy.genomes.rules.grammar import (
@@ -29,13 +28,14 @@ from evopolicy.genomes.rules.grammar import (
 )
 from evopolicy.genomes.rules.rounding import clean
 from evopolicy.genomes.rules.text import EPOCH
-from evopolicy.genomes.rules.tokens import Tokens, plain, position
+from evopolicy.genomes.rules.tokens import Tokens, finite, plain, position
 from evopolicy.genomes.rules.variation import membership
+from evopolicy.tables.encoding import decoded
 
 Sum: TypeAlias = tuple[list[tuple[float, Operand]], float]
 """Terms (factor, operand), and a constant."""
 
-MOST_BYTES = 1_000_000
+MOST_BYTES, MOST_RULES = 1_000_000, 5000
 
 
 def read_rules(path: Path, vocabulary: Vocabulary) -> RuleSet:
@@ -46,11 +46,11 @@ def read_rules(path: Path, vocabulary: Vocabulary) -> RuleSet:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     if len(content) > MOST_BYTES:
         raise InputError(f"{path} is not a rules file: it has more than {MOST_BYTES:,} bytes.")
-    return parse_rules(decoded(content), vocabulary, str(path))
-
-
-def decoded(content: bytes) -> str:
-    return str(from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best() or "")
+    try:
+        text = decoded(content)
+    except UnicodeError as error:
+        raise InputError(f"Cannot read {path}: {error}. Save it as plain text.") from error
+    return parse_rules(text, vocabulary, str(path))
 
 
 def parse_rules(text: str, vocabulary: Vocabulary, source: str = "the rules") -> RuleSet:
@@ -78,6 +78,8 @@ class _Reader:
     def read(self, tokens: Tokens) -> None:
         if tokens.accept("let"):
             name = plain(tokens.text("a name"))
+            if name in (plain(column.name) for column in self.vocabulary.columns):
+                raise InputError(f"{name!r} is a context column. Give the formula another name.")
             tokens.expect("=")
             self.named[name] = self._sum(tokens)
         elif tokens.accept("if") or tokens.accept("else", "if") or tokens.accept("elif"):
@@ -106,6 +108,8 @@ class _Reader:
         then: dict[int, float] = {}
         addends: list[Addend] = []
         while not then or tokens.accept(",") or tokens.accept("and"):
+            if then and tokens.next_is("number"):
+                raise InputError("Write decimals with a point, as in 0.5.")
             action = tokens.one_of("action", self.space.names)
             if tokens.accept("unchanged"):
                 raise InputError("These rules only amend another policy. Give the action a value of its own.")
@@ -120,6 +124,8 @@ class _Reader:
         actions = tuple(sorted(then))
         self._check_actions(actions, then)
         own = self.open or RuleList(actions, ())
+        if len(own.rules) == MOST_RULES:
+            raise InputError(f"A list has more than {MOST_RULES:,} rules. Give such an expert as a table.")
         self.open = own.with_rules(
             [*own.rules, Rule(conditions, Then(tuple(then[index] for index in actions), tuple(addends)))]
         )
@@ -150,8 +156,9 @@ class _Reader:
         action = self.space.actions[index]
         if action.kind == "share":
             return clean(tokens.number() / (100 if tokens.accept("%") else self.vocabulary.unit(index)))
-        if not isinstance(action.labels[0], str | bool) and not tokens.next_is("label", "name", "word"):
-            number = tokens.number()
+        numeric = isinstance(action.values[0], float) if action.values else False
+        if numeric and not tokens.next_is("label", "name", "word"):
+            number = tokens.number() / (100 if tokens.accept("%") else 1)
             if number not in action.values:
                 raise InputError(f"{action.name!r} is one of {listed(action.labels)}, not {number:g}.")
             return action.levels[action.values.index(number)]
@@ -211,7 +218,7 @@ class _Reader:
         return Condition(left, test, constant, *(terms[0][::-1] if terms else ()))
 
     def _sum(self, tokens: Tokens) -> Sum:
-        terms: list[tuple[float, Operand]] = []
+        factors: dict[Operand, float] = defaultdict(float)  # else each LET could double the terms
         constant = 0.0
         sign = -1.0 if tokens.accept("-") else 1.0
         while True:
@@ -219,15 +226,18 @@ class _Reader:
             factor = sign * (tokens.number() if numbered else 1.0)
             if numbered and not tokens.accept("*"):
                 constant += factor / (100 if tokens.accept("%") else 1)
-            elif named := next((own for name, own in self.named.items() if tokens.accept(name)), None):
-                terms += [(factor * inner, operand) for inner, operand in named[0]]
-                constant += factor * named[1]
+            elif tokens.next_is("word") and plain(tokens.rest[0].text) in self.named:
+                terms, inner_constant = self.named[plain(tokens.rest.pop(0).text)]
+                for inner, operand in terms:
+                    factors[operand] += factor * inner
+                constant += factor * inner_constant
             else:
-                terms.append((factor, self._operand(tokens)))
-                if (column := self.vocabulary.columns[terms[-1][1].column]).kind in ("label", "boolean"):
+                operand = self._operand(tokens)
+                factors[operand] += factor
+                if (column := self.vocabulary.columns[operand.column]).kind in ("label", "boolean"):
                     raise InputError(f"{column.name!r} holds labels, so it cannot be part of a sum.")
             if not (sign := 1.0 if tokens.accept("+") else -1.0 if tokens.accept("-") else 0.0):
-                return terms, constant
+                return [(finite(own), operand) for operand, own in factors.items()], finite(constant)
 
     def _operand(self, tokens: Tokens) -> Operand:
         column = tokens.one_of("context column", [each.name for each in self.vocabulary.columns])

@@ -2,19 +2,23 @@
 
 import re
 from collections.abc import Sequence
+from math import isfinite
 from typing import NamedTuple
 
 from evopolicy.errors import InputError, unknown
 from evopolicy.genomes.rules.text import KEYWORDS
+from evopolicy.tables.values import key_of
+
+MOST_CHARACTERS = 100_000  # of a line
 
 # Word processors and spreadsheets put these in place of what was typed.
 _TYPED = {"\u2264": "<=", "\u2265": ">=", "\u2260": "!=", "<>": "!=", "==": "=", "=>": ">=", "=<": "<="}
 _TYPED |= {"\u2212": "-", "\u2013": "-", "\u00d7": "*", "**": "^"}
 _TOKEN = re.compile(
     r"""\s*(?:(?P<comment>\#.*|--\s.*|$)
-    |'(?P<label>(?:[^']|'')*)'|\u2018(?P<curly_label>[^\u2019]*)\u2019
-    |"(?P<name>(?:[^"]|"")*)"|\u201c(?P<curly_name>[^\u201d]*)\u201d
-    |(?P<number>(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)(?!\w)
+    |'(?P<label>(?:[^']|'')*)'|[\u2018\u201a](?P<curly_label>[^\u2018\u201a]*?)[\u2018\u2019](?!\w)
+    |"(?P<name>(?:[^"]|"")*)"|[\u201c\u201e](?P<curly_name>[^\u201c-\u201e]*)[\u201c\u201d]
+    |(?P<number>(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?)(?!\w)
     |(?P<word>\w+)|(?P<symbol><=|>=|!=|<>|==|=>|=<|\*\*|\S))""",
     re.VERBOSE,
 )
@@ -26,12 +30,20 @@ class Token(NamedTuple):
 
 
 def plain(text: object) -> str:
-    """What is left of a name or label when case, spacing and control characters are ignored."""
-    return " ".join("".join(each if each.isprintable() else " " for each in str(text)).split()).lower()
+    """What is left of a name or label when case, spacing, curly apostrophes and control characters are ignored."""
+    return key_of("".join(each if each.isprintable() else " " for each in str(text)).replace("\u2019", "'"))
+
+
+def finite(number: float) -> float:
+    if not isfinite(number):
+        raise InputError("A number is too large.")
+    return number
 
 
 class Tokens:
     def __init__(self, line: str) -> None:
+        if len(line) > MOST_CHARACTERS:
+            raise InputError(f"It has {len(line):,} characters; the limit is {MOST_CHARACTERS:,}.")
         self.rest: list[Token] = []
         for match in _TOKEN.finditer(line):
             kind = (match.lastgroup or "comment").removeprefix("curly_")
@@ -70,10 +82,7 @@ class Tokens:
         sign = -1.0 if self.accept("-") else 1.0
         if not self.next_is("number"):
             raise self.unexpected("a number")
-        number = sign * float(self.rest.pop(0).text.replace(",", ""))
-        if abs(number) == float("inf"):
-            raise InputError("A number is too large.")
-        return number
+        return finite(sign * float(self.rest.pop(0).text.replace(",", "")))
 
     def text(self, what: str) -> str:
         """Something quoted, or a number, or bare words up to the next keyword."""

@@ -9,15 +9,16 @@ import polars as pl
 from evopolicy.errors import InputError, listed
 from evopolicy.progress import say
 from evopolicy.runs.record import Array
-from evopolicy.studies.columns import label_of, numbers_in, require_columns
+from evopolicy.studies.columns import column_called, label_of, numbers_in, require_columns
 from evopolicy.studies.covid.history import History, Place, name_of
 from evopolicy.studies.covid.interventions import MAXIMA, NAMES
 from evopolicy.tables.dates import parse_dates
 from evopolicy.tables.files import Table, read_table
-from evopolicy.tables.values import key_of, keys_of
+from evopolicy.tables.values import GAPS, keys_of, loose_key
 
 COUNTRY, REGION, DATE = "CountryName", "RegionName", "Date"
 TOTALS = ("ConfirmedCases", "ConfirmedDeaths")
+POPULATION = "Population"
 MOST_DAYS = 3660
 
 
@@ -31,38 +32,46 @@ def read_rows(
     """A table's places, dates and `numbers`, under the contest's names."""
     frame, what = read_table(table), label_of(table, what)
     # The final layout marks the rule for the majority with M, and for travel with EV.
-    renamed = {name: re.sub(r"^([CH]\d)(M|EV)_", r"\1_", name) for name in frame.columns}
+    renamed = {name: re.sub(r"(?i)^([CH]\d)(M|EV)[_ ]", r"\1_", name) for name in frame.columns}
     frame = frame.rename({old: new for old, new in renamed.items() if new not in frame.columns})
-    if "Jurisdiction" in frame.columns:
+    if level := column_called("Jurisdiction", frame.columns):
         # Other rows hold one level of government's share of the rules, or a city's.
-        frame = frame.filter(
-            keys_of(frame["Jurisdiction"]).is_in(["nat_total", "state_total"]).fill_null(True)
-        )
+        frame = frame.filter(keys_of(frame[level]).is_in(["nat_total", "state_total"]).fill_null(True))
         if frame.is_empty():
             raise InputError(f"{what} has no rows whose Jurisdiction is NAT_TOTAL or STATE_TOTAL.")
-    absent = [name for name in (REGION, *optional) if key_of(name) not in map(key_of, frame.columns)]
+    absent = [name for name in (REGION, *optional) if not column_called(name, frame.columns)]
     frame = frame.with_columns(pl.lit(None, pl.String).alias(name) for name in absent)
     found = require_columns(frame.columns, [COUNTRY, REGION, *[DATE] * dated, *numbers], what)
     rows = pl.DataFrame(
-        {
-            name: frame[found[name]].cast(pl.String).fill_null("").str.strip_chars()
-            for name in (COUNTRY, REGION)
-        }
+        {name: _place_names(frame[found[name]], name == REGION) for name in (COUNTRY, REGION)}
         | ({DATE: _dates(frame[found[DATE]], what)} if dated else {})
-        | {name: numbers_in(frame[found[name]], what) for name in numbers}
+        | numbers_in(frame, {name: found[name] for name in numbers}, what, counts=(*TOTALS, POPULATION))
     )
     if (rows[COUNTRY] == "").any():
         raise InputError(f"{what} has a row without a {COUNTRY}. Fill it in or remove the row.")
     return rows
 
 
+def _place_names(cells: pl.Series, may_be_absent: bool) -> pl.Series:
+    """Each place in its commonest spelling. R writes NA for no region."""
+    names = cells.cast(pl.String).fill_null("").str.strip_chars().alias("name")
+    distinct = names.value_counts().sort("count", "name", descending=[True, False])["name"]
+    usual = dict.fromkeys(GAPS if may_be_absent else (), "")
+    return names.replace_strict(distinct, [usual.setdefault(loose_key(name), name) for name in distinct])
+
+
 def _dates(cells: pl.Series, what: str) -> pl.Series:
     distinct = cells.unique()
-    keys = keys_of(distinct).str.replace(r"^(\d{4})(\d\d)(\d\d)$", "$1-$2-$3")
-    dates = parse_dates(keys, None)[0].dt.date()
+    try:
+        dates = parse_dates(keys_of(distinct), None)[0].dt.date()
+    except InputError as error:
+        raise InputError(
+            f"The dates in {what} could have the day or the month first. Write them as YYYY-MM-DD or YYYYMMDD."
+        ) from error
     if dates.has_nulls():
         bad = distinct.filter(dates.is_null())[0]
-        raise InputError(f"{what} has the {DATE} {bad!r}. Write dates as YYYY-MM-DD or YYYYMMDD.")
+        has = f"a row without a {DATE}" if bad is None else f"the {DATE} {bad!r}"
+        raise InputError(f"{what} has {has}. Write dates as YYYY-MM-DD or YYYYMMDD.")
     return cells.replace_strict(distinct, dates)
 
 
@@ -74,7 +83,7 @@ def places_in(rows: pl.DataFrame) -> tuple[list[Place], Array]:
 
 
 def key_of_place(place: Place) -> Place:
-    return key_of(place[0]), key_of(place[1])
+    return loose_key(place[0]), loose_key(place[1])
 
 
 def check_levels(rows: pl.DataFrame, what: str) -> None:
@@ -121,7 +130,7 @@ def read_populations(tables: Table | Sequence[Table]) -> dict[Place, float]:
     people: dict[Place, float] = {}
     for table in as_tables(tables):
         what = label_of(table, "The table of populations")
-        rows = read_rows(table, what, ["Population"], dated=False).drop_nulls()
+        rows = read_rows(table, what, [POPULATION], dated=False).drop_nulls()
         for country, region, count in once_each(rows, [COUNTRY, REGION], what).rows():
             if count < 1:
                 raise InputError(f"{what} gives {name_of((country, region))} {count:g} people. Correct it.")

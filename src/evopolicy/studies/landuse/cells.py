@@ -8,11 +8,10 @@ from numpy.random import Generator
 
 from evopolicy.errors import InputError
 from evopolicy.runs.record import Array
-from evopolicy.studies.columns import label_of, numbers_in, require_columns
+from evopolicy.studies.columns import column_called, label_of, name_key, numbers_in, require_columns
 from evopolicy.tables.files import Table
-from evopolicy.tables.numbers import decimal_mark_evidence
 from evopolicy.tables.streams import read_batches
-from evopolicy.tables.values import key_of, keys_of
+from evopolicy.tables.values import LOOSE_TRUTH, key_of, keys_of
 
 USES = ("crop", "pastr", "primf", "primn", "range", "secdf", "secdn", "urban")
 MOVABLE = ("crop", "pastr", "range", "secdf", "secdn")
@@ -39,20 +38,16 @@ _MOST_TEST_ROWS = 250_000
 
 def numbers_of(batch: pl.DataFrame, columns: tuple[str, ...], what: str) -> Array:
     """float64 (columns, rows) with NaN for gaps. The columns begin with the shares. Crop may come as its five kinds."""
-    present = set(map(key_of, batch.columns))
+    present = set(map(name_key, batch.columns))
     sources = {name: [name] for name in columns}
     for suffix in ("", "_diff"):
         kinds = [kind + suffix for kind in CROPS]
-        if "crop" + suffix in sources and "crop" + suffix not in present and present.issuperset(kinds):
-            sources["crop" + suffix] = kinds
+        crop = "crop" + suffix
+        if crop in sources and name_key(crop) not in present and present.issuperset(map(name_key, kinds)):
+            sources[crop] = kinds
     found = require_columns(batch.columns, [name for own in sources.values() for name in own], what)
-    comma = bool(decimal_mark_evidence(keys_of(batch[found["lat"]].head(200))))
-    table = np.array(
-        [
-            sum(numbers_in(batch[found[name]], what, comma).to_numpy() for name in own)
-            for own in sources.values()
-        ]
-    )
+    numbers = numbers_in(batch, found, what, counts=["time"])
+    table = np.array([sum(numbers[name].to_numpy() for name in own) for own in sources.values()])
     check_shares(table[SHARES], what)
     table[SHARES] = np.maximum(table[SHARES], 0)
     return table
@@ -69,7 +64,8 @@ def check_shares(shares: Array, what: str) -> None:
 
 
 def is_simulated(batch: pl.DataFrame) -> bool:
-    return SIMULATED in batch.columns and keys_of(batch[SIMULATED].unique()).is_in(["true", "1"]).any()
+    named = column_called(SIMULATED, batch.columns)
+    return named is not None and any(map(LOOSE_TRUTH.get, keys_of(batch[named].unique())))
 
 
 @dataclass
@@ -121,8 +117,8 @@ def read_cells(data: Table, test_from: int, most: int, rng: Generator) -> Cells:
 
 
 def _regions_of(batch: pl.DataFrame) -> dict[str, Array]:
-    named = [name for name in batch.columns if key_of(name) == "country_name"]
-    names = batch[named[0]].cast(pl.String).fill_null("") if named else pl.repeat("", len(batch), eager=True)
+    named = column_called("country_name", batch.columns)
+    names = batch[named].cast(pl.String).fill_null("") if named else pl.repeat("", len(batch), eager=True)
     distinct = names.unique().to_list()
     return {
         region: names.is_in([name for name in distinct if key_of(name) in members.split(", ")]).to_numpy()

@@ -13,11 +13,13 @@ from evopolicy.errors import InputError, check_range, listed
 from evopolicy.experts.answers import Answers, Language, ask_function
 from evopolicy.genomes.rules.coverage import Coverage
 from evopolicy.genomes.rules.grammar import RuleSet, Vocabulary
-from evopolicy.genomes.rules.parsing import decoded, read_rules
+from evopolicy.genomes.rules.parsing import MOST_BYTES, read_rules
 from evopolicy.policies.rule_columns import rule_values
 from evopolicy.policies.table_policy import decide
 from evopolicy.runs.user_code import CodeReference, load_code
+from evopolicy.tables.encoding import decoded
 from evopolicy.tables.files import is_pandas, read_table
+from evopolicy.tables.sheets import split_sheet
 from evopolicy.tables.values import key_of, read_values
 from evopolicy.workflows.prescribe import open_table_run
 from evopolicy.workflows.table_run import TableRun
@@ -25,9 +27,7 @@ from evopolicy.workflows.table_run import TableRun
 ExpertKind: TypeAlias = Literal["table", "rules", "function", "run"]
 
 MOST_EXPERTS = 256
-_OPENS_RULES = re.compile(
-    r"^\ufeff?\s*(IF\s.*\sTHEN\s|(ALWAYS|OTHERWISE)\s.*=)", re.IGNORECASE | re.MULTILINE
-)
+_OPENS_RULES = re.compile(r"^[ \t]*(IF\s.*\sTHEN\s|(ALWAYS|OTHERWISE)\s.*=)", re.IGNORECASE | re.MULTILINE)
 _COVERED = 0.9  # of our contexts, for an expert's table to be looked up in
 
 
@@ -76,11 +76,8 @@ def _source(given: Any) -> Source:
     path = Path(given)
     if path.is_dir():
         return Source(path.resolve().name, "run", path)
-    if path.is_file() and path.suffix != ".py":
-        with path.open("rb") as file:
-            opening = b"" if path.suffix in (".gz", ".parquet", ".xlsx") else file.read(16_384)
-        is_rules = path.suffix == ".rules" or _OPENS_RULES.search(decoded(opening))
-        return Source(path.name, "rules" if is_rules else "table", path)
+    if split_sheet(path)[0].is_file() and path.suffix != ".py":
+        return Source(path.name, "rules" if _holds_rules(path) else "table", path)
     file_name, _, part = str(given).rpartition(":")
     if file_name and Path(file_name).is_dir():
         return Source(f"{Path(file_name).resolve().name}:{part}", "run", Path(file_name), part)
@@ -90,6 +87,15 @@ def _source(given: Any) -> Source:
         f"Cannot find the expert {str(given)!r}. Give a table, a rules file, file.py:function, or the folder "
         "of a run (RUN:ID for another policy than its recommended one)."
     )
+
+
+def _holds_rules(path: Path) -> bool:
+    if path.suffix.lower() == ".rules":
+        return True
+    try:
+        return path.stat().st_size <= MOST_BYTES and bool(_OPENS_RULES.search(decoded(path.read_bytes())))
+    except (OSError, UnicodeError):
+        return False
 
 
 def open_expert(source: Source, language: Language, vocabulary: Vocabulary, ours: pl.DataFrame) -> Expert:

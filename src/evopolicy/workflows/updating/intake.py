@@ -12,7 +12,7 @@ from evopolicy.spaces import ActionSpace, Reading
 from evopolicy.tables.decisions import check_chances, read_cells, usable_rows
 from evopolicy.tables.ledger import BATCH, Batch, Index, Ledger, marked, without_chances
 from evopolicy.tables.roles import Roles
-from evopolicy.tables.values import find_column, infer_readings, key_of, read_values
+from evopolicy.tables.values import find_column, key_of, read_values
 from evopolicy.workflows.updating.exploration import PROPENSITY
 
 _ROUNDING = 0.01  # of an amount's range: a smaller step from the prescribed amount still follows it
@@ -45,7 +45,7 @@ def take_in(
         for name, column in prescribed.items()
         if key_of(name) not in headers
     )
-    if absent := [name for name in roles.columns if key_of(name) not in map(key_of, frame.columns)]:
+    if absent := [name for name in roles.columns if key_of(name) not in headers and name not in prescribed]:
         raise InputError(
             f"The new table lacks {listed(absent)}. It needs the context, the actions taken and their outcomes."
         )
@@ -93,8 +93,7 @@ def _propensity_column(frame: pl.DataFrame, roles: Roles, given: str | None) -> 
 
 def _read_like(frame: pl.DataFrame, column: str, like: Reading) -> pl.Series:
     """`prescribe` writes its own columns with a decimal point, whatever the table's others have."""
-    found = infer_readings(frame, {column: like.model_copy(update={"decimal_comma": None})})[column]
-    return read_values(frame, {column: found.model_copy(update={"kind": like.kind})}).to_series()
+    return read_values(frame, {column: like.model_copy(update={"decimal_comma": None})}).to_series()
 
 
 def _overruled(
