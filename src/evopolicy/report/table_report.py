@@ -27,7 +27,7 @@ def table_report(summary: Mapping[str, Any], roles: Roles, portraits: Portraits 
         "progress": {"generations": (moments + 1).tolist(), "quality": [progress[at] for at in moments]},
         "portraits": portraits and _plain(portraits),
     }
-    title = f"Policies for {', '.join(roles.action)}"
+    title = f"{'Updated policies' if 'update' in summary else 'Policies'} for {', '.join(roles.action)}"
     return Page(
         title,
         "table_report.html",

@@ -52,11 +52,21 @@ def task_report(
             for field in ("generation", "best", "median", "neurons")
         },
         "species": _species(moments),
+        "plots": _search_plots(summary, moments),
         "network": _network(champion, _INPUT_NAMES.get(replay["scene"], ()) if replay else ()),
         "replay": replay,
     }
     title = f"{'Learning' if 'learning' in summary else 'Evolving'} {summary['task']}"
     return Page(title, "task_report.html", ("network.js", "replays.js", "task_report.js"), data)
+
+
+def _search_plots(summary: Mapping[str, Any], moments: Sequence[Moment]) -> list[str]:
+    """Those with something to show. `learn` has one moment a round, and its dense networks never grow."""
+    learning = summary.get("learning")
+    plots = ["fitness"] if len(moments) > bool(learning) else []
+    if plots and not (learning and learning["settings"]["genome"] == "dense"):
+        plots += ["species", "size"]
+    return plots + ["front"] * (len(summary["policies"]) > 1)
 
 
 def _species(moments: Sequence[Moment]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeAlias
 
 from fastapi import Body, FastAPI, Response
 from fastapi.responses import HTMLResponse
-from pydantic import Field, FiniteFloat, StrictBool, StringConstraints
+from pydantic import ConfigDict, Field, FiniteFloat, StrictBool, StringConstraints
 
 from evopolicy.errors import InputError, check_range, unknown
 from evopolicy.report.shell import Page
@@ -29,7 +29,12 @@ Whole: TypeAlias = Annotated[int, Field(strict=True, ge=-(2**63), lt=2**63)]
 Row: TypeAlias = Annotated[dict[Text, StrictBool | Whole | FiniteFloat | Text | None], Field(max_length=5000)]
 
 
-class Question(Record):
+class Request(Record):
+    # FastAPI silences pydantic's complaint about a body's alias only while the route is being declared.
+    model_config = ConfigDict(defer_build=False)
+
+
+class Question(Request):
     context: Row = Field(description="Every context column; null for a gap.")
     policy: Text | None = Field(default=None, description="By default, the recommended one.")
     actions: Row = Field(default={}, description="Your changes to the policy's actions.")
@@ -39,7 +44,7 @@ class Pinned(Question):
     name: Text
 
 
-class Batch(Record):
+class Batch(Request):
     rows: list[Row] = Field(min_length=1, max_length=MOST_ROWS)
     policy: Text | None = Field(default=None, description='An id or "all"; by default, the recommended one.')
     outcomes: bool = Field(default=False, description="Add expected outcomes with 90% intervals.")

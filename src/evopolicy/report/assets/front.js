@@ -78,7 +78,7 @@ function drawFront(id, across, place, choose, compact = false) {
       marker: { color: COLOURS.practice, size: 7, symbol: "square-open" },
       line: { color: COLOURS.practice, width: 1, dash: "dot" },
     }),
-    references("Experts", (RUN.experts ?? []).filter((each) => each.predicted).map((each) => [each.name, each.predicted]), {
+    references(RUN.update ? "Previous policies, experts" : "Experts", (RUN.experts ?? []).filter((each) => each.predicted).map((each) => [each.name, each.predicted]), {
       marker: { color: SERIES[3], size: 11, symbol: "triangle-up" },
     }),
     references("Current practice", [["Current practice", RUN.practice]], {
@@ -107,7 +107,8 @@ function drawFront(id, across, place, choose, compact = false) {
 
 function policyName(policy) {
   const badge = (tone, text) => [" ", el("span", { className: `badge ${tone}` }, text)];
-  return [`Policy ${policy.id}`, policy.id !== policy.kind && badge("neutral", policy.kind), policy.id === RUN.recommended && badge("good", "recommended")];
+  const tone = ["better", "promising"].includes(RUN.verdict) ? "good" : "neutral";
+  return [`Policy ${policy.id}`, policy.id !== policy.kind && badge("neutral", policy.kind), policy.id === RUN.recommended && badge(tone, "recommended")];
 }
 
 // Wires up the slider #place and the menu #across. Returns a function that chooses a policy.

@@ -66,11 +66,15 @@ function drawSearch(choose) {
   const { generations, quality } = DATA.progress;
   const progress = { x: generations, y: quality, mode: quality.length > 1 ? "lines" : "markers", line: { shape: "hv" }, hoverinfo: "x+y" };
   plot("progress", [progress], { xaxis: axis("generation"), yaxis: axis("hypervolume") });
-  const bars = Object.keys(RUN.contributions ?? {}).map((origin) => ({
+  // There are only so many colours, so the smallest origins share the last one.
+  const origins = Object.keys(RUN.contributions ?? {}).sort((a, b) => RUN.contributions[b] - RUN.contributions[a]);
+  const rest = origins.length > SERIES.length ? origins.splice(SERIES.length - 1) : [];
+  const groups = [...origins.map((origin) => [origin, [origin]]), ...(rest.length ? [[`${rest.length} others`, rest]] : [])];
+  const bars = groups.map(([name, members]) => ({
     type: "bar",
-    name: plain(origin),
+    name: plain(name),
     x: POLICIES.map((each) => plain(each.id)),
-    y: POLICIES.map((each) => each.ancestry[origin] ?? 0),
+    y: POLICIES.map((each) => members.reduce((sum, origin) => sum + (each.ancestry[origin] ?? 0), 0)),
     customdata: POLICIES.map((_, at) => at),
     hoverinfo: "x+y+name",
   }));

@@ -13,15 +13,16 @@ function drawSearch() {
   const over = (name, more) => ({ name, x: HISTORY.generation, y: HISTORY[name], mode: LINES, hoverinfo: "x+y+name", ...more });
   const positive = [...HISTORY.best, ...HISTORY.median].filter((each) => each !== null);
   const type = Math.min(...positive) > 0 && Math.max(...positive) > 300 * Math.min(...positive) ? "log" : "linear";
-  const traces = [over("best"), over("median", { line: { color: COLOURS.practice } })];
+  const traces = [over("best"), ...(RUN.learning ? [] : [over("median", { line: { color: COLOURS.practice } })])];
   const shapes = RUN.learning ? [] : targetLine();
   plot("fitness", traces, { xaxis: axis("generation"), yaxis: axis("fitness", { type, ...(type === "log" && { dtick: 1 }) }), shapes });
+  if (!DATA.plots.includes("size")) return;
   plot("size", [over("neurons", { line: { shape: "hv" } })], { xaxis: axis("generation"), yaxis: axis("neurons", { rangemode: "tozero" }) });
 
   const { generation, members } = DATA.species;
   const stacked = LINES === "lines" ? { stackgroup: "all", mode: "lines", line: { width: 0.5 } } : { type: "bar" };
   const species = Object.entries(members).map(([name, y]) => ({ name, x: generation, y, hoverinfo: "x+y+name", ...stacked }));
-  if (species.length) plot("species", species, { xaxis: axis("generation"), yaxis: axis("members"), showlegend: false, barmode: "stack" });
+  plot("species", species, { xaxis: axis("generation"), yaxis: axis("members"), showlegend: false, barmode: "stack" });
 }
 
 function drawFront() {
@@ -53,5 +54,5 @@ function drawEpisodes({ history }) {
 drawNetwork("network", DATA.network);
 if (DATA.replay) showReplay(DATA.replay);
 if (RUN.learning) drawEpisodes(RUN.learning);
-if (RUN.policies.length > 1) drawFront();
-drawSearch();
+if (DATA.plots.includes("front")) drawFront();
+if (DATA.plots.includes("fitness")) drawSearch();
