@@ -1,0 +1,19 @@
+import subprocess
+import sys
+import zipfile
+
+from benchmarks.package import ROOT, missing_from
+
+
+def test_the_wheel_holds_the_source_the_assets_and_the_command(tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, ROOT], check=True
+    )
+    (wheel,) = tmp_path.glob("*.whl")
+    assert missing_from(wheel) == set()
+    with zipfile.ZipFile(wheel) as archive:
+        names = archive.namelist()
+        scripts = archive.read(next(name for name in names if name.endswith("entry_points.txt"))).decode()
+    assert {"evopolicy/py.typed", "evopolicy/report/assets/shell.html"} <= set(names)
+    assert all(name.startswith("evopolicy") for name in names)
+    assert "evopolicy = evopolicy.cli.main:main" in scripts
