@@ -30,7 +30,7 @@ for folder in (home, home.parent):
     sys.exit(f"{folder} can be written to")
 print(sys.version.split()[0])
 """
-_SPAWNED = """
+SPAWNED = """
 import multiprocessing, os, pathlib
 import loky.backend.context
 import evopolicy
@@ -84,7 +84,7 @@ def try_out(python: str, requirement: str, label: str) -> str:
         install(python, requirement, environment)
         version = as_user(home, environment / "bin/python", "-c", _PROBE).strip()
         as_user(home, environment / "bin/evopolicy", "demo", "--out", "demo")
-        (home / "spawned.py").write_text(_SPAWNED)
+        (home / "spawned.py").write_text(SPAWNED)
         as_user(home, environment / "bin/python", "spawned.py")
         demo, pole = (json.loads((home / run / "summary.json").read_text()) for run in ("demo", "pole"))
         workers = len(list(home.glob("worker-*")))

@@ -42,6 +42,7 @@ class Reader:
         self.server = None
         for (module, name), budget in _BUDGETS.items():
             monkeypatch.setattr(module, name, partial(_within, budget, getattr(module, name)))
+        monkeypatch.setattr(evopolicy, "fit", partial(_fit, evopolicy.fit))
         monkeypatch.setattr(evopolicy, "evolve", partial(_evolve, evopolicy.evolve))
         monkeypatch.setattr("evopolicy.workflows.demo._ROWS", 2000)
         monkeypatch.setattr("evopolicy.workflows.demo._NEW_CUSTOMERS", 2000)
@@ -115,10 +116,16 @@ def _within(budget, function, *arguments, **options):
     return function(*arguments, **options | budget)
 
 
-def _evolve(evolve, task, **options):
+def _fit(fit, table, **options):
+    """Only the cheapest predictor and short rules, unless the example asks for others."""
+    given = {name: value for name, value in options.items() if value is not None}
+    return fit(table, **stand_ins.CHEAP | given)
+
+
+def _evolve(evolve, task, out=None, **options):
     """Compiled tasks are solved in a moment, so only Gymnasium's are cut short."""
     budget = {"population": 4, "generations": 1, "steps": 20, "confirmations": 2, "threads": 1}
-    return evolve(task, **options | (budget if str(task).startswith("gym:") else {}))
+    return evolve(task, out, **options | (budget if str(task).startswith("gym:") else {}))
 
 
 def _sql(example):
@@ -126,7 +133,7 @@ def _sql(example):
 
 
 def _fit_quickly(table, **problem):
-    return evopolicy.fit(table, predictor="linear", conditions=0, population=8, **problem)
+    return evopolicy.fit(table, conditions=0, population=8, **problem)
 
 
 def _toml(example):

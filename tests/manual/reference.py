@@ -93,7 +93,7 @@ def _function_row(name, function, command):
             words.append(each.name)
         elif each.name not in options:
             words.append(f"{each.name}={each.default!r}")
-    call = ", ".join([*words, *["..."] * more])
+    call = ", ".join([*words, *["..."] * more]).replace("*, ...", "...")
     return _row(f"`{name}({call})`", inspect.getdoc(function).split("\n\n")[0])
 
 

@@ -13,6 +13,7 @@ import evopolicy
 from evopolicy.studies import landuse
 from evopolicy.studies.covid.interventions import NAMES
 
+CHEAP = {"predictor": "linear", "conditions": 3}
 _CONTEXT = ["recency", "history", "mens", "womens", "zip_code", "newbie", "channel"]
 _PROBLEM = f"""\
 context = {_CONTEXT}
@@ -76,6 +77,8 @@ def mail_run():
         maximize="visit",
         randomized=True,
         minimize="segment != 'No E-Mail' AS mails",
+        generations=2,
+        **CHEAP,
     )
 
 

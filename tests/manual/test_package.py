@@ -2,7 +2,8 @@ import subprocess
 import sys
 import zipfile
 
-from benchmarks.package import ROOT, missing_from
+import evopolicy
+from benchmarks.package import ROOT, SPAWNED, missing_from
 
 
 def test_the_wheel_holds_the_source_the_assets_and_the_command(tmp_path):
@@ -17,3 +18,10 @@ def test_the_wheel_holds_the_source_the_assets_and_the_command(tmp_path):
     assert {"evopolicy/py.typed", "evopolicy/report/assets/shell.html"} <= set(names)
     assert all(name.startswith("evopolicy") for name in names)
     assert "evopolicy = evopolicy.cli.main:main" in scripts
+
+
+def test_workers_start_under_spawn(tmp_path):
+    (tmp_path / "spawned.py").write_text(SPAWNED)
+    subprocess.run([sys.executable, "spawned.py"], cwd=tmp_path, check=True)
+    assert len(list(tmp_path.glob("worker-*"))) == 2
+    assert evopolicy.load(tmp_path / "pole").summary["solved"]

@@ -1,8 +1,7 @@
 """What docs/report.md says of the reports of `learn` and `update`."""
 
 import numpy as np
-import pytest
-from browsing import chromium, visit
+from browsing import visit
 from manual import stand_ins
 
 import evopolicy
@@ -10,14 +9,8 @@ import evopolicy
 SMALL = {"population": 8, "generations": 2}
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as opened:
-        yield opened
-
-
 def test_a_dense_learner_has_no_plot_of_growth(browser, tmp_path):
-    run = evopolicy.learn("sine", tmp_path, episodes=12, **SMALL)
+    run = evopolicy.learn("sine", tmp_path, episodes=8, **SMALL)
     with visit(browser, (tmp_path / "report.html").as_uri()) as page:
         assert len(page.evaluate("byId('fitness').data[0].y")) == run.summary["learning"]["rounds"] > 1
         assert page.locator("#species, #size").count() == 0
