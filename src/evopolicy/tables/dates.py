@@ -51,7 +51,8 @@ def day_order_evidence(keys: pl.Series) -> bool | None:
 
 def _both_ways(keys: pl.Series) -> tuple[pl.Series, pl.Series, pl.Series]:
     """The dates with the day first, those with the month first, and the clock as text."""
-    for pattern, replacement in RESPELLINGS:
+    usual = keys.str.contains(r"^\d+[-/.]\d+[-/.]\d+").all()
+    for pattern, replacement in () if usual else RESPELLINGS:
         keys = keys.str.replace(pattern, replacement.replace("\\", "$"))
     parts = keys.str.extract_groups(PARTS).struct.unnest()
     days = parts["day"].str.replace_all(r"[-/., ]+", "-")

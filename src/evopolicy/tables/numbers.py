@@ -25,8 +25,15 @@ def _bare(keys: pl.Series) -> pl.Series:
     )
 
 
+def are_plain(cells: pl.Series) -> bool:
+    """Whether all are numbers as programs write them. Most columns are, and need no closer look."""
+    return bool(cells.cast(pl.Float64, strict=False).is_finite().sum() == cells.count())
+
+
 def decimal_mark_evidence(keys: pl.Series) -> bool | None:
     """True if the cells that can be read only one way have a decimal comma, False if a point."""
+    if are_plain(keys):
+        return False if (keys.str.contains(".", literal=True) & ~keys.str.contains(_GROUPED)).any() else None
     bare = _bare(keys)
     point, comma = (bare.str.contains(PLAIN[mark]) for mark in (False, True))
     # A thousands mark never follows a lone 0.

@@ -12,7 +12,7 @@ import polars as pl
 from evopolicy.errors import InputError, unknown
 from evopolicy.spaces import Reading, ValueKind
 from evopolicy.tables.dates import day_order_evidence, parse_dates
-from evopolicy.tables.numbers import decimal_mark_evidence, decimal_mark_habit, parse_numbers
+from evopolicy.tables.numbers import are_plain, decimal_mark_evidence, decimal_mark_habit, parse_numbers
 from evopolicy.threads import map_threads
 
 GAPS = ["", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat"]
@@ -69,17 +69,12 @@ def infer_readings(
     frame: pl.DataFrame, stated: Mapping[str, Reading], texts: Collection[str] = ()
 ) -> dict[str, Reading]:
     """Each column's reading: what the user stated about it, with its kind and spellings filled in."""
-    samples = {
-        name: _without(_keys(_sample(frame[name]), reading), FURTHER_GAPS).drop_nulls()
-        for name, reading in stated.items()
-        if _is_text(frame[name])
-    }
     readings = {}
     for name, reading in stated.items():
         if name in texts:
             kind: ValueKind = "text"
         else:
-            kind = _kind_of(samples[name]) if name in samples else _native_kind(frame[name])
+            kind = _kind_of(frame[name], reading) if _is_text(frame[name]) else _native_kind(frame[name])
         readings[name] = reading.model_copy(update={"kind": kind})
     return _in_own_spelling({name: frame[name] for name in stated}, readings, overrule=False)
 
@@ -126,9 +121,11 @@ def _telling_keys(cells: pl.Series, reading: Reading) -> pl.Series:
     if reading.kind == "date":
         # One late day in a long column settles it, so all are looked at, but not their clocks.
         days = cells.cast(pl.String).str.extract(r"^\W*(?:[A-Za-z]+\W+)?(\d\d?\W+\d\d?\W+\d+)")
-        return _keys(days.unique(), reading)
+        return _keys(days.unique(), reading) if days.count() else days.clear()
     sample = _sample(cells).cast(pl.String)
-    return _keys(sample, reading) if sample.str.contains("[.,]").any() else sample.clear()
+    if not sample.str.contains("[.,]").any():
+        return sample.clear()
+    return sample if are_plain(sample) and not reading.missing else _keys(sample, reading)
 
 
 def _majority(votes: Iterable[bool | None], otherwise: bool | None = None) -> bool | None:
@@ -172,7 +169,11 @@ def _native_kind(cells: pl.Series) -> ValueKind:
     raise InputError(f"Column {cells.name!r} holds {cells.dtype}. Use numbers, text, booleans or dates.")
 
 
-def _kind_of(keys: pl.Series) -> ValueKind:
+def _kind_of(cells: pl.Series, reading: Reading) -> ValueKind:
+    sample = _sample(cells).cast(pl.String)
+    if are_plain(sample) and not reading.merge:
+        return "number"
+    keys = _without(_keys(sample, reading), FURTHER_GAPS).drop_nulls()
     if keys.is_empty():
         return "number"
     if keys.is_in(list(_TRUTH)).all():
