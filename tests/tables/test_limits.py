@@ -13,9 +13,12 @@ from studies import epidemics
 
 import evopolicy
 from evopolicy import InputError
+from evopolicy.exports.onnx import _like
 from evopolicy.judges.task_setup import calibrate
 from evopolicy.studies import covid, landuse
 from evopolicy.studies.covid.contest import read_prescriptions
+from evopolicy.studies.covid.fitting import _expert_plans
+from evopolicy.studies.covid.oxford import read_history
 from evopolicy.tables.expressions import parse
 from evopolicy.tables.files import read_table, write_table
 from evopolicy.workflows.fitting.expert_sources import find_sources
@@ -99,6 +102,26 @@ def test_prescriptions_in_a_file():
     rows = epidemics.equal_costs([("Land 1", "")] * 201).with_row_index("PrescriptionIndex")
     with pytest.raises(InputError, match="at most 200"):
         read_prescriptions(rows.with_columns(Date=20200301))
+
+
+def test_experts_of_the_covid_study():
+    rows = epidemics.equal_costs([("Land 1", "")] * 151).with_row_index("PrescriptionIndex")
+    files = [rows.with_columns(Date=20200301)] * 2
+    with pytest.raises(InputError, match="more than 300 experts"):
+        _expert_plans(files, read_history(epidemics.oxford(), epidemics.populations()))
+
+
+def test_inputs_that_rules_read_and_that_learn_takes():
+    with pytest.raises(InputError, match="at most 128 numbers"):
+        evopolicy.Learner(Box(0, 1, (129,)), Box(0, 1, (1,)), episodes=5)
+    run = evopolicy.evolve(lambda policy: 0.0, inputs=2049, outputs=1, population=4, generations=1)
+    with pytest.raises(InputError, match="at most 2,048"):
+        evopolicy.rules(run)
+
+
+def test_wildcards_for_onnx():
+    with pytest.raises(InputError, match="at most 6 wildcards"):
+        _like("_" * 7)
 
 
 def test_units_of_a_task():
