@@ -96,6 +96,12 @@ def test_normalising_keeps_a_nearby_zero_and_removes_a_far_offset():
     np.testing.assert_allclose(coding.scaling, [[0, 1 / 4], [1000, 1 / 10], [0, 1], [0, 1 / 5]])
 
 
+def test_a_rare_value_does_not_set_the_scale_of_a_number():
+    seen, two = np.eye(100)[:, :1], Space.of(spaces.Discrete(2))  # its root mean square is 0.1
+    assert Coding.of(Space.of(spaces.Box(0, 1, (1,))), two, seen).scaling.tolist() == [[0, 5]]
+    assert Coding.of(Space.of(spaces.MultiBinary(1)), two, seen).scaling.tolist() == [[0, 1]]
+
+
 def test_what_does_not_fit_is_refused():
     with pytest.raises(InputError, match="not supported"):
         Space.of(spaces.Text(5))

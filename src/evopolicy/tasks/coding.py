@@ -12,6 +12,7 @@ from evopolicy.tasks.spaces import Space
 
 INPUT_LIMIT = np.float32(1e6)
 _ZERO = np.float32(0.0)
+_SPREAD = 2.0  # root mean squares, within which most values of an input lie
 # How one number of an action is read from the outputs.
 CHOICE, SWITCH, SPAN, WHOLE_SPAN, OPEN = range(5)
 
@@ -26,7 +27,7 @@ class Coding(Record):
 
     @staticmethod
     def of(observations: Space, actions: Space, seen: Sequence[Any] = ()) -> "Coding":
-        """With observations `seen`, the inputs are normalised so that those fall within [-1, 1]."""
+        """With observations `seen`, the inputs are normalised so that most of those fall within [-1, 1]."""
         leaves = list(observations.leaves())
         widths = [leaf.width for leaf in leaves]
         scaling = np.tile([0.0, 1.0], (sum(widths), 1))
@@ -59,6 +60,9 @@ def _scaling(leaf: Space, features: Array) -> Array:
         far = np.minimum(np.abs(least), np.abs(most)) > 2 * (most - least)
         centre = np.where(far & (least * most > 0) & (most > least), (least + most) / 2, 0.0)
         reach = np.abs(features - centre).max(axis=0)
+        if leaf.kind == "box":
+            # By its usual size: one spike must not mute an input, and a rare signal must be able to decide.
+            reach = np.minimum(reach, _SPREAD * np.sqrt(np.mean((features - centre) ** 2, axis=0)))
     return np.stack([centre, 1 / np.where(reach > 1e-12, reach, 1.0)], axis=1)
 
 
