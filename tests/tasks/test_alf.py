@@ -79,6 +79,31 @@ def test_luck_alone_never_solves():
     assert not run.summary["solved"] and abs(run.summary["fitness"]) < 1
 
 
+@pytest.mark.parametrize(("rematch", "adopted"), [(9.0, True), (-9.0, False)])
+def test_under_noise_a_bred_leader_is_tuned_only_if_it_wins_again(rematch, adopted):
+    generations = iter(
+        [(0, 1.0), (-1, 5.0), (0, rematch)]
+    )  # who stands out: leaders are first, the bred last
+
+    def fitness(outputs, rng):
+        merit, (who, score) = rng.random(len(outputs)) / 2, next(generations)
+        merit[who] = score
+        return merit
+
+    lucky = search(Settings(), fitness, 2)
+    before, after = lucky.state.species[0], search(Settings(), fitness, 3, lucky).state.species[0]
+    assert before.merit == 5 and not np.array_equal(before.tuning.mean, before.leader["weights"])
+    assert np.array_equal(after.tuning.mean, before.leader["weights"]) == adopted
+
+
+def test_all_who_share_the_best_score_are_tried():
+    verdicts = iter([None, None, 1.0])
+    strategy = Alf(GENOME, Settings(), 1.0, lambda individual, rng: next(verdicts))
+    judge = Judge(lambda outputs, rng: (np.arange(len(outputs)) % 11 == 0) * 1.0)
+    result = run_search(strategy, judge, Search[AlfState](state=strategy.start(0), seed=0), Budget(5))
+    assert (result.stopped, result.generations) == ("solved", 1)
+
+
 def test_the_population_grows_on_extinction_and_shrinks_with_progress():
     stuck = search(PAPER, lambda outputs, rng: np.zeros(len(outputs)), 60)
     sizes = [sum(moment.species.values()) for moment in stuck.state.history]

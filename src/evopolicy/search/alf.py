@@ -18,12 +18,13 @@ from evopolicy.runs.record import Array
 from evopolicy.search.alf_brood import next_brood
 from evopolicy.search.alf_parts import AlfBrood, AlfState, GrowingGenome, Moment, Settings, Species
 from evopolicy.search.alf_species import PROBES, speciate, steered
-from evopolicy.search.alf_survival import advanced, centre_of, founded, survivors
+from evopolicy.search.alf_survival import advanced, centre_of, founded, survivors, under_noise
 from evopolicy.search.fronts import front_of, spread_evenly
 from evopolicy.search.nsga2 import Judged
 from evopolicy.search.parts import Brood, Population, Scores
 
 _LEARNED, _FRONT, _HISTORY = 16, 64, 1000  # the most that are kept of each
+_TIED = 4  # the most that are tried of those who share a generation's best merit
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,7 @@ class Alf:
             "founded": state.founded + len(species) - len(state.species),
             "threshold": steered(state.threshold, len(species), least, most),
             "noisy": self.settings.patience if _wavers(state, merit) else max(0, state.noisy - 1),
+            "wavering": _wavering(state, merit),
             "worst": float(merit.min(initial=state.worst, where=usable)),
             "history": _noted(
                 state, self._moment(state, species, members, best, scores.objectives[usable, 0])
@@ -125,12 +127,15 @@ class Alf:
             name = state.founded + index - len(state.species)
             return founded(self.genome, self.settings, name, leader, merit[members])
         old, tuning = state.species[index], state.species[index].tuning
+        is_bred, challenges = bool(members[0] >= brood.starts[-1]), False
         if tuning and len(brood.draws[index]):
-            tuning = tuning.updated(
-                brood.draws[index], merit[brood.starts[index] + 1 : brood.starts[index + 1]]
-            )
-        is_bred = members[0] >= brood.starts[-1]
-        return advanced(self.genome, self.settings, old, tuning, leader, is_bred, merit[members])
+            settled = merit[brood.starts[index] : brood.starts[index + 1]]  # its old leader, then the tuned
+            tuning = tuning.updated(brood.draws[index], settled[1:])
+            if _wavering(state, merit) > 0:
+                tuning = under_noise(self.genome, self.settings, old, tuning, settled, state.wavering <= 0)
+                is_bred, challenges = False, is_bred
+        species = advanced(self.genome, self.settings, old, tuning, leader, is_bred, merit[members])
+        return species.model_copy(update={"challenges": True}) if challenges else species
 
     def _crowned(
         self, state: AlfState, best: Species, brood: AlfBrood, merit: Array, rng: Generator
@@ -148,7 +153,9 @@ class Alf:
             centres = [
                 start + 1 for start, noise in zip(brood.starts, brood.draws, strict=False) if len(noise)
             ]
-            for index in dict.fromkeys([*centres, merit.argmax()]):
+            # Where returns have a ceiling, several reach it, and trying another costs less than a generation.
+            tied = np.flatnonzero(merit == best.merit)[:_TIED]
+            for index in dict.fromkeys([*centres, *tied]):
                 candidate = self.genome.take(brood.population, np.array([index]))
                 if merit[index] >= self.target and (fitness := self.confirm(candidate, rng)) is not None:
                     return changes | {"champion": candidate, "confirmed": fitness}
@@ -178,6 +185,13 @@ class Alf:
 def _wavers(state: AlfState, merit: Array) -> bool:
     """Whether the first leader, judged again, moved by more than rounding would explain."""
     return bool(state.species) and not math.isclose(merit[0], state.species[0].merit, rel_tol=1e-5)
+
+
+def _wavering(state: AlfState, merit: Array) -> int:
+    """`state.wavering` after this generation. A leader on a plateau, tied with most others, shows nothing."""
+    if _wavers(state, merit):
+        return state.wavering + 1
+    return state.wavering - int(bool(state.species) and 2 * np.count_nonzero(merit == merit[0]) < len(merit))
 
 
 def _room(size: int) -> int:

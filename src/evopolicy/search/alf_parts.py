@@ -80,6 +80,7 @@ class Species(Record):
     best_level: float
     stale: int = 0  # generations without gain
     tuning: Tuning | None = None
+    challenges: bool = False  # its leader was bred and may have been lucky, so it must win a rematch
 
 
 class Generation(Record):
@@ -109,6 +110,7 @@ class AlfState(Record):
     founded: int = 0
     extinctions: int = 0
     noisy: int = 0  # positive while judging a leader again has lately given a clearly different result
+    wavering: int = 0  # how many more generations did that than not: positive if noise is the rule
     effort: int = 1  # how many times the usual episodes an evaluation should take
     newcomers: int = 0  # random individuals for the next generation
     parents: Generation | None = None

@@ -12,6 +12,8 @@ from evopolicy.search.nsga2 import Judged
 from evopolicy.search.parts import Population
 
 _FIRST_STEP, _LEAST_SCALE = 0.7, 0.1  # the first is a share of the weights' size
+_NOISY_STEP = 2.0
+_REMATCH = 0.125  # the share of tuned children that may match a challenger who wins
 _SMOOTHING = 0.3
 _CLEAR_GAIN = 0.05  # of the gap between a species' level and its record
 _SHRINK = 0.95
@@ -30,6 +32,30 @@ def _tuning_around(genome: GrowingGenome, settings: Settings, network: Populatio
     return Tuning.around(
         network, weights, _FIRST_STEP * max(_LEAST_SCALE, float(np.sqrt(np.mean(weights**2))))
     )
+
+
+def _adopting(
+    genome: GrowingGenome, settings: Settings, tuning: Tuning | None, network: Population
+) -> Tuning | None:
+    """The steps with `network` as the structure to tune from now on."""
+    if tuning and len(weights := genome.weights(network)):
+        return tuning.moved_to(network, weights, genome.matches(network, tuning.network))
+    return _tuning_around(genome, settings, network)
+
+
+def under_noise(
+    genome: GrowingGenome, settings: Settings, old: Species, tuning: Tuning, merit: Array, is_news: bool
+) -> Tuning | None:
+    """The steps after a noisy generation, in which the old leader and then the tuned children had `merit`.
+
+    Records are then luck, so a bred leader's structure is adopted only if it does well a second time.
+    """
+    if is_news:
+        # Children must differ by more for their differences to show through the noise.
+        tuning = tuning.model_copy(update={"step": _NOISY_STEP * tuning.step})
+    if old.challenges and (merit[1:] >= merit[0]).mean() <= _REMATCH:
+        return _adopting(genome, settings, tuning, old.leader)
+    return tuning
 
 
 def founded(
@@ -58,11 +84,7 @@ def advanced(
     # Under noise a record is soon out of reach, while the level goes on rising.
     rose = settings.selection == "rank" and level > old.best_level + _CLEAR_GAIN * (old.record - level)
     if top > old.record and is_bred:
-        # Its structure is the one to tune from now on.
-        if tuning and len(weights := genome.weights(leader)):
-            tuning = tuning.moved_to(leader, weights, genome.matches(leader, tuning.network))
-        else:
-            tuning = _tuning_around(genome, settings, leader)
+        tuning = _adopting(genome, settings, tuning, leader)
     return Species(
         id=old.id,
         leader=leader,
