@@ -1,5 +1,6 @@
 from contextlib import closing
 from dataclasses import replace
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -16,6 +17,8 @@ from evopolicy.judges.task_workers import LocalPlayer
 from evopolicy.tasks.builtin import NAMES
 from evopolicy.tasks.catalog import open_task
 from evopolicy.threads import use_threads
+
+TINY = GraphGenome(inputs=1, outputs=1)
 
 
 def assert_same(one, other):
@@ -91,7 +94,41 @@ class Gambler:
 
 @pytest.mark.parametrize(("mean", "least", "most"), [(19, 0, 0.002), (20, 0, 0.01), (30, 0.85, 1)])
 def test_luck_is_not_confirmed(mean, least, most):
-    judge = TaskJudge(replace(open_task("snake"), target=20), None, Gambler(mean), 1)
+    judge = TaskJudge(replace(open_task("snake"), target=20), TINY, Gambler(mean), 1)
     confirmed = [judge.confirm({}, np.random.default_rng(0)) is not None for _ in range(1000)]
     assert least <= np.mean(confirmed) <= most
     assert judge.episodes == judge.steps
+
+
+class Script:
+    """The candidate, which is `{}`, gets these returns over and over. Any other network gets `failure`."""
+
+    def __init__(self, returns, failure):
+        self.returns, self.failure, self.episodes = cycle(returns), failure, 0
+
+    def play(self, population, seeds, steps, starts=None):
+        if population:
+            return Played(np.full((1, len(seeds), 1), self.failure), 0, None)
+        self.episodes += len(seeds)
+        return Played(np.reshape([next(self.returns) for _ in seeds], (1, -1, 1)), 0, None)
+
+
+@pytest.mark.parametrize(
+    ("returns", "failure", "confirmations", "fitness", "episodes"),
+    [
+        ([500], 10, 100, 500, 32),  # (32 x 500 + 10) / 33 is 485
+        ([500], -1000, 100, 500, 64),  # with that failure, 48 give 469 and 64 give 477
+        ([500], np.nan, 100, 500, 100),
+        ([475], 10, 100, 475, 100),
+        ([500], 10, 1000, 500, 320),
+        ([500], 10, 20, 500, 20),
+        ([500], 10, 1, 500, 1),
+        ([474], 10, 100, None, 2),
+        ([500, 500, np.inf], 10, 100, None, 8),
+        ([576, 376], 10, 100, None, 16),  # above the target, but it would need 25 more
+    ],
+)
+def test_a_candidate_plays_only_until_its_case_is_clear(returns, failure, confirmations, fitness, episodes):
+    task, player = replace(open_task("cartpole"), confirmations=confirmations), Script(returns, failure)
+    assert TaskJudge(task, TINY, player, 1).confirm({}, np.random.default_rng(0)) == fitness
+    assert player.episodes == episodes

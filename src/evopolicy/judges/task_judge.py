@@ -1,21 +1,20 @@
 """Scores a population by playing a task, and checks a champion on episodes that it has never seen."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.random import Generator
 
 from evopolicy.compiled.lean import draw_seeds
+from evopolicy.judges.task_confirmation import is_clear, is_hopeless, looks
 from evopolicy.runs.record import Array, Record
 from evopolicy.search.parts import Genome, Population, Scores
 from evopolicy.tasks.catalog import OpenedTask
 from evopolicy.tasks.task import Exam
 
-# Many candidates are tried in a search, so one is believed only if it clears the target by this
-# many standard errors. An independent check then almost always agrees.
-_MARGIN = 2.5
-_LOOKS = (2, 8, 32)  # episodes after which a candidate below the target is dropped
+_UNTRAINED = 8  # random networks, the worst of which shows what a failed episode costs
 
 
 class Played(NamedTuple):
@@ -92,16 +91,25 @@ class TaskJudge:
         return np.min(progress, axis=0)
 
     def confirm(self, individual: Population, rng: Generator) -> float | None:
-        """Its mean on fresh episodes, if that clearly reaches the target and it passes the exams."""
-        target, returns = self.task.target, np.empty(0)
+        """Its mean on fresh episodes, if that clearly reaches the target and it passes the exams.
+
+        It plays only as many of the task's confirmations as it takes to tell.
+        """
+        target, most, returns = self.task.target, self.task.confirmations, np.empty(0)
         assert target is not None
-        for look in (*(look for look in _LOOKS if look < self.task.confirmations), self.task.confirmations):
+        if not self.passes_exams(individual, rng):
+            return None
+        failure = cache(lambda: self._failure(rng))
+        for look in looks(most):
             returns = np.append(returns, self.play(individual, look - len(returns), rng).returns[0, :, 0])
-            if not (np.isfinite(returns).all() and returns.mean() >= target):
+            if is_hopeless(returns, target, most):
                 return None
-        error = returns.std(ddof=1) / np.sqrt(len(returns)) if np.ptp(returns) else 0.0
-        clear = returns.mean() - _MARGIN * error >= target
-        return float(returns.mean()) if clear and self.passes_exams(individual, rng) else None
+            if is_clear(returns, target, most, failure):
+                return float(returns.mean())
+        return None
+
+    def _failure(self, rng: Generator) -> float:
+        return float(self.play(self.genome.create(_UNTRAINED, rng), 1, rng).returns[:, :, 0].min())
 
     def passes_exams(self, individual: Population, rng: Generator) -> bool:
         return bool(

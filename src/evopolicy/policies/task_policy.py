@@ -51,6 +51,7 @@ class TaskPolicy:
         self._flat_shape = (
             space.bounds[0].shape if space.kind == "box" and space.bounds[0].ndim == 1 else None
         )
+        self._is_discrete = coding.actions.kind == "choice" and not coding.actions.bounds[0].shape
         if self.network:
             wiring = (self.network.program, self.network.weights, self.network.values)
             self._arguments = (*wiring, self._features, coding.scaling, coding.plan, self._lanes)
@@ -65,7 +66,9 @@ class TaskPolicy:
         is_flat = type(observation) is np.ndarray and observation.shape == self._flat_shape
         self._features[:] = observation if is_flat else self.coding.observations.features(observation)
         if self.network:
-            _step(*self._arguments)
+            first = _step(*self._arguments)
+            if self._is_discrete:
+                return int(first)
         else:
             inputs = _encode_rows(self._features[None], self.coding.scaling)
             outputs = self.genome.act(self.individual, inputs, self._memory)[0]
@@ -92,11 +95,13 @@ def _forget(program: Array, values: Array) -> None:
 @kernel
 def _step(
     program: Array, weights: Array, values: Array, features: Array, scaling: Array, plan: Array, action: Array
-) -> None:
+) -> float:
+    """Fill `action`, and return its first number."""
     for index in range(len(features)):
         values[(index + 1) * LANES] = encode(features[index], scaling[index, 0], scaling[index, 1])
     forward(program, weights, False, True, values)
     decode(plan, values[outputs_at(program) :], 1, action)
+    return float(action[0])
 
 
 @kernel
