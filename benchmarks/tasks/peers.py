@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import neat
-import radiate
 
 from evopolicy.tasks.builtin import builtin_task
 from evopolicy.tasks.compiler import ACTION, ENDED, RESET, STEP, compile_task
@@ -56,7 +55,9 @@ def balance_compiled(act: Act, limit: int) -> int:
     return limit
 
 
-def neat_population(inputs: int, outputs: int, size: int, recurrent: bool, seed: int) -> Any:
+def neat_population(
+    inputs: int, outputs: int, size: int, recurrent: bool, seed: int, connected: bool = True
+) -> Any:
     """With the rates of neat-python's lunar lander example. The caller decides when to stop."""
 
     def number(
@@ -81,7 +82,7 @@ def neat_population(inputs: int, outputs: int, size: int, recurrent: bool, seed:
         "DefaultGenome": {"num_inputs": inputs, "num_outputs": outputs, "num_hidden": 0}
         | {
             "feed_forward": not recurrent,
-            "initial_connection": "full_direct" if recurrent else "partial_direct 0.5",
+            "initial_connection": "full_direct" if connected else "partial_direct 0.5",
         }
         | {"compatibility_disjoint_coefficient": 1, "compatibility_weight_coefficient": 1}
         | {"conn_add_prob": 0.15, "conn_delete_prob": 0.1, "node_add_prob": 0.15, "node_delete_prob": 0.1}
@@ -114,6 +115,8 @@ def neat_network(genome: Any, config: Any) -> Any:
 
 def radiate_engine(fitness: Callable[[Any], float], size: int, generations: int, seed: int) -> Any:
     """Recurrent graphs with NEAT speciation. Its threads need a Python without the GIL, so it runs on one."""
+    import radiate  # here, because it needs Python 3.12 and neat-python does not
+
     radiate.random.seed(seed)
     op = radiate.Op
     return (
