@@ -99,7 +99,7 @@ CASES: dict[str, Callable[[Path, int], Call]] = {
         _rows(times), "init", (_new_rows(at, 10_000 * times),), _out(at / "p.toml")
     ),
     "fit": lambda at, times: _fit(at, _rows(times), 10_000 * times),
-    "fit, wide": lambda at, times: _fit(at, f"{100 * times:,} columns", shape={"columns": 100 * times}),
+    "fit, wide": lambda at, times: _fit(at, f"{90 * times:,} columns", shape={"columns": 90 * times}),
     "fit, many levels": lambda at, times: _fit(at, f"{300 * times:,} levels", shape={"levels": 300 * times}),
     "fit, many offers": lambda at, times: _fit(at, f"{10 * times:,} labels", shape={"labels": 10 * times}),
     "fit, 12 actions": lambda at, times: _fit(at, _rows(times), 10_000 * times, {"amounts": 11}),
