@@ -79,12 +79,15 @@ def check_randomized(rows: Rows, contexts: Contexts, habits: Habits, columns: Se
 def find_leaks(rows: Rows, columns: Sequence[str], names: Mapping[str, str]) -> list[str]:
     """A warning for each context column that all but determines an outcome, on all rows or on a part."""
     warnings = []
+    ranks = {
+        target: pl.Series(values[:_MOST_ROWS]).rank().to_numpy() for target, values in rows.targets.items()
+    }
     for column in columns:
         parts = [
             (label, inside) for label, inside in _parts(rows.values[column][:_MOST_ROWS], 20) if inside.any()
         ]
         for target, values in rows.targets.items():
-            if how := _gives_away(parts, values[:_MOST_ROWS], column):
+            if how := _gives_away(parts, values[:_MOST_ROWS], ranks[target], column):
                 warnings.append(
                     f"Context column {column!r} gives the outcome {names[target]!r} away: {how}. If it is only "
                     "known after the decision, take it out of --context."
@@ -92,8 +95,7 @@ def find_leaks(rows: Rows, columns: Sequence[str], names: Mapping[str, str]) -> 
     return warnings
 
 
-def _gives_away(parts: list[tuple[str, Array]], outcome: Array, column: str) -> str | None:
-    ranks = pl.Series(outcome).rank().to_numpy()
+def _gives_away(parts: list[tuple[str, Array]], outcome: Array, ranks: Array, column: str) -> str | None:
     if not np.ptp(ranks):
         return None
     covered = np.any([np.zeros(len(outcome), bool), *(inside for _, inside in parts)], axis=0)

@@ -14,7 +14,7 @@ MOST_CONSTANTS = 24
 _TRIED_CONSTANTS = 128
 _TRIED_TRADE_OFFS, _ROWS_FOR_TRADE_OFFS = 256, 256
 _POLISHING_STEPS = (0.5, 0.25, 0.12, 0.06)  # in outputs, where a whole range is 2
-_MOST_POLISHING_MOVES = 64
+_MOST_POLISHING_MOVES = 32
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,8 @@ def try_constants(judge: TableJudge, taken: Array, rng: Generator) -> Menu:
     constants = all_combinations(judge.space)
     if constants is None:
         constants = _varied_constants(judge.space, taken, rng)
-    outputs = np.repeat(judge.space.outputs_for(constants[:, :, None]), len(judge.contexts), axis=2)
-    actions = judge.restrict(outputs)[0]
+    outputs = judge.space.outputs_for(constants[:, :, None])
+    actions = judge.restrict(np.broadcast_to(outputs, (*outputs.shape[:2], len(judge.contexts))))[0]
     return Menu(constants, actions, _losses(judge, actions))
 
 
@@ -104,24 +104,21 @@ def _polished(judge: TableJudge, actions: Array, weights: Array, rng: Generator)
     """Change one action at a time on all rows at once, and keep the change on the rows that it helps."""
     space = judge.space
     priced = np.einsum("wo,wor->wr", weights, _losses(judge, actions))
-    moves = [
-        (index, sign * step)
-        for step in _POLISHING_STEPS
-        for index in range(len(space.actions))
-        for sign in (1, -1)
-    ]
-    for index, step in moves[: max(_MOST_POLISHING_MOVES, 4 * len(space.actions))]:
-        action, outputs, first = space.actions[index], space.outputs_for(actions), space.first_outputs[index]
+    moves = [(index, step) for step in _POLISHING_STEPS for index in range(len(space.actions))]
+    for index, step in moves[: max(_MOST_POLISHING_MOVES, 2 * len(space.actions))]:
+        # Up and down are tried together, since the judge scores policies side by side.
+        action, first = space.actions[index], space.first_outputs[index]
+        outputs = np.tile(space.outputs_for(actions), (2, 1, 1))
         if action.kind == "choice":
-            outputs[:, first : first + action.outputs] = rng.random((len(actions), action.outputs, 1))
+            outputs[:, first : first + action.outputs] = rng.random((len(outputs), action.outputs, 1))
         else:
-            outputs[:, first] += np.sign(step) * max(
-                abs(step), 2 / (len(action.levels) - 1) if action.discrete else 0
-            )
+            stride = max(step, 2 / (len(action.levels) - 1) if action.discrete else 0)
+            outputs[:, first] += np.repeat([stride, -stride], len(actions))[:, None]
         if action.gated:
             outputs[:, first + 1] = 1
-        moved = judge.restrict(outputs)[0]
-        moved_priced = np.einsum("wo,wor->wr", weights, _losses(judge, moved))
-        actions = np.where((moved_priced < priced)[:, None], moved, actions)
-        priced = np.minimum(priced, moved_priced)
+        both = judge.restrict(outputs)[0]
+        for moved, losses in zip(np.split(both, 2), np.split(_losses(judge, both), 2), strict=True):
+            moved_priced = np.einsum("wo,wor->wr", weights, losses)
+            np.copyto(actions, moved, where=(moved_priced < priced)[:, None])
+            priced = np.minimum(priced, moved_priced)
     return actions

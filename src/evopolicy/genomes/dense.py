@@ -6,12 +6,14 @@ from typing import Literal
 import numpy as np
 from numpy.random import Generator
 
-from evopolicy.compiled.kernel import kernel
+from evopolicy.compiled.kernel import inlined, kernel
 from evopolicy.compiled.lanes import LANES, load, store
 from evopolicy.compiled.layers import apply_layer, gather_block, new_block, scatter_block, squash
 from evopolicy.runs.record import Array, Arrays, Record
 from evopolicy.search.parts import Population
 from evopolicy.threads import spread
+
+_USUAL_INPUTS = 64
 
 
 class DenseGenome(Record):
@@ -63,7 +65,9 @@ class DenseGenome(Record):
             raise ValueError(f"expected {self.inputs} inputs, got {len(observations)}")
         hidden, output = population["hidden"], population["output"]
         result = np.empty((len(hidden), self.outputs, observations.shape[1]), np.float32)
-        spread(_forward, observations.shape[1], hidden, output, observations, result, grain=LANES)
+        # Many children inherit a hidden layer unchanged. In this order, equal layers follow each other.
+        order = np.argsort(hidden[:, 0].sum(axis=1), kind="stable")
+        spread(_forward, observations.shape[1], hidden, output, order, observations, result, grain=LANES)
         return result
 
 
@@ -94,10 +98,15 @@ def _variation(first: Population, second: Population, rng: Generator) -> list[Ar
     blend = sometimes(0.5, rng.uniform(-0.25, 0.5, (count, 1, 1)))
     step = 10 ** rng.uniform(-2.5, -0.5, (count, 1, 1))
     children = []
-    for name, chance in (("hidden", 0.3), ("output", 0.5)):
+    # Noise on very many weights hardly ever helps, and a changed hidden layer must be computed anew.
+    narrowness = min(1.0, _USUAL_INPUTS / first["hidden"].shape[2])
+    for name, chance in (("hidden", 0.3 * narrowness**2), ("output", 0.5)):
         layer = first[name] + blend * (second[name] - first[name])
-        noise = rng.standard_normal(layer.shape, np.float32) * (rng.random(layer.shape, np.float32) < 0.2)
-        children.append(layer + sometimes(chance, step) * noise)
+        noisy = np.flatnonzero(rng.random(count) < chance)
+        shape = (len(noisy), *layer.shape[1:])
+        noise = rng.standard_normal(shape, np.float32) * (rng.random(shape, np.float32) < 0.2)
+        layer[noisy] += step[noisy].astype(np.float32) * noise
+        children.append(layer)
     # Moving an output's level slides a policy along the front; scaling it sharpens or softens its targeting.
     output = children[1]
     per_output = (count, output.shape[1], 1)
@@ -107,17 +116,34 @@ def _variation(first: Population, second: Population, rng: Generator) -> list[Ar
 
 
 @kernel
-def _forward(start: int, stop: int, hidden: Array, output: Array, observations: Array, result: Array) -> None:
+def _forward(
+    start: int, stop: int, hidden: Array, output: Array, order: Array, observations: Array, result: Array
+) -> None:
     inputs, units, outputs = (
         new_block(len(observations)),
         new_block(hidden.shape[1]),
         new_block(output.shape[1]),
     )
+    repeats = np.zeros(len(order), np.bool_)
+    for turn in range(1, len(order)):
+        repeats[turn] = _equal(hidden[order[turn]], hidden[order[turn - 1]])
     for first in range(start, stop, LANES):
         gather_block(observations, first, inputs)
-        for individual in range(len(hidden)):
-            apply_layer(hidden[individual], inputs, units)
-            for offset in range(0, len(units), LANES):
-                store(units, offset, squash(load(units, offset)))
+        for turn, individual in enumerate(order):
+            if not repeats[turn]:
+                apply_layer(hidden[individual], inputs, units)
+                for offset in range(0, len(units), LANES):
+                    store(units, offset, squash(load(units, offset)))
             apply_layer(output[individual], units, outputs)
             scatter_block(outputs, first, result[individual])
+
+
+@inlined
+def _equal(layer: Array, other: Array) -> bool:
+    for unit in range(len(layer)):
+        differences = 0
+        for index in range(layer.shape[1]):
+            differences += layer[unit, index] != other[unit, index]
+        if differences:
+            return False
+    return True

@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from itertools import product
 from math import prod
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.random import Generator
 
 from evopolicy.compiled.kernel import kernel
 from evopolicy.compiled.lanes import LANES
-from evopolicy.policies.table_policy import Harness, observations
-from evopolicy.predictors.predictor import Predictor
+from evopolicy.policies.table_policy import Harness, Restrict, observations
+from evopolicy.predictors.predictor import FittedPredictor, Predictor
 from evopolicy.runs.record import Array
 from evopolicy.search.parts import Genome, Population, Scores
 from evopolicy.spaces import ActionSpace
@@ -20,13 +20,14 @@ from evopolicy.tables.contexts import Contexts, chunks
 from evopolicy.tables.decisions import number_combinations
 from evopolicy.tables.expressions import columns_of, from_sql
 from evopolicy.tables.objectives import Goals
-from evopolicy.threads import spread
+from evopolicy.threads import map_threads, spread
 
 Valuer: TypeAlias = Callable[[Array], Array]
 """From actions (policies, actions, rows) to expected objectives (policies, objectives, rows)."""
 
 MOST_LOOKED_UP = 256  # combinations of levels
 _POLICIES_A_BATCH = 128
+_CELLS_A_STRIP = 6144  # rows times outputs
 
 
 def valuer(goals: Goals, space: ActionSpace, predictor: Predictor, contexts: Contexts) -> Valuer:
@@ -63,6 +64,15 @@ def all_combinations(space: ActionSpace) -> Array | None:
     return np.array(list(product(*(action.levels for action in space.actions))))
 
 
+class _Strip(NamedTuple):
+    """So few rows that a whole batch's outputs, actions and values on them stay in the processor's cache."""
+
+    rows: slice
+    observations: Array
+    restrict: Restrict
+    value: Valuer
+
+
 class TableJudge:
     """A policy's score is each objective's mean over fixed contexts. Equal contexts are scored once."""
 
@@ -73,23 +83,45 @@ class TableJudge:
         _, self.first, self.counts = np.unique(same, return_index=True, return_counts=True)
         self.contexts = contexts.take(self.first)
         self.genome, self.goals, self.space = genome, goals, harness.space
-        self.restrict = harness.restrictor(self.contexts)
-        self.value = _looked_up(
-            harness.space, valuer(goals, harness.space, predictor, self.contexts), len(self.first)
-        )
-        self._features = np.ascontiguousarray(observations(genome, self.contexts))
+        seen = observations(genome, self.contexts)
 
-    def mean_of(self, per_row: Array) -> Array:
-        return np.einsum("...r,r->...", per_row, self.counts.astype(float)) / self.counts.sum()
+        def strip(rows: slice) -> _Strip:
+            some = self.contexts.take(rows)
+            value = _looked_up(self.space, valuer(goals, self.space, predictor, some), len(some))
+            return _Strip(rows, np.ascontiguousarray(seen[:, rows]), harness.restrictor(some), value)
+
+        # The user's own model gets few and large calls, from one thread.
+        size = max(2, _CELLS_A_STRIP // (self.space.outputs * LANES)) * LANES
+        size = size if isinstance(predictor, FittedPredictor) else len(self.first)
+        self._strips = map_threads(strip, chunks(len(self.first), size))
+
+    def restrict(self, outputs: Array) -> tuple[Array, Array]:
+        """Actions (policies, actions, rows) and statuses (policies, rows), as a harness gives them."""
+        parts = map_threads(lambda strip: strip.restrict(outputs[:, :, strip.rows]), self._strips)
+        actions, statuses = (np.concatenate(side, axis=-1) for side in zip(*parts, strict=True))
+        return actions, statuses
+
+    def value(self, actions: Array) -> Array:
+        """Expected objectives (policies, objectives, rows) for actions (policies, actions, rows)."""
+        parts = map_threads(lambda strip: strip.value(actions[:, :, strip.rows]), self._strips)
+        return np.concatenate(parts, axis=2)
+
+    def mean_of(self, per_row: Array, rows: slice = slice(None)) -> Array:
+        """With `rows`, what those contribute to the mean."""
+        return np.einsum("...r,r->...", per_row, self.counts[rows].astype(float)) / self.counts.sum()
 
     def means(self, population: Population) -> Array:
         """(individuals, objectives) in the objectives' own units and senses."""
         everyone = np.arange(len(self.genome.sizes(population)))
-        batches = (
-            self.genome.take(population, everyone[some]) for some in chunks(len(everyone), _POLICIES_A_BATCH)
-        )
-        acted = (self.restrict(self.genome.act(batch, self._features))[0] for batch in batches)
-        return np.concatenate([self.mean_of(self.value(actions)) for actions in acted])
+        batches = chunks(len(everyone), _POLICIES_A_BATCH)
+        return np.concatenate([self._means(self.genome.take(population, everyone[some])) for some in batches])
+
+    def _means(self, batch: Population) -> Array:
+        def share(strip: _Strip) -> Array:
+            actions = strip.restrict(self.genome.act(batch, strip.observations))[0]
+            return self.mean_of(strip.value(actions), strip.rows)
+
+        return np.sum(map_threads(share, self._strips), axis=0)
 
     def score(self, population: Population, rng: Generator) -> Scores:
         means = self.means(population)

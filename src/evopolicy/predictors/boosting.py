@@ -9,6 +9,7 @@ from evopolicy.runs.record import Array
 from evopolicy.threads import thread_count
 
 _ROWS_A_THREAD = 20_000
+_MOST_BINS, _FEWEST_BINS = 8192, 15  # in all, and for one feature
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,9 @@ def grow_trees(training: Examples, stopping: Examples | None, rounds: int, **set
     fixed = {"verbose": -1, "deterministic": True, "force_col_wise": True, "feature_pre_filter": False}
     if stopping:
         settings = {"early_stopping_round": 15, **settings}
+    if (features := len(training.features)) > _MOST_BINS // 127:
+        # Each split tries every bin of every feature, which on a wide table costs more than the rows do.
+        settings["max_bin"] = min(settings.get("max_bin", 255), max(_FEWEST_BINS, _MOST_BINS // features))
     learned = dataset(training)
     booster = lightgbm.train(
         {"objective": "l2", "num_threads": threads, **fixed, **settings},

@@ -29,13 +29,17 @@ def code_actions(
     coded = np.empty(
         (*actions.shape[:-2], len(sources), actions.shape[-1]), float if units is None else np.float32
     )
-    for column, index in enumerate(sources):
-        action, numbers = space.actions[index], actions[..., index, :]
+    if origins is None or units is None:
+        origins, units = np.zeros((len(sources), 1)), np.ones(len(sources))
+    for index in dict.fromkeys(sources):
+        action, numbers, first = space.actions[index], actions[..., index, :], sources.index(index)
         if action.kind == "choice":
-            numbers = numbers == column - sources.index(index)
-        elif action.discrete:
-            numbers = action.positions(numbers)
-        coded[..., column, :] = (
-            numbers if origins is None or units is None else (numbers - origins[column]) / units[column]
-        )
+            own = slice(first, first + len(action.levels))
+            off, on = (((mark - origins[own]) / units[own, None]).astype(coded.dtype) for mark in (0, 1))
+            chosen = numbers[..., None, :].astype(np.float32) == np.arange(len(on), dtype=np.float32)[:, None]
+            coded[..., own, :] = off
+            np.copyto(coded[..., own, :], on, where=chosen)
+        else:
+            numbers = action.positions(numbers) if action.discrete else numbers
+            coded[..., first, :] = (numbers - origins[first]) / units[first]
     return coded

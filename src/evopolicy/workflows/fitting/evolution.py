@@ -32,6 +32,7 @@ from evopolicy.workflows.fitting.knowledge import Knowledge
 from evopolicy.workflows.fitting.settings import Settings
 
 SEARCH_ROWS = 4096
+_MOST_OUTPUTS, _FEWEST_ROWS = 12 * SEARCH_ROWS, 1024  # of one policy, over all rows
 _STAGE = "evolution"
 
 
@@ -47,6 +48,9 @@ def evolve_front(knowledge: Knowledge, settings: Settings, experts: Sequence[Con
     genome, contexts = _genome(knowledge, settings), knowledge.contexts.take(slice(SEARCH_ROWS))
     judge = TableJudge(genome, harness, goals, knowledge.predictor, contexts)
     start = recall(_STAGE, Evolution) or _founded(genome, judge, knowledge, settings, experts)
+    # A generation's cost grows with the outputs. The front is scored again on more rows afterwards.
+    if (rows := max(_FEWEST_ROWS, _MOST_OUTPUTS // genome.outputs)) < len(contexts):
+        judge = TableJudge(genome, harness, goals, knowledge.predictor, contexts.take(slice(rows)))
     breeder = (
         Schooled(genome, coverage_on(genome, judge).pruned) if isinstance(genome, RulesGenome) else genome
     )
