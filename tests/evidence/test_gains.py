@@ -157,3 +157,15 @@ def test_a_cause_of_the_stated_strength_biases_by_the_whole_gain():
     arms = [Valued(np.zeros((1, 1000)), 2.0 * (taken == arm)) for arm in (1, 0)]
     share = sensitivity(Gain(value=1, low=0.5, high=1.5), residuals, *arms).to_erase_gain
     assert np.sqrt(share * share / (1 - share)) * residuals.std() / taken.std() == pytest.approx(1)
+
+
+def test_whole_amounts_with_logged_chances_are_matched_exactly():
+    rng, count = np.random.default_rng(0), 4000
+    steps = Action(name="a", kind="integer", low=0, high=39, span=(0, 39))
+    taken = np.where(rng.random(count) < 0.3, rng.integers(40, size=count), 10).astype(float)
+    logged = 0.3 / 40 + 0.7 * (taken == 10)
+    outcome = 5.0 * (taken == 10) + rng.standard_normal(count)  # a spike, which a kernel would blur
+    habits = Habits(ActionSpace(actions=(steps,)), (), np.full((1, count), taken.mean()), [])
+    rows = held_out(habits, taken, outcome, lambda actions: np.zeros_like(actions), logged)
+    gain = gain_of(rows, np.full(count, 10.0))
+    assert gain.low < 5 * 0.3 * 39 / 40 < gain.high < gain.low + 0.25

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
-_SAME = {"": "sh", "bash": "sh", "py": "python"}
+_SAME = {"": "sh", "bash": "sh"}
 _NAMED = re.compile(r"# (\w+\.\w+)\n")
 # Why not to run a command or a block that matches. A test reaches nothing but its own folder and process.
 _NOT_RUN = {

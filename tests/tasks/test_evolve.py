@@ -1,10 +1,8 @@
 import json
 import math
-import re
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -15,8 +13,6 @@ import evopolicy
 from evopolicy import InputError
 from evopolicy.tasks.builtin import builtin_task
 from evopolicy.tasks.task import Exam
-
-DOCS = Path(__file__).parents[2] / "docs"
 
 
 def command(*arguments):
@@ -252,15 +248,6 @@ def test_ask_and_tell_is_the_same_search(tmp_path):
         search.tell([1.0])
     with pytest.raises(InputError, match=rf"\({len(search.ask())}, 1\), not \(1, 1\)"):
         search.tell([1.0])
-
-
-@pytest.mark.parametrize("page", ["tasks.md", "evolve.md"])
-def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    examples = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
-    assert examples
-    for example in examples:
-        exec(example, {})
 
 
 def one_number(function):

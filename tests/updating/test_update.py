@@ -143,3 +143,9 @@ def test_the_commands_go_round_through_files(tmp_path, misled, monkeypatch):
     assert len(evopolicy.prescribe("second", "new.csv")) == 3000
     with pytest.raises(InputError, match=r"no rows\.parquet"):
         evopolicy.update("second", done)
+
+
+def test_old_rows_that_agree_with_the_new_are_kept():
+    run = evopolicy.fit(mailing(), **MAILING | {"randomized": False}, **QUICK)
+    updates = (evopolicy.update(run, mailing(1500, seed), randomized=True) for seed in (1, 2))
+    assert [each.summary["update"]["fitted_on"] for each in updates] == ["all"] * 2

@@ -18,9 +18,12 @@ def export(
     run: Run,
     out: Annotated[Path, Option(metavar="FILE", help="The file to write.")],
     format: Annotated[
-        str | None, Option(metavar="python|onnx|sql", help="[default: from the ending of --out]")
+        str | None,
+        Option(metavar="python|onnx|sql", help="What to write.  [default: from the ending of --out]"),
     ] = None,
-    policy: Annotated[str | None, Option(metavar="ID", help="[default: the recommended one]")] = None,
+    policy: Annotated[
+        str | None, Option(metavar="ID", help="The policy to write.  [default: the recommended one]")
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write a policy that runs without evopolicy."""

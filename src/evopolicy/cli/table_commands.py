@@ -139,7 +139,12 @@ def prescribe(
     run: Run,
     table: TableFile,
     out: Annotated[Path, Option(metavar="FILE", help="The table to write; its ending gives the format.")],
-    policy: Annotated[str | None, Option(metavar="ID|all", help="[default: the recommended one]")] = None,
+    policy: Annotated[
+        str | None,
+        Option(
+            metavar="ID|all", help="The policy to apply, or a rules file.  [default: the recommended one]"
+        ),
+    ] = None,
     explore: Annotated[
         float | None, Option(metavar="P", help="Randomize this share of rows, and log `propensity`.")
     ] = None,

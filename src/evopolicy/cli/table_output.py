@@ -9,7 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from evopolicy.evidence.verdict import signed
+from evopolicy.evidence.verdict import called, signed
 
 _SHOWN = 7
 _console = Console(markup=False, highlight=False, emoji=False)
@@ -46,7 +46,7 @@ def show_fit(summary: dict[str, Any], out: Path | None) -> None:
 def _show_rules(summary: dict[str, Any]) -> None:
     rules, main = summary["rules"], summary["main"]
     if rules["policy"] == rules["of"]:
-        paragraph(f"Policy {rules['of']} is these rules:")
+        paragraph(f"These rules are {called(rules['of'])}:")
     else:
         paragraph(
             f"Rules for {rules['of']}, with fidelity {rules['fidelity']:.1%} and "

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
-from evopolicy.evidence.weights import Weigher
+from evopolicy.evidence.weights import Weigher, effective_count
 from evopolicy.policies.projection import INFEASIBLE
 from evopolicy.runs.record import Array, Record
 
@@ -65,7 +65,7 @@ class HeldOut:
         return valued
 
     def effective_rows(self, valued: Valued) -> float:
-        return _effective_count(valued.weights)
+        return effective_count(valued.weights)
 
     def can_tell(self, valued: Valued) -> bool:
         least, most = _PLAUSIBLE_MEAN_WEIGHT
@@ -99,7 +99,7 @@ class HeldOut:
         ]
 
     def _effective_groups(self, valued: Valued) -> float:
-        return _effective_count(np.bincount(self.groups, valued.weights))
+        return effective_count(np.bincount(self.groups, valued.weights))
 
 
 def blend(policies: Sequence[Valued], shares: Array) -> Valued:
@@ -107,8 +107,3 @@ def blend(policies: Sequence[Valued], shares: Array) -> Valued:
     used = [(share, policy) for share, policy in zip(shares, policies, strict=True) if share > 0]
     scores = np.sum([share * policy.scores for share, policy in used], axis=0)
     return Valued(scores, np.sum([share * policy.weights for share, policy in used], axis=0))
-
-
-def _effective_count(weights: Array) -> float:
-    """Kish's effective sample size."""
-    return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0

@@ -33,24 +33,29 @@ def judge(gain: Gain | None, objective: Objective, chances_known: bool) -> Verdi
     return "better" if chances_known or not objective.targets else "promising"
 
 
+def called(policy: str) -> str:
+    """A policy's id as the subject of a sentence."""
+    return "the rule set" if policy == "rules" else f"policy {policy}"
+
+
 def sentence(
     verdict: Verdict, policy: str, gain: Gain | None, objective: Objective, baseline: Baseline
 ) -> str:
-    against = BASELINE_NAMES[baseline]
+    against, subject = BASELINE_NAMES[baseline], called(policy)
     if gain is None:
         return (
-            f"The table cannot tell whether {policy} beats {against}: too few test rows, or groups, "
+            f"The table cannot tell whether {subject} beats {against}: too few test rows, or groups, "
             "resemble what it does."
         )
     change = f"changes {objective.name} by {describe(gain)} a row"
     return {
-        "better": f"Policy {policy} beats {against}: on rows that it never saw, it {change}.",
+        "better": f"{subject.capitalize()} beats {against}: on rows that it never saw, it {change}.",
         "promising": (
-            f"Policy {policy} looks better than {against}, as it {change} on rows that it never saw, but the "
+            f"{subject.capitalize()} looks better than {against}, as it {change} on rows that it never saw, but the "
             "actions were not randomized, so an unrecorded cause could explain that."
         ),
-        "no-evidence": f"There is no evidence that {policy} beats {against}: it {change}, which may be chance.",
-        "worse": f"Policy {policy} is worse than {against}: on rows that it never saw, it {change}.",
+        "no-evidence": f"There is no evidence that {subject} beats {against}: it {change}, which may be chance.",
+        "worse": f"{subject.capitalize()} is worse than {against}: on rows that it never saw, it {change}.",
     }[verdict]
 
 

@@ -17,6 +17,7 @@ from evopolicy.threads import spread
 _POOL = 256  # actions of like rows that stand for practice in a context
 _WIDTH_PER_DEVIATION = np.sqrt(7)  # of the biweight kernel
 _SET_AMOUNT = 1e4  # a density this many times an even one stands for an amount that was not drawn
+_EXACT_SLACK = 0.1  # a mean weight further from 1 shows rows on which the action had no chance
 _RAREST = 0.05  # an estimated chance is at least this share of the action's overall one
 
 
@@ -47,6 +48,15 @@ class Weigher:
 
     def weights(self, prescribed: Array) -> Array:
         """(rows,) for one policy's actions (actions, rows)."""
+        nearby = self._by_nearness(prescribed)
+        if self._logged is None or any(action.kind in ("real", "share") for action in self._space.actions):
+            return nearby
+        # Whole amounts can be matched exactly, which says far more of a policy that the rows mostly followed.
+        exact = (prescribed == self._actions).all(axis=0) / self._logged
+        usable = abs(exact.mean() - 1) < _EXACT_SLACK
+        return exact if usable and effective_count(exact) > effective_count(nearby) else nearby
+
+    def _by_nearness(self, prescribed: Array) -> Array:
         discrete, amounts = self._space.discrete, self._space.continuous
         matching = (prescribed[discrete] == self._actions[discrete]).all(axis=0)
         inverse = self._inverse if self._logged is None else 1 / self._logged
@@ -71,6 +81,11 @@ class Weigher:
         spread(_sum_kernel, len(rows), rows, wanted, pooled, total)
         # The row counts among its own pool, which bounds its weight.
         return near * inverse * (self._sizes[self._pool] + 1) / (total + near)
+
+
+def effective_count(weights: Array) -> float:
+    """Kish's effective sample size."""
+    return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
 
 
 def _pool_practice(rows: Observed, others: Observed) -> tuple[Array, Array, Array, Array]:

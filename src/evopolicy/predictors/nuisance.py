@@ -103,8 +103,9 @@ def _logistic(features: Array, classes: Array, count: int) -> Array:
     padded = np.concatenate([features.T, np.tile(features.mean(axis=1), (count, 1))])
     weights = np.zeros((count, len(features) + 1))
     if count > 1:
-        model = LogisticRegression(C=0.3, tol=1e-3, max_iter=1000).fit(
-            padded, np.append(classes, range(count))
+        # Lighter rows are a stronger penalty, whose own parameter differs between versions.
+        model = LogisticRegression(tol=1e-3, max_iter=1000).fit(
+            padded, np.append(classes, range(count)), sample_weight=np.full(len(padded), 0.3)
         )
         weights[-len(model.coef_) :] = np.column_stack([model.coef_, model.intercept_])
     return weights

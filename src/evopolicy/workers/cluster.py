@@ -85,7 +85,7 @@ class Cluster:
         except Exception as error:
             raise InputError(
                 f"The cluster failed with {type(error).__name__}: {error}. The scheduler and the workers "
-                "need the same Python and evopolicy[cluster] as this machine."
+                "need the same Python and evopolicy, with its `cluster` extra, as this machine."
             ) from error
 
     def close(self) -> None:

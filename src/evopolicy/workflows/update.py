@@ -32,8 +32,8 @@ from evopolicy.workflows.updating.pooling import Pool, learn_pooled, pool_rows
 
 _CARRIED = 8  # policies of the old front, evenly spaced along it
 _SET_ASIDE = (
-    "The rows without known chances disagree with the others about what the actions do, or add nothing, so "
-    "they were not fitted on."
+    "The rows without known chances disagree with the others about what the actions do, so they were not "
+    "fitted on."
 )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from evopolicy.evidence.gains import Gain, HeldOut, Valued
-from evopolicy.evidence.verdict import describe, judge
+from evopolicy.evidence.verdict import called, describe, judge
 from evopolicy.runs.record import Array
 from evopolicy.tables.ledger import BATCH
 from evopolicy.tables.objectives import Goals, Objective
@@ -28,15 +28,18 @@ def against_previous(
         old = new  # they differ by rounding alone
     gains, objective = test.gains(new, old), goals.objectives[goals.main]
     gain = gains[goals.main]
-    verdict, previous = judge(gain, objective, chances_known), f"the previous policy, {names[1]}"
+    verdict, previous = (
+        judge(gain, objective, chances_known),
+        f"the previous {called(names[1]).removeprefix('the ')}",
+    )
     return {
         "policy": names[1],
         "gain": {name: each and each.model_dump() for name, each in zip(goals.names, gains, strict=True)},
         "verdict": verdict,
-        "sentence": f"Policy {names[0]} {_FINDINGS[verdict]} {previous}: it changes {objective.name} by "
+        "sentence": f"{called(names[0]).capitalize()} {_FINDINGS[verdict]} {previous}: it changes {objective.name} by "
         f"{describe(gain)} a row."
         if gain
-        else f"The new rows cannot tell whether {names[0]} beats {previous}.",
+        else f"The new rows cannot tell whether {called(names[0])} beats {previous}.",
     }
 
 
@@ -70,7 +73,8 @@ def withheld(summary: dict[str, Any], over_first: Gain, objective: Objective) ->
         return {}
     return {
         "verdict": "no-evidence",
-        "sentence": f"Policy {summary['recommended']} beats what was done on the new rows, but there is no "
-        f"evidence that it beats the practice of the first table: against that, it changes {objective.name} by "
-        f"{describe(over_first)} a row. If times have changed since, leave the first table out with --window.",
+        "sentence": f"{called(summary['recommended']).capitalize()} beats what was done on the new rows, but "
+        f"there is no evidence that it beats the practice of the first table: against that, it changes "
+        f"{objective.name} by {describe(over_first)} a row. If times have changed since, leave the first table "
+        "out with --window.",
     }

@@ -115,8 +115,8 @@ def learn_pooled(
 ) -> tuple[Knowledge, Split, dict[str, Any]]:
     """What the rows teach, the split that it came from, and which rows those were.
 
-    An unrecorded cause can mislead any number of observational rows. They are used only if they make the
-    predicted effects no worse on validation rows whose chances are known.
+    An unrecorded cause can mislead any number of observational rows. They are set aside if they make the
+    predicted effects worse, by over a standard error, on validation rows whose chances are known.
     """
     split, vouched = pool.split(pool.known), pool.known[pool.vouched[pool.known]]
     knowledge = learn(pool.described(pool.known), split)
@@ -124,15 +124,16 @@ def learn_pooled(
     if _FEWEST_ALONE <= len(vouched) < len(pool.known):
         own_split = pool.split(vouched)
         alone = learn(pool.described(vouched), own_split)
-        errors = _effect_errors(alone, knowledge)
+        squares = _squared_effect_errors(alone, knowledge)
+        errors, harm = np.sqrt(squares.mean(axis=1)).tolist(), squares[1] - squares[0]
         used["effect_errors"] = dict(zip(("known-chances", "all"), errors, strict=True))
-        if errors[0] < errors[1]:
+        if harm.mean() > harm.std() / np.sqrt(len(harm)):
             knowledge, split, used["fitted_on"] = alone, own_split, "known-chances"
     return replace(knowledge, present=_present(pool, knowledge)), split, used
 
 
-def _effect_errors(alone: Knowledge, pooled: Knowledge) -> list[float]:
-    """Each one's root mean square error in what the actions add to the main objective."""
+def _squared_effect_errors(alone: Knowledge, pooled: Knowledge) -> Array:
+    """(2, rows) each one's error in what the actions add to the main objective."""
     rows, goals = alone.validation.take(slice(_COMPARED_ROWS)), alone.decisions.roles.goals
     habits = alone.practice.habits(alone.harness.space, alone.encode(rows))
     others = rows.actions[:, peers_of(habits.expected(), np.random.default_rng(0))].transpose(1, 0, 2)
@@ -142,7 +143,8 @@ def _effect_errors(alone: Knowledge, pooled: Knowledge) -> list[float]:
         for each in (alone, pooled)
     ]
     left = alone.observed_objectives(rows)[goals.main] - answers[0][1:].mean(axis=0)
-    return [float(np.sqrt(np.nanmean((left - own[0] + own[1:].mean(axis=0)) ** 2))) for own in answers]
+    squares = np.array([left - own[0] + own[1:].mean(axis=0) for own in answers]) ** 2
+    return squares[:, np.isfinite(squares).all(axis=0)]
 
 
 def _present(pool: Pool, knowledge: Knowledge) -> Knowledge:
