@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint pin
+.PHONY: demo test lint pin bench
 
 demo: .venv/installed
 	$(BIN)/evopolicy demo
@@ -24,3 +24,6 @@ lint: .venv/installed
 pin:
 	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
 		--output-file constraints.txt pyproject.toml
+
+bench: .venv/installed
+	$(MAKE) --file benchmarks/Makefile

@@ -1,6 +1,6 @@
 """Stable-Baselines3's PPO and DQN: python -m benchmarks.learning.peers TASK ppo|dqn SEED...
 
-Run it in an environment with peers.txt. A peer stops as soon as the free outside check passes.
+Run it in an environment with benchmarks/econml.txt. A peer stops as soon as the free outside check passes.
 """
 
 import sys

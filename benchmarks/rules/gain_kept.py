@@ -124,7 +124,9 @@ if __name__ == "__main__":
     parser.add_argument("worlds", nargs="*", default=WORLDS)
     parser.add_argument("--rows", type=int, default=20_000)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--econml", metavar="PYTHON", help="the Python of an environment with peers.txt")
+    parser.add_argument(
+        "--econml", metavar="PYTHON", help="the Python of an environment with benchmarks/econml.txt"
+    )
     arguments = parser.parse_args()
     silence()
     print_table(measure(arguments.worlds, arguments.rows, arguments.seed, arguments.econml))

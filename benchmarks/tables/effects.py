@@ -132,7 +132,7 @@ def mail(python: Path, path: Path, splits: int) -> Iterator[dict[str, Any]]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("python", type=Path, help="of an environment with peers.txt")
+    parser.add_argument("python", type=Path, help="of an environment with benchmarks/econml.txt")
     parser.add_argument("worlds", nargs="*", default=WITH_GAIN)
     parser.add_argument("--mail", type=Path, help="hillstrom_email.csv.gz; compares on it instead")
     parser.add_argument("--seeds", type=int, default=5)

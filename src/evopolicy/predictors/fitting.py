@@ -8,6 +8,7 @@ loss, after each has been shrunk towards the average effect as far as the valida
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -24,6 +25,7 @@ from evopolicy.tables.contexts import Contexts, chunks
 from evopolicy.threads import map_threads
 
 _DRAWS = 32
+_CLEARLY = 2.0  # standard errors
 _MOST_RATIO = 30.0
 _MOST_FOREST_ROWS = 60_000
 
@@ -124,36 +126,47 @@ def fit_effects(
         models = _fit_candidates(kinds, learn, check, width, numeric, seed)
 
         unexplained = np.sqrt(trust) * (left - effect)
-        found = [("average", 1.0, _size(check.target), _size(unexplained))]
+        found = {"average": _Trial(1.0, _size(check.target), unexplained)}
         for kind, model in models.items():
             further, further_effect = judged(model)
             further_effect *= np.sqrt(trust)
             weight = _supported_share(further_effect, unexplained)
-            found.append(
-                (
-                    kind,
-                    weight,
-                    _size(check.target - weight * further),
-                    _size(unexplained - weight * further_effect),
-                )
-            )
-        best, weight, *_ = min(found, key=lambda entry: entry[3])
-        parts: list[tuple[float, Model]] = [(scale, average)]
-        if best in models:
-            parts.append((scale * weight, models[best]))
-        targets[target] = TargetModel(baseline=baseline, parts=tuple(parts))
+            error = _size(check.target - weight * further)
+            found[kind] = _Trial(weight, error, unexplained - weight * further_effect)
+        chosen = _choose({kind: trial.misses for kind, trial in found.items()})
+        parts = [
+            (scale * found[kind].weight / len(chosen), models[kind]) for kind in chosen if kind in models
+        ]
+        targets[target] = TargetModel(baseline=baseline, parts=((scale, average), *parts))
         report += [
             Candidate(
                 target=target,
                 kind=kind,
-                error=scale * error,
-                effect_error=scale * loss,
-                weight=share,
-                chosen=kind == best,
+                error=scale * trial.error,
+                effect_error=scale * _size(trial.misses),
+                weight=trial.weight,
+                chosen=kind in chosen,
             )
-            for kind, share, error, loss in found
+            for kind, trial in found.items()
         ]
     return FittedPredictor(inputs=inputs, targets=targets), report
+
+
+class _Trial(NamedTuple):
+    weight: float
+    error: float
+    misses: Array  # of the effect, on each validation row
+
+
+def _choose(misses: Mapping[str, Array]) -> list[str]:
+    """The best kind. A search finds the lucky steps of trees, so those are averaged with another kind if
+    that is clearly better still."""
+    best = min(misses, key=lambda kind: _size(misses[kind]))
+    if best not in ("lightgbm", "forest"):
+        return [best]
+    partner = min(misses, key=lambda kind: _size(misses[best] + misses[kind]))
+    saved = misses[best] ** 2 - ((misses[best] + misses[partner]) / 2) ** 2
+    return [best, partner] if saved.mean() > _CLEARLY * saved.std() / np.sqrt(len(saved)) else [best]
 
 
 def _features(inputs: Inputs, sample: Sample, expected: Array) -> Array:
