@@ -54,7 +54,7 @@ JOBS = {
     "CartPole-v1": Job(
         "gym:CartPole-v1", 475, 15, 15, (Peer(sequential=False), Peer(50, True, False), *_PEERS)
     ),
-    "LunarLander-v3": Job("gym:LunarLander-v3", 200, 300, 40, _PEERS),
+    "LunarLander-v3": Job("gym:LunarLander-v3", 200, 300, 35, _PEERS),
 }
 CHECK_SEEDS, CONFIRMATIONS = range(10**6, 10**6 + 100), 100
 
@@ -144,7 +144,7 @@ def neat(peer: Peer, job: Job, seed: int) -> dict[str, Any]:
         best = max((genome for _, genome in genomes), key=lambda genome: genome.fitness)
         result["evaluations"] += len(genomes)
         result["neurons"], result["champion"] = len(best.nodes), best
-        result["solved"] = best.fitness >= job.target and (job.task == "dpnv" or confirmed(best))
+        result["solved"] = bool(best.fitness >= job.target) and (job.task == "dpnv" or confirmed(best))
         result["seconds"] = time.process_time() - started
 
     while not result["solved"] and result.get("seconds", 0) < job.peer_cap:
