@@ -207,3 +207,17 @@ def test_a_run_saved_from_python_has_nothing_to_resume(tmp_path):
     evopolicy.evolve("xor", generations=3).save(tmp_path / "copy", overwrite=True)
     with pytest.raises(InputError, match=r"no checkpoint\.zip"):
         evopolicy.resume(tmp_path / "copy", generations=5)
+
+
+def test_ask_and_tell_goes_on_another_day(tmp_path):
+    def told(search, generations):
+        for _ in range(generations):
+            search.tell([-abs(policy.act([1.0])[0] - 3) for policy in search.ask()])
+        return search
+
+    whole, half = (told(evopolicy.Evolution(1, 1, seed=2, population=9), count) for count in (8, 4))
+    half.ask()
+    half.save(tmp_path / "search")
+    assert (
+        told(evopolicy.Evolution.open(tmp_path / "search"), 4).result().network() == whole.result().network()
+    )

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from evopolicy import InputError
 from evopolicy.genomes.rules.grammar import Column, Vocabulary
 from evopolicy.genomes.rules.parsing import parse_rules, read_rules
-from evopolicy.genomes.rules.text import as_text, plain_lines
+from evopolicy.genomes.rules.text import as_text, list_lines
 from evopolicy.spaces import Action, ActionSpace
 
 TOWNS, RATES = ("it's", "Zürich"), (0.0, 0.05)
@@ -60,6 +60,10 @@ STRAYS = [
     "\x00",
     "",
 ]
+
+
+def plain_lines(rule_set, vocabulary):
+    return [list_lines(own, vocabulary) for own in rule_set]
 
 
 def printed(text):

@@ -146,3 +146,10 @@ def test_units_of_a_task():
 def test_sizes_that_are_settings(call, most):
     with pytest.raises(InputError, match=f"and {most:,}, but is {most + 1:,}"):
         call(most + 1)
+
+
+def test_too_many_rows_are_refused_before_they_are_read(tmp_path):
+    (tmp_path / "long.csv").write_text("x\n" + "1\n" * 50_000_001)
+    for table in (tmp_path / "long.csv", pl.LazyFrame().select(x=pl.repeat(True, 50_000_001))):
+        with pytest.raises(InputError, match="50,000,001 rows; the limit is 50,000,000"):
+            read_table(table)

@@ -10,7 +10,7 @@ from itertools import islice
 
 import polars as pl
 
-from evopolicy.tables.layout import HEAD_ROWS, check_width, header_position
+from evopolicy.tables.layout import HEAD_ROWS, MOST_ROWS, check_length, check_width, header_position
 
 _SEPARATORS = "\t;|,"  # the comma last, since it is also common within cells
 _HEAD_CHARACTERS = 1 << 20
@@ -26,6 +26,8 @@ def read_delimited(text: str) -> pl.DataFrame:
         return pl.DataFrame()
     line, header = head[header_position([row for _, row in head])]
     check_width(len(header))
+    if len(text) > MOST_ROWS:  # before parsing, which takes several times the memory
+        check_length(text.count("\n") - line - 1)
     text = text.split("\n", line)[-1] if line else text
     schema = {f"column_{index}": pl.String for index in range(len(header))}
 

@@ -17,7 +17,7 @@ from evopolicy.errors import InputError, listed
 from evopolicy.runs.files import staged
 from evopolicy.tables.delimited import read_delimited
 from evopolicy.tables.encoding import decoded
-from evopolicy.tables.layout import check_width, table_in
+from evopolicy.tables.layout import check_length, check_width, table_in
 from evopolicy.tables.sheets import SHEET_ENDINGS, read_sheet, split_sheet, with_numbers
 
 Table: TypeAlias = Any
@@ -45,12 +45,18 @@ def is_pandas(table: Table) -> bool:
 def _from_frame(table: Table) -> pl.DataFrame:
     if not (is_pandas(table) and table.ndim == 2) and not isinstance(table, pl.DataFrame | pl.LazyFrame):
         raise InputError(f"A table is a file name or a pandas or Polars frame, not a {type(table).__name__}.")
-    return _from_pandas(table) if is_pandas(table) else table.lazy().collect()
+    return _from_pandas(table) if is_pandas(table) else _collected(table.lazy())
+
+
+def _collected(table: pl.LazyFrame) -> pl.DataFrame:
+    check_length(table.select(pl.len()).collect().item())
+    return table.collect()
 
 
 def _from_pandas(table: Any) -> pl.DataFrame:
     import pandas as pd
 
+    check_length(len(table))
     if levels := [name for name in table.index.names if name is not None and name not in table.columns]:
         table = table.reset_index(levels)
     if repeated := [name for name, count in Counter(map(str, table.columns)).items() if count > 1]:
@@ -74,7 +80,7 @@ def _read_file(given: Path) -> pl.DataFrame:
     ending = path.suffix.lower()
     try:
         if ending in (".parquet", ".pq"):
-            return pl.read_parquet(path, glob=False)
+            return _collected(pl.scan_parquet(path, glob=False))
         if ending in SHEET_ENDINGS:
             return with_numbers(table_in(read_sheet(path, sheet)))
         opener: Any = gzip.open if ending == ".gz" else open

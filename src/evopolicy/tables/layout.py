@@ -14,7 +14,7 @@ from evopolicy.progress import say
 from evopolicy.tables.numbers import parse_numbers
 from evopolicy.tables.values import FURTHER_GAPS, GAPS, key_of, keys_of
 
-MOST_COLUMNS = 10_000
+MOST_COLUMNS, MOST_ROWS = 10_000, 50_000_000
 HEAD_ROWS = 200  # among which the header is looked for
 _MOST_WIDE_TITLES, _FOOT_ROWS = 12, 12
 _ROUNDING = 0.005
@@ -22,6 +22,14 @@ _FEWEST_SUMMED = 5  # rows, for their sums to be no coincidence
 _NUMBER = re.compile(r"\W*\d[\d\W]*")
 _SUMMARY = re.compile(r"\b((sub)?tota(ls?|al|le|ux)|sum(me|a)?|gesamt\w*|ergebnis|average|avg|mean)\b")
 _NOTE = re.compile(r"(sources?|notes?|generated|exported)\b.*[ :]|\(\d+ rows?\b|\* ?[^\W\d]|# |```|\x1a")
+
+
+def check_length(rows: int) -> None:
+    if rows > MOST_ROWS:
+        raise InputError(
+            f"The table has {rows:,} rows; the limit is {MOST_ROWS:,}. Fit on a sample of a million, and "
+            "prescribe in parts."
+        )
 
 
 def check_width(columns: int) -> None:

@@ -1,6 +1,8 @@
 """ALF by ask and tell, for evaluations that the caller runs."""
 
 from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,10 @@ from evopolicy.errors import InputError, check_range
 from evopolicy.genomes.graph.layout import lengths_of
 from evopolicy.judges.task_workers import fitness_table
 from evopolicy.policies.task_policy import TaskPolicies, TaskPolicy
-from evopolicy.runs.record import Array
+from evopolicy.runs.folder import read_part, read_summary, write_run
+from evopolicy.runs.record import Array, Record
 from evopolicy.search.alf import Alf
+from evopolicy.search.alf_parts import AlfState
 from evopolicy.search.loop import ASK, Budget, Search, run_search
 from evopolicy.search.parts import Genome, Population, Scores
 from evopolicy.tasks.catalog import MOST_UNITS
@@ -21,6 +25,14 @@ from evopolicy.tasks.coding import Coding
 from evopolicy.tasks.spaces import Space
 from evopolicy.workflows.task_run import NO_REPLAY, History, TaskRun, summarise
 from evopolicy.workflows.task_settings import Options
+
+
+class _Saved(Record):
+    options: Options
+    coding: Coding
+    target: float | None
+    search: Search[AlfState]
+    objectives: int | None
 
 
 class Evolution:
@@ -40,15 +52,38 @@ class Evolution:
     ) -> None:
         check_range("seed", seed, 0, 2**128)
         check_range("target", target, -1e300, 1e300)
-        self._options, self._coding = (
-            Options.of(options),
-            Coding.of(_space("inputs", inputs), _space("outputs", outputs)),
-        )
-        self._genome = genome = self._options.genome(self._coding.inputs, self._coding.outputs, memory=False)
-        self._strategy = Alf(genome, self._options.settings(genome, memory=False), target)
-        self._search = Search(state=self._strategy.start(seed), seed=seed)
+        coding = Coding.of(_space("inputs", inputs), _space("outputs", outputs))
+        self._begin(Options.of(options), coding, target)
+        self._search = Search[AlfState](state=self._strategy.start(seed), seed=seed)
+
+    def _begin(self, options: Options, coding: Coding, target: float | None) -> None:
+        self._options, self._coding = options, coding
+        self._genome = genome = options.genome(coding.inputs, coding.outputs, memory=False)
+        self._strategy = Alf(genome, options.settings(genome, memory=False), target)
         self._asked: list[TaskPolicy] = []
         self._objectives: int | None = None
+
+    @classmethod
+    def open(cls, folder: str | PathLike[str]) -> "Evolution":
+        """The search that `save` wrote. It asks for the generation that was not yet told."""
+        if read_summary(Path(folder)).get("kind") != "evolution":
+            raise InputError(f"{folder} holds no search. Give a folder that Evolution.save wrote.")
+        saved, evolution = read_part(Path(folder), "search", _Saved), cls.__new__(cls)
+        evolution._begin(saved.options, saved.coding, saved.target)
+        evolution._search, evolution._objectives = saved.search, saved.objectives
+        return evolution
+
+    def save(self, folder: str | PathLike[str], overwrite: bool = False) -> None:
+        """Keep the whole search, so that it can go on another day."""
+        saved = _Saved(
+            options=self._options,
+            coding=self._coding,
+            target=self._strategy.target,
+            search=self._search,
+            objectives=self._objectives,
+        )
+        summary = {"kind": "evolution", "generations": self._search.generations}
+        write_run(Path(folder), summary, {"search": saved}, overwrite=overwrite)
 
     def _policies(self, population: Population) -> TaskPolicies:
         return TaskPolicies(genome=self._genome, population=population, coding=self._coding)

@@ -21,7 +21,9 @@ def load(run: str | PathLike[str]) -> Any:
     """The run saved in a folder. Opening it executes nothing from it."""
     folder = Path(run)
     summary = read_summary(folder)
-    if summary.get("kind") not in _RUN_CLASSES:
-        raise InputError(f"The run in {folder} is of the unknown kind {summary.get('kind')!r}.")
+    if (kind := summary.get("kind")) in ("learner", "evolution"):
+        raise InputError(f"{folder} holds a search in progress. Open it with evopolicy.{kind.title()}.open.")
+    if kind not in _RUN_CLASSES:
+        raise InputError(f"The run in {folder} is of the unknown kind {kind!r}.")
     module, name = _RUN_CLASSES[summary["kind"]]
     return getattr(import_module(f"evopolicy.{module}"), name).open(folder, summary)

@@ -13,7 +13,6 @@ from evopolicy.genomes.rules.grammar import (
     Condition,
     Operand,
     RuleList,
-    RuleSet,
     Vocabulary,
 )
 from evopolicy.runs.record import Record
@@ -62,10 +61,6 @@ def list_lines(own: RuleList, vocabulary: Vocabulary) -> list[Line]:
         else:
             lines.append(Line(text=f"{'OTHERWISE' if place else 'ALWAYS'} {done}", note=note))
     return lines
-
-
-def plain_lines(rule_set: RuleSet, vocabulary: Vocabulary) -> list[list[Line]]:
-    return [list_lines(own, vocabulary) for own in rule_set]
 
 
 def as_text(lists: Sequence[Sequence[Line]], rows: str = "rows") -> str:
