@@ -43,7 +43,7 @@ class Placement:
     def __post_init__(self) -> None:
         check_range("--timeout", self.timeout, 0.01, 10**6)
         if self.cluster is not None and find_spec("distributed") is None:
-            raise InputError("--cluster needs Dask. Install evopolicy with its `cluster` extra.")
+            raise InputError("--cluster needs Dask. Install it with: pip install distributed")
 
     @property
     def isolated(self) -> bool:

@@ -33,9 +33,7 @@ def export(
     if format not in _FORMATS.values():
         raise unknown("format", format, _FORMATS.values())
     if format == "onnx" and not find_spec("onnx"):
-        raise InputError(
-            "Writing ONNX needs the onnx package. Install it with: pip install 'evopolicy[onnx]'"
-        )
+        raise InputError("Writing ONNX needs the onnx package. Install it with: pip install onnx")
     check_free(out, overwrite)
     run = load(run) if isinstance(run, str | PathLike) else run
     if (kind := run.summary["kind"]) in ("covid", "landuse"):
