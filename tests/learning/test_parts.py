@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from evopolicy.genomes.graph.genome import GraphGenome
 from evopolicy.judges.model import ModelJudge
-from evopolicy.judges.task_workers import play_episode
+from evopolicy.judges.task_episodes import play_episode
 from evopolicy.predictors.episodes.training import fit_predictor
 from evopolicy.tasks.builtin import make_environment
 from evopolicy.workflows.learning.episodes import blank_coding, read_episode

@@ -56,7 +56,9 @@ def evolve(
         bool, Option("--minimize-size", help="Keep the front of fitness against connections.")
     ] = False,
     episodes: Annotated[int | None, Option(help="Episodes that one evaluation averages.")] = None,
-    confirmations: Annotated[int | None, Option(help="Fresh episodes that confirm a champion.")] = None,
+    confirmations: Annotated[
+        int | None, Option(help="The most fresh episodes that confirm a champion.")
+    ] = None,
     steps: Annotated[int | None, Option(help="The longest episode.")] = None,
     inputs: Annotated[int | None, Option(help="For a fitness function: the network's inputs.")] = None,
     outputs: Annotated[int | None, Option(help="For a fitness function: the network's outputs.")] = None,

@@ -9,10 +9,10 @@ import numpy as np
 
 from evopolicy.errors import InputError
 from evopolicy.genomes.graph.genome import GraphGenome
+from evopolicy.judges.task_episodes import LocalPlayer, load_kernels
 from evopolicy.judges.task_judge import Played, Player
 from evopolicy.judges.task_lanes import LanePlayer
-from evopolicy.judges.task_spreading import WorkerPlayer
-from evopolicy.judges.task_workers import LocalPlayer, load_kernels
+from evopolicy.judges.task_workers import WorkerPlayer
 from evopolicy.runs.record import Array
 from evopolicy.search.parts import Genome
 from evopolicy.tasks.catalog import MOST_UNITS, OpenedTask

@@ -12,7 +12,7 @@ from numpy.random import Generator
 
 from evopolicy.errors import InputError, check_range
 from evopolicy.genomes.graph.layout import lengths_of
-from evopolicy.judges.task_workers import fitness_table
+from evopolicy.judges.task_episodes import fitness_table
 from evopolicy.policies.task_policy import TaskPolicies, TaskPolicy
 from evopolicy.runs.folder import read_part, read_summary, write_run
 from evopolicy.runs.record import Array, Record

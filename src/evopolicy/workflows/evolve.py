@@ -12,9 +12,9 @@ from threadpoolctl import threadpool_limits
 
 from evopolicy.compiled.notice import compiling_announced
 from evopolicy.errors import check_range
+from evopolicy.judges.task_episodes import play_episode
 from evopolicy.judges.task_judge import TaskJudge
 from evopolicy.judges.task_setup import calibrate, check_spaces, open_player
-from evopolicy.judges.task_workers import play_episode
 from evopolicy.policies.task_policy import TaskPolicies, TaskPolicy
 from evopolicy.progress import progress_bar, say
 from evopolicy.runs.journal import recall, remember

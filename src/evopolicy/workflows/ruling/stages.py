@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from evopolicy.genomes.rules.genome import RulesGenome
+from evopolicy.judges.task_episodes import fitness_table
 from evopolicy.judges.task_herd import Herd, drive
-from evopolicy.judges.task_workers import fitness_table
 from evopolicy.policies.task_policy import TaskPolicy
 from evopolicy.policies.task_rules import unscaled
 from evopolicy.runs.record import Array, Arrays
