@@ -47,7 +47,7 @@ rules: .venv-econml/installed
 tasks: .venv-peers/installed
 	$(PEERS) benchmarks.tasks.speed steps
 	$(PEERS) benchmarks.tasks.speed breeding
-	$(PEERS) benchmarks.tasks.solving dpnv-3000 dpnv snake castle xor CartPole-v1 LunarLander-v3
+	$(PEERS) benchmarks.tasks.solving CartPole-v1 LunarLander-v3 dpnv-3000 dpnv snake castle xor
 	$(PEERS) benchmarks.tasks.startup
 	for part in table dpnv snake castle; do $(PEERS) benchmarks.tasks.table_one $$part || exit; done
 

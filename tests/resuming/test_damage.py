@@ -7,11 +7,14 @@ from contextlib import contextmanager, suppress
 from itertools import count
 
 import pytest
+from builders import dosing
 from results import files_in, result_of
 
 import evopolicy
 from evopolicy import InputError
+from evopolicy.compiled.kernel import kernel
 from evopolicy.runs.folder import read_summary, write_run
+from evopolicy.tables.files import write_table
 
 
 @pytest.fixture
@@ -36,6 +39,22 @@ def test_a_full_disk_leaves_the_old_run_as_it_was(run, room):
     with pytest.raises(InputError, match="Cannot write"), disk_with_room_for(room):
         evopolicy.evolve("snake", run, generations=2, overwrite=True)
     assert files_in(run) == before
+
+
+@pytest.mark.parametrize("ending", ["csv", "csv.gz", "parquet", "xlsx"])
+def test_a_full_disk_leaves_the_old_table_as_it_was(tmp_path, ending):
+    (path := tmp_path / f"out.{ending}").write_text("old")
+    with pytest.raises(InputError, match="Cannot write"), disk_with_room_for(1000):
+        write_table(dosing(500), path)
+    assert files_in(tmp_path) == {path.name: b"old"}
+
+
+def test_kernels_run_where_no_cache_can_be_written(monkeypatch):
+    def refuse(self):
+        raise PermissionError
+
+    monkeypatch.setattr("numba.core.caching._CacheLocator.ensure_cache_path", refuse)
+    assert kernel(lambda number: number + 1)(1) == 2
 
 
 def test_a_long_search_survives_a_full_disk(run, tmp_path, monkeypatch):

@@ -171,7 +171,9 @@ def test_other_rows_are_refused(tmp_path, cut_off):
 def test_changed_code_is_taken_only_when_asked(tmp_path, cut_off):
     (file := tmp_path / "mine.py").write_text(SLOPE)
     cut_off(2, evopolicy.evolve, f"{file}:slope", tmp_path / "run", inputs=1, outputs=1, generations=4)
-    file.write_text(f"{SLOPE}# mended\n")
+    file.write_text(f"{SLOPE}other = slope\n")
+    with pytest.raises(InputError, match="other is not what the run was made from"):
+        evopolicy.resume(tmp_path / "run", task=f"{file}:other", changed_code=True)
     with pytest.raises(InputError, match="--changed-code"):
         evopolicy.resume(tmp_path / "run", task=f"{file}:slope")
     assert (

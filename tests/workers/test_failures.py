@@ -1,8 +1,11 @@
+import subprocess
+import sys
 import time
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, suppress
 
 import numpy as np
+import psutil
 import pytest
 from builders import DOSING, dosing
 
@@ -38,7 +41,7 @@ def test_each_way_to_fail_is_told_apart_and_the_worker_is_replaced():
     assert last == "well"
     assert all(isinstance(failure, Failure) for failure in failures)
     causes = (
-        "crashed (Segmentation fault) in ",
+        "crashed (Segmentation fault) in act",
         "took longer than --timeout 0.5 in act",
         "EXIT(7)",
         "was killed",
@@ -98,3 +101,30 @@ def test_a_predictor_that_hangs_is_reported():
 
     with pytest.raises(InputError, match=r"predictor took longer than --timeout 0.1 in stuck"):
         evopolicy.fit(dosing(200), predictor=stuck, timeout=0.1, threads=1, **DOSING)
+
+
+def test_one_slow_episode_times_out_among_quick_ones_and_leaves_no_process(tmp_path):
+    def simulator(policy):
+        if not (tmp_path / "pid").exists():
+            program = subprocess.Popen(["sleep", "60"])
+            (tmp_path / "pid").write_text(str(program.pid))
+            time.sleep(1.5)
+            (tmp_path / "survived").touch()
+        return 1.0
+
+    task, genome = open_task(simulator, inputs=1, outputs=1), GraphGenome(inputs=1, outputs=1, networks=1)
+    with closing(open_player(task, genome, calibrate(task, 0)[0], 1, Placement(timeout=0.5))) as player:
+        played = player.play(genome.create(3, np.random.default_rng(0)), np.zeros(20), 1)
+    assert (played.returns == 1).all() and not (tmp_path / "survived").exists()
+    with suppress(psutil.NoSuchProcess):
+        program = psutil.Process(int((tmp_path / "pid").read_text()))
+        for _ in range(100):
+            time.sleep(0.05 * (program.status() != psutil.STATUS_ZOMBIE))
+        assert program.status() == psutil.STATUS_ZOMBIE
+
+
+def test_code_that_exits_is_a_failure():
+    with pytest.raises(InputError, match="SystemExit"):
+        evopolicy.evolve(lambda policy: sys.exit(0), inputs=1, outputs=1)
+    with pytest.raises(InputError, match="SystemExit"):
+        evopolicy.fit(dosing(200), predictor=lambda rows: sys.exit(0), **DOSING)

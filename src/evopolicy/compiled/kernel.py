@@ -44,6 +44,8 @@ def kernel_with(**options: Any) -> Callable[[Function], Function]:
         theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
         try:
             return cast(Function, numba.njit(cache=True, **_OPTIONS | options)(function))
+        except RuntimeError:  # no folder can be written, so every process compiles for itself
+            return cast(Function, numba.njit(**_OPTIONS | options)(function))
         finally:
             numba.config.CACHE_DIR = theirs
 

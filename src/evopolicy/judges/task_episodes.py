@@ -12,6 +12,7 @@ from evopolicy.runs.record import Array
 from evopolicy.search.parts import Genome, Population
 from evopolicy.tasks.catalog import Environment, OpenedTask
 from evopolicy.tasks.coding import Coding
+from evopolicy.workers.clock import next_evaluation
 
 
 def play_episode(
@@ -52,6 +53,7 @@ class LocalPlayer:
         for index in range(len(self.genome.sizes(population))):
             policy = TaskPolicy(self.genome, self.genome.take(population, np.array([index])), self.coding)
             for episode, seed in enumerate(seeds):
+                next_evaluation()
                 with self.task.blamed():
                     result, length = self._episode(
                         policy, int(seed), steps, None if starts is None else starts[episode]

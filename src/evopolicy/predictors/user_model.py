@@ -94,7 +94,7 @@ class UserPredictor:
             if hasattr(self.model, "predict_proba") and list(getattr(self.model, "classes_", ())) == [0, 1]:
                 return self.model.predict_proba(given)[:, 1]  # the mean of a 0/1 outcome is its chance
             return getattr(self.model, "predict", self.model)(given)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise InputError(
                 f"Your predictor failed with {type(error).__name__}: {error}. It is given a "
                 f"{'pandas' if self.pandas else 'Polars'} frame with the columns {listed(frame.columns)}."

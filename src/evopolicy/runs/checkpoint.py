@@ -36,7 +36,7 @@ class Checkpoint:
             with zipfile.ZipFile(folder / name) as archive:
                 fields = dict(json.loads(archive.read(_REQUEST)))
                 files = {entry: archive.read(entry) for entry in archive.namelist()}
-        except (OSError, zipfile.BadZipFile, KeyError, ValueError, TypeError) as error:
+        except Exception as error:  # a damaged zip file fails in many ways
             raise damaged(folder, name, error) from error
         check_format(folder, fields.get("format"))
         try:

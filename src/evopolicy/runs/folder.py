@@ -122,7 +122,7 @@ def _settle(folder: Path) -> None:
 
 
 def damaged(folder: Path, name: str, error: Exception) -> InputError:
-    cause = str(error).splitlines()[0]
+    cause = str(error).partition("\n")[0] or type(error).__name__
     return InputError(f"The run in {folder} is damaged: cannot read {name} ({cause}). Restore or redo it.")
 
 

@@ -17,7 +17,7 @@ from evopolicy.runs.user_code import names_code, read_code
 class Input(Record):
     kind: Literal["word", "file", "code", "object"]  # the last two must be given again
     name: str  # for a file, its path from the run's folder
-    part: str = ""  # the ":ID" of RUN:ID
+    part: str = ""  # the ":ID" of RUN:ID, or the ":NAME" of file.py:NAME
     digest: str | None = None
 
     @staticmethod
@@ -30,7 +30,8 @@ class Input(Record):
             if ".py:" in text:
                 with suppress(InputError):  # the command itself says what is wrong with it
                     code = read_code(text.strip())[2]
-                    return Input(kind="code", name=code.name, digest=code.sha256)
+                    file, colon, name = code.name.rpartition(":")
+                    return Input(kind="code", name=file, part=colon + name, digest=code.sha256)
             return Input(kind="code", name=text)
         for file in (text, text.rpartition(":")[0]) if may_be_file else ():
             with suppress(OSError, ValueError):
@@ -47,7 +48,7 @@ class Input(Record):
             if not Path(text).exists():
                 raise InputError(f"The run was made from {text}, which is gone. Give it again with {option}.")
         if self.kind in ("code", "object") or names_code(text + self.part):
-            raise InputError(f"A run does not keep {self.name}. Give it again with {option}.")
+            raise InputError(f"A run does not keep {self.name}{self.part}. Give it again with {option}.")
         return text + self.part
 
 
@@ -76,9 +77,9 @@ class Inputs(Record):
         for before, item in zip(self.items.values(), now.items.values(), strict=True):
             if (before.digest or before.name, before.part) == (item.digest or item.name, item.part):
                 continue
-            if not (before.kind == item.kind == "code"):
+            if not (before.kind == item.kind == "code" and before.digest and before.part == item.part):
                 raise InputError(
-                    f"{option} {Path(item.name).name} is not what the run was made from, or has changed "
+                    f"{option} {Path(item.name).name}{item.part} is not what the run was made from, or has changed "
                     "since. Give the original, or start a new run."
                 )
             if not changed_code:

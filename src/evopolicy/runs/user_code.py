@@ -3,6 +3,8 @@
 import hashlib
 import linecache
 import sys
+import sysconfig
+from collections.abc import Sequence
 from importlib.util import decode_source
 from pathlib import Path
 from types import ModuleType
@@ -33,6 +35,14 @@ def names_code(text: str) -> bool:
     return ".py:" in text or (text.strip().startswith("gym:") and text.count(":") > 1)
 
 
+def users_place(stack: Sequence[tuple[str, Any, str]]) -> str:
+    """Of (file, line, function) from the innermost out, the first that is in no library."""
+    homes = map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))
+    libraries = (*homes, str(Path(__file__).parents[1]), "<frozen")
+    file, line, function = next((frame for frame in stack if not frame[0].startswith(libraries)), stack[0])
+    return f"in {function}, at {Path(file).name}, line {line}"
+
+
 def read_code(reference: str) -> tuple[Path, bytes, CodeReference]:
     file, _, name = reference.rpartition(":")
     path = Path(file).absolute()
@@ -54,7 +64,7 @@ def load_code(reference: str) -> tuple[Any, CodeReference]:
         lines = decode_source(source).splitlines(keepends=True)
         linecache.cache[str(path)] = (len(source), None, lines, str(path))
         exec(compile(source, path, "exec"), vars(module))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"Importing {path.name} failed: {type(error).__name__}: {error}") from error
     if name not in vars(module):
         raise unknown(f"name in {path.name} called", name, (key for key in vars(module) if key[0] != "_"))

@@ -7,6 +7,7 @@ import csv
 import gzip
 import zlib
 from collections import Counter
+from io import BytesIO
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -108,10 +109,10 @@ def write_table(frame: pl.DataFrame, path: Path) -> None:
             f"A sheet holds {MOST_XLSX_ROWS:,} rows, not {len(frame):,}. Write .csv or .parquet."
         )
     with staged(path) as draft:
-        if name.endswith(".parquet"):
-            frame.write_parquet(draft)
-        elif name.endswith(".xlsx"):
-            _write_sheet(frame, draft)
+        if name.endswith((".parquet", ".xlsx")):
+            # Through memory, since their writers hide a full disk in errors of their own.
+            (_write_sheet if name.endswith(".xlsx") else pl.DataFrame.write_parquet)(frame, file := BytesIO())
+            draft.write_bytes(file.getbuffer())
         else:
             frame.write_csv(
                 draft,
@@ -120,9 +121,9 @@ def write_table(frame: pl.DataFrame, path: Path) -> None:
             )
 
 
-def _write_sheet(frame: pl.DataFrame, path: Path) -> None:
+def _write_sheet(frame: pl.DataFrame, file: BytesIO) -> None:
     import xlsxwriter
 
     options = {"strings_to_formulas": False, "strings_to_urls": False, "nan_inf_to_errors": True}
-    with xlsxwriter.Workbook(path, options | {"remove_timezone": True}) as workbook:
+    with xlsxwriter.Workbook(file, options | {"remove_timezone": True, "in_memory": True}) as workbook:
         frame.write_excel(workbook, dtype_formats={pl.Float64: "General", pl.Int64: "General"})

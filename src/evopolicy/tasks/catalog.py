@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -14,7 +13,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from evopolicy.errors import InputError, check_range, unknown
-from evopolicy.runs.user_code import CodeReference, load_code
+from evopolicy.runs.user_code import CodeReference, load_code, users_place
 from evopolicy.tasks.builtin import NAMES, builtin_task
 from evopolicy.tasks.environment import TaskEnvironment
 from evopolicy.tasks.task import Exam, Task
@@ -51,10 +50,11 @@ class OpenedTask:
             yield
         except InputError:
             raise
-        except Exception as error:
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            place = f"{Path(frame.filename).name}, line {frame.lineno}"
-            raise InputError(f"{self.name} failed at {place}: {type(error).__name__}: {error}") from error
+        except (Exception, SystemExit) as error:
+            frames = reversed(traceback.extract_tb(error.__traceback__)[2:])  # below the `with` itself
+            stack = [(frame.filename, frame.lineno, frame.name) for frame in frames]
+            place = f" {users_place(stack)}" if stack else ""
+            raise InputError(f"{self.name} failed{place}: {type(error).__name__}: {error}") from error
 
 
 def open_task(
@@ -170,7 +170,7 @@ def _make(source: Any, name: str) -> Environment:
             raise InputError(f"If {name} is a fitness function, give the network's --inputs and --outputs.")
         try:
             source = source()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise InputError(f"Calling {name} failed: {type(error).__name__}: {error}") from error
     if not isinstance(source, gymnasium.Env):
         raise InputError(

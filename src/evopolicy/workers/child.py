@@ -4,20 +4,23 @@ import faulthandler
 import os
 import pickle
 import signal
-import threading
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
+from subprocess import DEVNULL, Popen
 from typing import Any, NamedTuple, TextIO
 
 from evopolicy.errors import InputError
 from evopolicy.runs.user_code import RECEIVED, Sources
 from evopolicy.threads import use_threads
+from evopolicy.workers.clock import limited
 
 _SECONDS_TO_OPEN = 600.0  # at least, since it may compile
+# Once the worker or its parent is gone, this ends the worker and whatever it started. A thread could not,
+# since a simulator may hold the GIL and a crash leaves no thread.
+_REAPER = 'while kill -0 $1 && kill -0 $2; do sleep 0.5; done; kill -0 $1 || rm -f "$3"; kill -9 0'
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Failure:
 
 _work: Work
 _notes: TextIO
+_reapers: list[Popen[bytes]] = []
 
 
 def begin(work: Work, notes: Path, parent: int) -> None:
@@ -51,21 +55,20 @@ def begin(work: Work, notes: Path, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     _work, _notes = work, notes.open("w")
     faulthandler.enable(_notes)
-    threading.Thread(target=_end_with, args=(parent, notes), daemon=True).start()
-
-
-def _end_with(parent: int, notes: Path) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    notes.unlink(missing_ok=True)
-    os._exit(1)
+    if os.name == "posix":
+        os.setpgrp()
+        words = ["/bin/sh", "-c", _REAPER, "evopolicy-reaper", str(parent), str(os.getpid()), str(notes)]
+        _reapers.append(Popen(words, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL))
 
 
 def do(job: Job | None) -> Any:
     """With None it only gets ready."""
     with use_threads(1):
         function = _opened()
-        return job and _within(_work.timeout and _work.timeout * job.evaluations, function, *job.arguments)
+        if job is None:
+            return None
+        with limited(_work.timeout, job.evaluations, _notes):
+            return function(*job.arguments)
 
 
 @cache
@@ -74,19 +77,9 @@ def _opened() -> Callable[..., Any]:
         raise InputError(f"A worker has evopolicy {ours}, not {_work.version}. Install the same everywhere.")
     RECEIVED.update(_work.sources)
     try:
-        return _within(_work.timeout and max(_work.timeout, _SECONDS_TO_OPEN), pickle.loads(_work.opener))
+        with limited(_work.timeout and max(_work.timeout, _SECONDS_TO_OPEN), 1, _notes):
+            return pickle.loads(_work.opener)()
     except Exception as error:
         raise InputError(
             f"A worker cannot open {_work.name}: {error}. What it imports must be installed on the workers too."
         ) from error
-
-
-def _within(seconds: float | None, function: Callable[..., Any], *arguments: Any) -> Any:
-    """This clock runs outside the interpreter, so it also ends code that is stuck in a C library."""
-    if seconds is None:
-        return function(*arguments)
-    faulthandler.dump_traceback_later(seconds, exit=True, file=_notes)
-    try:
-        return function(*arguments)
-    finally:
-        faulthandler.cancel_dump_traceback_later()

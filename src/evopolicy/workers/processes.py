@@ -11,6 +11,7 @@ from typing import Any
 
 from loky import ProcessPoolExecutor
 
+from evopolicy.runs.user_code import users_place
 from evopolicy.workers.child import Failure, Job, Work, begin, do
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -50,8 +51,8 @@ class _Process:
 
 def _cause(notes: str, ending: str, timeout: float | None) -> str:
     """From what `faulthandler` wrote, which lists the main thread last, and how the process ended."""
-    frames = re.findall(r'most recent call first\):\n(?:.*\n)??\s*File "(.*)", line (\d+) in (.*)', notes)
-    place = f" in {frames[-1][2]}, at {Path(frames[-1][0]).name}, line {frames[-1][1]}" if frames else ""
+    stack = re.findall(r'File "(.*)", line (\d+) in (.*)', notes.rpartition("most recent call first")[2])
+    place = f" {users_place(stack)}" if stack else ""
     if notes.startswith("Timeout"):
         return f"took longer than --timeout {timeout:g}{place}"
     if fatal := re.search(r"Fatal Python error: (.*)", notes):

@@ -87,6 +87,8 @@ class TaskRun:
             "Solved" if summary["solved"] else "Searched" if summary["target"] is None else "Did not solve"
         )
         fitness = "no finite fitness" if summary["fitness"] is None else f"fitness {summary['fitness']:,.6g}"
+        learning = summary.get("learning")
+        fitness = "fitness not checked" if learning and not learning["checks"] else fitness
         target = "" if summary["target"] is None else f" (target {summary['target']:,.6g})"
         failures = "".join(
             f"failed the exam {name!r}, which needs {exam['needed']:,} passes; "
@@ -100,10 +102,11 @@ class TaskRun:
             f"{summary['seconds']:.2f} s"
             + (", then interrupted." if summary["stopped"] == "interrupted" else "."),
         ]
-        if learning := summary.get("learning"):
+        if learning:
+            basis = f"; the fitness is the mean of the {learning['checks']:,} that checked this policy"
             lines.append(
-                f"{summary['episodes']:,} real episodes of {summary['steps']:,} steps in all; the fitness is "
-                f"the mean of the {learning['checks']:,} that checked this policy."
+                f"{summary['episodes']:,} real episodes of {summary['steps']:,} steps in all"
+                f"{basis if learning['checks'] else ''}."
             )
         for name, exam in summary["exams"].items():
             lines.append(

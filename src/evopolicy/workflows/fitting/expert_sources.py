@@ -101,12 +101,7 @@ def _holds_rules(path: Path) -> bool:
 def open_expert(source: Source, language: Language, vocabulary: Vocabulary, ours: pl.DataFrame) -> Expert:
     """`ours` are some of the contexts that it will be asked about. Whatever is wrong with it raises InputError."""
     if source.kind == "function":
-        try:
-            function, code = (
-                load_code(source.given) if isinstance(source.given, str) else (source.given, None)
-            )
-        except SystemExit as error:
-            raise InputError("Its file exits when it is imported.") from error
+        function, code = load_code(source.given) if isinstance(source.given, str) else (source.given, None)
         return Expert(lambda values: ask_function(function, language, values), code=code)
     if source.kind == "rules":
         rule_set = read_rules(source.given, vocabulary)
