@@ -41,7 +41,7 @@ def measure(names: list[str], folder: Path) -> Iterator[dict[str, object]]:
             typed = measured(name, "-m", "evopolicy", *call.words)
             fits = call.command in ("fit", "update")
             ratio = f"{float(str(typed['seconds'])) / lightgbm_seconds(call):.0f}" if fits else ""
-            figures = {"command": typed["seconds"], "peak GB": typed["peak GB"], "LightGBM fits": ratio}
+            figures = {"command": typed["seconds"], "LightGBM fits": ratio}
             yield {"case": name, "size": call.size, **row, **figures}
 
 

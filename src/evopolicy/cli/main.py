@@ -1,6 +1,8 @@
 """The `evopolicy` command."""
 
+import atexit
 import errno
+import gc
 import sys
 
 import typer
@@ -35,6 +37,10 @@ app.add_typer(landuse_commands.app, name="landuse")
 
 
 def main() -> None:
+    # The libraries make very many objects that live for good. Searching them for cycles, while they are
+    # imported and again at exit, took a fifth of a small `fit`.
+    gc.set_threshold(100_000, 50, 100)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="evopolicy")
     except InputError as error:
