@@ -76,7 +76,7 @@ def evolve(
         if seconds is None and generations is None:
             can_finish = opened.target is not None and not chosen.minimize_size
             budget = Budget(seconds=SECONDS_TO_SOLVE if can_finish else SECONDS_TO_IMPROVE)
-        standing = _recalled(opened) or _calibrated(opened, seed)
+        standing = _standing(opened, seed)
         coding, failures = standing.coding, Counter(standing.failures)
         genome = chosen.genome(coding.inputs, coding.outputs, opened.memory, opened.name)
         settings = chosen.settings(genome, opened.memory)
@@ -120,15 +120,13 @@ class Standing(Record):
     search: Search[AlfState] | None = None
 
 
-def _calibrated(task: OpenedTask, seed: int) -> Standing:
-    coding, episodes, steps = calibrate(task, seed)
-    return Standing(coding=coding, episodes=episodes, steps=steps)
-
-
-def _recalled(task: OpenedTask) -> Standing | None:
+def _standing(task: OpenedTask, seed: int) -> Standing:
+    """Where a resumed run stood, or the start of a new one."""
     if standing := recall(_STAGE, Standing):
         check_spaces(task, standing.coding)
-    return standing
+        return standing
+    coding, episodes, steps = calibrate(task, seed)
+    return Standing(coding=coding, episodes=episodes, steps=steps)
 
 
 def _search(

@@ -25,5 +25,5 @@ def load(run: str | PathLike[str]) -> Any:
         raise InputError(f"{folder} holds a search in progress. Open it with evopolicy.{kind.title()}.open.")
     if kind not in _RUN_CLASSES:
         raise InputError(f"The run in {folder} is of the unknown kind {kind!r}.")
-    module, name = _RUN_CLASSES[summary["kind"]]
+    module, name = _RUN_CLASSES[kind]
     return getattr(import_module(f"evopolicy.{module}"), name).open(folder, summary)

@@ -60,9 +60,8 @@ def resume(
         signature = inspect.signature(recipe.workflow)
         where = {"threads": threads, "cluster": cluster, "timeout": timeout}
         changes = budget | {name: value for name, value in where.items() if value is not None}
-        for name in changes.keys() - signature.parameters.keys():
-            if changes.pop(name) is not None:
-                raise InputError(f"This run was made by `{recipe.command}`, which takes no --{name}.")
+        if foreign := sorted(changes.keys() - signature.parameters.keys()):
+            raise InputError(f"This run was made by `{recipe.command}`, which takes no --{foreign[0]}.")
         guarded = (*NEVER_KEPT, *recipe.files, *recipe.code)
         settings = {name: value for name, value in before.settings.items() if name not in guarded}
         arguments = settings | _inputs(recipe, before, folder, inputs) | changes
@@ -93,8 +92,8 @@ def _budget(
     """A new budget replaces the whole old one, but `learn` always has a number of episodes."""
     count = counts.pop(recipe.counted)
     check_range(f"--{recipe.counted}", count, 1, 10**9)
-    for other in (name for name, given in counts.items() if given is not None):
-        raise InputError(f"`{recipe.command}` is extended with --{recipe.counted}, not --{other}.")
+    if others := [name for name, given in counts.items() if given is not None]:
+        raise InputError(f"`{recipe.command}` is extended with --{recipe.counted}, not --{others[0]}.")
     if count is None and seconds is None:
         return {}
     if count is None and recipe.counted == "episodes":
