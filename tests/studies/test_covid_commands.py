@@ -67,6 +67,8 @@ def test_predict_with_the_contest_s_flags(command, covid_folder, oxford, tmp_pat
         "2020-11-30",
         "-ip",
         tmp_path / "plan.csv",
+        "--encoding",
+        "latin-1",
         "-o",
         tmp_path / "out.csv",
     )

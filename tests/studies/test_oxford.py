@@ -32,7 +32,7 @@ def test_a_spreadsheet_s_copy_reads_like_the_original(tmp_path, oxford):
     text = some.rename(str.upper).write_csv(
         separator=";", decimal_comma=True, date_format="%d/%m/%Y", line_terminator="\r\n"
     )
-    (tmp_path / "copy.csv").write_bytes(text.encode("cp1252"))
+    (tmp_path / "copy.csv").write_bytes(text.encode("utf-8-sig"))
     copy, original = (
         read_history(own, epidemics.populations()) for own in (tmp_path / "copy.csv", pl.concat([some, some]))
     )

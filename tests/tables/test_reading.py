@@ -38,7 +38,7 @@ def column(*cells, **stated):
         ("a.csv", CLEAN.encode()),
         ("a.csv", CLEAN.encode("utf-8-sig")),
         ("a.csv", CLEAN.encode("utf-16")),
-        ("a.csv", CLEAN.replace("\n", "\r\n").encode("cp1252")),
+        ("a.csv", CLEAN.replace("\n", "\r\n").encode()),
         ("a.csv", CLEAN.replace("\n", "\r").encode()),
         ("a.csv", f"Customers 2024\n\n{CLEAN}\n,,,\n".encode()),
         ("a.csv", f"Customers,,,\n{CLEAN}".replace("\n", ",\n").encode()),

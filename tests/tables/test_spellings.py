@@ -105,7 +105,7 @@ def test_labels_that_look_alike_are_named(capsys):
     assert "'Ayr' and 'Ayr.' count as two labels" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_problem_as_notepad_saves_it(encoding, tmp_path):
     text = 'context = ["Größe"]\r\naction = "a"\r\nmaximize = "y"\r\n'
     (tmp_path / "p.toml").write_bytes(text.encode(encoding))

@@ -7,7 +7,17 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from evopolicy.cli.options import Generations, Overwrite, PopulationSize, Run, RunOut, Seconds, Seed, Threads
+from evopolicy.cli.options import (
+    Encoding,
+    Generations,
+    Overwrite,
+    PopulationSize,
+    Run,
+    RunOut,
+    Seconds,
+    Seed,
+    Threads,
+)
 
 app = typer.Typer(help="Forecast COVID-19 cases and prescribe interventions.", no_args_is_help=True)
 
@@ -46,6 +56,7 @@ def fit(
     generations: Generations = None,
     seconds: Seconds = None,
     seed: Seed = 0,
+    encoding: Encoding = None,
     threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -71,6 +82,7 @@ def backtest(
     outcome: Outcome = "cases",
     out: Annotated[Path | None, Option(metavar="FILE", help="Write every forecast here.")] = None,
     seed: Seed = 0,
+    encoding: Encoding = None,
     threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -95,6 +107,7 @@ def predict(
     data: Newer = None,
     bands: Annotated[bool, Option("--bands", help="Add percentiles of the weekly mean.")] = False,
     seed: Seed = 0,
+    encoding: Encoding = None,
     threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -121,6 +134,7 @@ def prescribe(
     data: Newer = None,
     count: Annotated[int, Option(help="Schedules for each place.")] = 10,
     policy: Annotated[str | None, Option(metavar="ID", help="Only this prescriptor's schedules.")] = None,
+    encoding: Encoding = None,
     threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -145,6 +159,7 @@ def score(
     ] = None,
     intervention_costs: Annotated[Path | None, _COSTS] = None,
     data: Newer = None,
+    encoding: Encoding = None,
 ) -> None:
     """Score files of predictions or prescriptions as the XPRIZE did."""
     given = locals().copy()

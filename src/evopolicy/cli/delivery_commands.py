@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 import evopolicy
-from evopolicy.cli.options import Overwrite, Run
+from evopolicy.cli.options import Encoding, Overwrite, Run
 
 app = typer.Typer()
 
@@ -38,6 +38,7 @@ def serve(
     predictor: Annotated[
         str | None, Option(metavar="file.py:NAME", help="Your own predictor again, if the run used one.")
     ] = None,
+    encoding: Encoding = None,
 ) -> None:
     """Open the what-if page and its JSON API."""
     evopolicy.serve(**locals())

@@ -7,7 +7,17 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from evopolicy.cli.options import Generations, Overwrite, PopulationSize, Run, RunOut, Seconds, Seed, Threads
+from evopolicy.cli.options import (
+    Encoding,
+    Generations,
+    Overwrite,
+    PopulationSize,
+    Run,
+    RunOut,
+    Seconds,
+    Seed,
+    Threads,
+)
 
 app = typer.Typer(help="Prescribe changes of land use that store carbon.", no_args_is_help=True)
 
@@ -45,6 +55,7 @@ def fit(
     generations: Generations = None,
     seconds: Seconds = None,
     seed: Seed = 0,
+    encoding: Encoding = None,
     threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -65,6 +76,7 @@ def prescribe(
     change: Annotated[
         float | None, Option(metavar="SHARE", help="Or the best that changes this much land.  [default: 0.2]")
     ] = None,
+    encoding: Encoding = None,
     threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:

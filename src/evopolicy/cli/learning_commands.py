@@ -8,6 +8,7 @@ from typer import Option
 import evopolicy
 from evopolicy.cli.options import (
     Cluster,
+    Encoding,
     Generations,
     Overwrite,
     PopulationSize,
@@ -69,6 +70,7 @@ def update(
     generations: Generations = None,
     seed: Seed = 0,
     seconds: Seconds = None,
+    encoding: Encoding = None,
     threads: Threads = None,
     cluster: Cluster = None,
     timeout: Timeout = None,

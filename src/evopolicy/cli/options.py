@@ -13,6 +13,9 @@ Seconds = Annotated[float | None, Option(help="A time budget for the search.")]
 Generations = Annotated[int | None, Option(help="The most generations to search.")]
 PopulationSize = Annotated[int | None, Option("--population", help="Individuals in a generation.")]
 Threads = Annotated[int | None, Option(help="Threads to use.  [default: all cores]")]
+Encoding = Annotated[
+    str | None, Option(metavar="NAME", help="Of text files that are not UTF-8 or UTF-16, as in windows-1252.")
+]
 Cluster = Annotated[
     str | None, Option(metavar="ADDRESS", help="A Dask scheduler, whose workers run your task or predictor.")
 ]

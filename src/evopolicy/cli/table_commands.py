@@ -10,6 +10,7 @@ from typer import Argument, Option
 import evopolicy
 from evopolicy.cli.options import (
     Cluster,
+    Encoding,
     Generations,
     Overwrite,
     PopulationSize,
@@ -58,6 +59,7 @@ def demo(
 def init(
     table: TableFile,
     out: Annotated[Path, Option(metavar="FILE", help="Where to write it.")] = Path("problem.toml"),
+    encoding: Encoding = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write a commented problem.toml from a table's columns."""
@@ -119,6 +121,7 @@ def fit(
     generations: Generations = None,
     seconds: Seconds = None,
     seed: Seed = 0,
+    encoding: Encoding = None,
     threads: Threads = None,
     cluster: Cluster = None,
     timeout: Timeout = None,
@@ -155,6 +158,7 @@ def prescribe(
     predictor: Annotated[
         str | None, Option(metavar="file.py:NAME", help="Your own predictor again, for --outcomes.")
     ] = None,
+    encoding: Encoding = None,
     threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:

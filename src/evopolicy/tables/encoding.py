@@ -1,11 +1,63 @@
-"""Bytes as text, for every text file that users bring."""
+"""Bytes as text, for every text file that users bring.
+
+No file says which code page it is in, and a wrong guess garbles its labels, so the user states it.
+"""
+
+import codecs
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import wraps
+from math import inf
+from typing import Any, TypeVar, cast
 
 from charset_normalizer import from_bytes
 
+from evopolicy.errors import InputError
+
+Workflow = TypeVar("Workflow", bound=Callable[..., Any])
+
+EXAMPLES = "windows-1252 (Western Europe, the Americas), windows-1250 (Central Europe) or cp932 (Shift-JIS)"
+_UNICODE = ("utf-8", "utf-16")
+_PASS_FOR_UTF_8 = ("utf-7", "utf-16-", "utf-32", "iso2022", "hz")
+_allowed: ContextVar[tuple[str, ...]] = ContextVar("encodings", default=_UNICODE)
+
+
+@contextmanager
+def decoding(encoding: str | None) -> Iterator[None]:
+    """Within the block, files that are not Unicode are in this encoding."""
+    allowed = _allowed.get()
+    if encoding:
+        try:
+            name = codecs.lookup(encoding).name
+        except LookupError as error:
+            raise InputError(f"There is no encoding {encoding!r}. Give one such as {EXAMPLES}.") from error
+        allowed = (name,) if name.startswith(_PASS_FOR_UTF_8) else (*_UNICODE, name)
+    token = _allowed.set(allowed)
+    try:
+        yield
+    finally:
+        _allowed.reset(token)
+
+
+def decodes(workflow: Workflow) -> Workflow:
+    """Serve a workflow's keyword `encoding`, for every file that it reads."""
+
+    @wraps(workflow)
+    def start(*positional: Any, **keywords: Any) -> Any:
+        with decoding(keywords.get("encoding")):
+            return workflow(*positional, **keywords)
+
+    return cast(Workflow, start)
+
 
 def decoded(content: bytes) -> str:
-    match = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    allowed = list(_allowed.get())
+    # A sample of one character leaves the library nothing to guess from: what is valid Unicode is Unicode.
+    match = from_bytes(
+        content, steps=1, chunk_size=1, threshold=inf, cp_isolation=allowed, preemptive_behaviour=False
+    ).best()
     if match is None:
-        raise UnicodeError("it is not text in UTF-8, UTF-16 or Windows-1252")
+        raise UnicodeError(f"it is not text in {' or '.join(map(str.upper, dict.fromkeys(allowed)))}")
     text = str(match)
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text

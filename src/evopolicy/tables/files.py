@@ -17,7 +17,7 @@ import polars as pl
 from evopolicy.errors import InputError, listed
 from evopolicy.runs.files import staged
 from evopolicy.tables.delimited import read_delimited
-from evopolicy.tables.encoding import decoded
+from evopolicy.tables.encoding import EXAMPLES, decoded
 from evopolicy.tables.layout import check_length, check_width, table_in
 from evopolicy.tables.sheets import SHEET_ENDINGS, read_sheet, split_sheet, with_numbers
 
@@ -89,7 +89,12 @@ def _read_file(given: Path) -> pl.DataFrame:
             return table_in(read_delimited(decoded(file.read())))
     except csv.Error as error:
         raise InputError(f"In {path}, {error}.") from error
-    except (pl.exceptions.PolarsError, OSError, EOFError, UnicodeError, zlib.error) as error:
+    except UnicodeError as error:
+        raise InputError(
+            f"Cannot read {path}: {error}. Name its encoding with --encoding, such as {EXAMPLES}, or save it "
+            "as UTF-8 CSV, Parquet or xlsx, under a name with that ending."
+        ) from error
+    except (pl.exceptions.PolarsError, OSError, EOFError, zlib.error) as error:
         raise InputError(
             f"Cannot read {path}: {str(error).splitlines()[0]}. Save it as UTF-8 CSV, Parquet or xlsx, "
             "under a name with that ending."

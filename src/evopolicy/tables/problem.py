@@ -69,6 +69,7 @@ class Problem(Record):
     real: Texts = ()
     columns: dict[str, ColumnSpec] = {}  # noqa: RUF012
     mixtures: tuple[MixtureSpec, ...] = ()
+    encoding: str | None = None
 
     @property
     def objectives(self) -> list[tuple[Sense, str]]:
@@ -101,7 +102,7 @@ def _read_spec(path: Path) -> dict[str, Any]:
             f"Cannot read {path}: {error.strerror}. `evopolicy init TABLE` writes one."
         ) from error
     except UnicodeError as error:
-        raise InputError(f"Cannot read {path}: {error}. Save it as plain text.") from error
+        raise InputError(f"Cannot read {path}: {error}. Save it as plain text in UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}. {_mend(text, str(error))}") from error
 

@@ -7,6 +7,7 @@ from fastapi import FastAPI
 
 from evopolicy.errors import InputError
 from evopolicy.progress import step
+from evopolicy.tables.encoding import decodes
 from evopolicy.tables.files import Table
 from evopolicy.web.server import listen, run_server
 from evopolicy.web.table_api import table_app
@@ -21,12 +22,14 @@ class OwnScratchpad(Protocol):
     def app(self) -> FastAPI: ...
 
 
+@decodes
 def serve(
     run: TableRun | OwnScratchpad | str | PathLike[str],
     *,
     port: int = 8000,
     table: Table | None = None,
     predictor: Any = None,
+    encoding: str | None = None,
 ) -> None:
     """Serve the what-if page and its API on 127.0.0.1 until interrupted.
 

@@ -21,6 +21,7 @@ from evopolicy.runs.record import Array
 from evopolicy.runs.user_code import CodeReference
 from evopolicy.tables.contexts import Contexts
 from evopolicy.tables.decisions import Decisions, read_decisions
+from evopolicy.tables.encoding import decodes, decoding
 from evopolicy.tables.files import Table, read_table
 from evopolicy.tables.ledger import Ledger
 from evopolicy.tables.problem import Problem, state_problem
@@ -46,6 +47,7 @@ Texts: TypeAlias = str | Sequence[str] | None
 
 
 @resumable("fit", files=("table", "spec", "expert"), code=("predictor",))
+@decodes
 def fit(
     table: Table,
     *,
@@ -78,6 +80,7 @@ def fit(
     generations: int | None = None,
     seconds: float | None = None,
     seed: int = 0,
+    encoding: str | None = None,
     threads: int | None = None,
     cluster: Any = None,
     timeout: float | None = None,
@@ -85,8 +88,8 @@ def fit(
 ) -> TableRun:
     """Evolve policies for a file or a pandas or Polars frame, and save the run to `out` if that is given.
 
-    The keywords from `context` to `mixtures` are the settings of problem.toml, and replace those in
-    `spec`. `predictor` is "linear", "forest", "lightgbm", "neural", "file.py:NAME", or a fitted model or
+    The keywords from `context` to `mixtures`, and `encoding`, are settings of problem.toml and replace those
+    in `spec`. `predictor` is "linear", "forest", "lightgbm", "neural", "file.py:NAME", or a fitted model or
     function of your own; by default it is chosen on validation rows. `expert` is a policy to start from
     (a table, a rules file, a function or a run), or a list or dict of them. `conditions` bounds the size
     of rule sets; with 0, no rules are offered. Your own predictor is called on `cluster`, if that is given:
@@ -102,6 +105,7 @@ def fit(
 
     # Our own threads fill the cores; a threaded BLAS would also make sums depend on their number.
     with use_threads(threads), threadpool_limits(1, "blas"), compiling_announced(), ExitStack() as stack:
+        stack.enter_context(decoding(problem.encoding))
         with step("Reading the table"):
             frame = read_table(table)
             decisions = read_decisions(frame, assign_roles(problem, frame.columns))

@@ -4,11 +4,19 @@ from os import PathLike
 from pathlib import Path
 
 from evopolicy.runs.files import check_free, staged
+from evopolicy.tables.encoding import decodes
 from evopolicy.tables.files import Table, read_table
 from evopolicy.tables.template import problem_template
 
 
-def init(table: Table, *, out: str | PathLike[str] = "problem.toml", overwrite: bool = False) -> Path:
+@decodes
+def init(
+    table: Table,
+    *,
+    out: str | PathLike[str] = "problem.toml",
+    encoding: str | None = None,
+    overwrite: bool = False,
+) -> Path:
     """Write the template to `out` and return its path."""
     path = Path(out)
     check_free(path, overwrite)

@@ -19,7 +19,9 @@ from evopolicy.progress import say
 from evopolicy.runs.files import check_free
 from evopolicy.runs.user_code import CodeReference
 from evopolicy.tables.contexts import chunks
-from evopolicy.tables.files import Table, check_table_name, is_pandas, read_table, write_table
+from evopolicy.tables.encoding import decodes
+from evopolicy.tables.files import Table, check_table_name
+from evopolicy.tables.lists import read_list
 from evopolicy.tables.values import read_values
 from evopolicy.threads import map_threads, use_threads
 from evopolicy.workflows.load import load
@@ -30,6 +32,7 @@ MOST_ROWS_WRITTEN = 200_000_000
 _ROWS_A_CHUNK = 32_768
 
 
+@decodes
 def prescribe(
     run: TableRun | str | PathLike[str],
     table: Table,
@@ -40,6 +43,7 @@ def prescribe(
     seed: int | None = None,
     outcomes: bool = False,
     predictor: Any = None,
+    encoding: str | None = None,
     threads: int | None = None,
     overwrite: bool = False,
 ) -> Any:
@@ -59,7 +63,8 @@ def prescribe(
     run = open_table_run(run)
     ids = [each["id"] for each in run.summary["policies"]] if policy == "all" else [run.policy_id(policy)]
     expecting = predictor_of(run, predictor, table) if outcomes else None
-    frame = read_table(table)
+    given = read_list(table, run.policies.harness.encoder.readings)
+    frame = given.frame
     if len(frame) * len(ids) > MOST_ROWS_WRITTEN:
         raise InputError(
             f"That would be {len(frame) * len(ids):,} rows; the limit is {MOST_ROWS_WRITTEN:,}. Split the table."
@@ -80,13 +85,7 @@ def prescribe(
     if exploring:
         exploring.report()
 
-    result = pl.concat([frame] * len(ids)).hstack(added)
-    if out is not None:
-        write_table(result, Path(out))
-    if is_pandas(table):
-        repeated = table.iloc[np.tile(np.arange(len(frame)), len(ids))]
-        return repeated.assign(**{name: column.array for name, column in added.to_pandas().items()})
-    return result
+    return given.hand_back(added, out)
 
 
 def _name_new_labels(encoder: Encoder, values: pl.DataFrame) -> None:

@@ -15,6 +15,7 @@ from evopolicy.policies.table_policy import decide
 from evopolicy.predictors.user_model import resolve_predictor, wants_pandas
 from evopolicy.progress import say, step
 from evopolicy.runs.user_code import CodeReference
+from evopolicy.tables.encoding import decodes
 from evopolicy.tables.files import Table, read_table
 from evopolicy.tables.ledger import ROWS_FILE
 from evopolicy.threads import use_threads
@@ -38,6 +39,7 @@ _SET_ASIDE = (
 
 
 @resumable("update", files=("run", "table", "expert"), code=("predictor",))
+@decodes
 def update(
     run: TableRun | str | PathLike[str],
     table: Table,
@@ -53,6 +55,7 @@ def update(
     generations: int | None = None,
     seconds: float | None = None,
     seed: int = 0,
+    encoding: str | None = None,
     threads: int | None = None,
     cluster: Any = None,
     timeout: float | None = None,

@@ -17,6 +17,7 @@ from evopolicy.runs.record import Array
 from evopolicy.studies.covid.history import PER, History, Outcome, as_date, name_of, weekly_means
 from evopolicy.studies.covid.models import PRESETS, check_training, fit_model, forecast_band, under_plans
 from evopolicy.studies.covid.oxford import read_history
+from evopolicy.tables.encoding import decodes
 from evopolicy.tables.files import Table, check_table_name, write_table
 from evopolicy.threads import use_threads
 
@@ -27,6 +28,7 @@ _FEWEST = {"cases": 50.0, "deaths": 2.0}  # a day, in the week before an origin
 _LIGHTGBM = {"objective": "huber", "alpha": 0.2, "feature_fraction": 0.7, "min_data_in_leaf": 100}
 
 
+@decodes
 def backtest(
     data: Table,
     *,
@@ -38,6 +40,7 @@ def backtest(
     window: int | None = None,
     out: str | PathLike[str] | None = None,
     seed: int = 0,
+    encoding: str | None = None,
     threads: int | None = None,
     overwrite: bool = False,
 ) -> pl.DataFrame:

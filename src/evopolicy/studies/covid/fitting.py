@@ -22,6 +22,7 @@ from evopolicy.studies.covid.models import PRESETS, check_training, fit_model
 from evopolicy.studies.covid.oxford import as_tables, read_history
 from evopolicy.studies.covid.run import CAVEAT, CovidRun, CovidStudy
 from evopolicy.studies.searching import Effort
+from evopolicy.tables.encoding import decodes
 from evopolicy.tables.files import Table
 from evopolicy.threads import use_threads
 from evopolicy.workflows.resumable import resumable
@@ -33,6 +34,7 @@ _NO_EFFECT = 1.05  # no measures against all
 
 
 @resumable("covid fit", files=("data", "populations", "costs", "expert"))
+@decodes
 def fit(
     data: Table,
     *,
@@ -48,6 +50,7 @@ def fit(
     generations: int | None = None,
     seconds: float | None = None,
     seed: int = 0,
+    encoding: str | None = None,
     threads: int | None = None,
     overwrite: bool = False,
 ) -> CovidRun:

@@ -23,6 +23,7 @@ from evopolicy.studies.covid.interventions import NAMES, SPACE
 from evopolicy.studies.covid.models import PERCENTILES, forecast_band, under_plans
 from evopolicy.studies.covid.oxford import key_of_place, read_history
 from evopolicy.studies.covid.run import CovidRun
+from evopolicy.tables.encoding import decodes
 from evopolicy.tables.files import Table, check_table_name, write_table
 from evopolicy.threads import map_threads, use_threads
 
@@ -75,6 +76,7 @@ def _checked(output_file: str | PathLike[str] | None, overwrite: bool) -> Path |
     return Path(output_file)
 
 
+@decodes
 def predict(
     run: CovidRun | str | PathLike[str],
     *,
@@ -85,6 +87,7 @@ def predict(
     data: Table | None = None,
     bands: bool = False,
     seed: int = 0,
+    encoding: str | None = None,
     threads: int | None = None,
     overwrite: bool = False,
 ) -> pl.DataFrame:
@@ -117,6 +120,7 @@ def predict(
     return rows
 
 
+@decodes
 def prescribe(
     run: CovidRun | str | PathLike[str],
     *,
@@ -128,6 +132,7 @@ def prescribe(
     data: Table | None = None,
     count: int = PRESCRIPTIONS,
     policy: str | None = None,
+    encoding: str | None = None,
     threads: int | None = None,
     overwrite: bool = False,
 ) -> pl.DataFrame:

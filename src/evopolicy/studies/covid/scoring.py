@@ -26,9 +26,11 @@ from evopolicy.studies.covid.models import smoothed
 from evopolicy.studies.covid.oxford import as_tables
 from evopolicy.studies.covid.planning import history_of, morning_of
 from evopolicy.studies.covid.run import CovidRun
+from evopolicy.tables.encoding import decodes
 from evopolicy.tables.files import Table
 
 
+@decodes
 def score(
     run: CovidRun | str | PathLike[str],
     *,
@@ -36,6 +38,7 @@ def score(
     prescriptions: Table | Sequence[Table] | None = None,
     intervention_costs: Table | None = None,
     data: Table | None = None,
+    encoding: str | None = None,
 ) -> pl.DataFrame:
     """A row for each file, on the days of the first file and those of its places that have a history."""
     run, predicted, prescribed = CovidRun.of(run), as_tables(predictions), as_tables(prescriptions)

@@ -12,6 +12,7 @@ from evopolicy.runs.record import Array
 from evopolicy.studies.landuse.cells import CONTEXTS, GLOBAL, LAT, LON, TIME, read_cells
 from evopolicy.studies.landuse.run import CAVEAT, LandRun, LandStudy
 from evopolicy.studies.searching import Effort
+from evopolicy.tables.encoding import decodes
 from evopolicy.tables.files import Table
 from evopolicy.threads import use_threads
 from evopolicy.workflows.resumable import resumable
@@ -23,6 +24,7 @@ _MAPPED_CELLS = 12_000
 
 
 @resumable("landuse fit", files=("data",))
+@decodes
 def fit(
     data: Table,
     *,
@@ -35,6 +37,7 @@ def fit(
     generations: int | None = None,
     seconds: float | None = None,
     seed: int = 0,
+    encoding: str | None = None,
     threads: int | None = None,
     overwrite: bool = False,
 ) -> LandRun:

@@ -13,6 +13,7 @@ from evopolicy.studies.columns import label_of
 from evopolicy.studies.landuse.cells import CONTEXT, DIFFS, MOVES, SIMULATED, numbers_of
 from evopolicy.studies.landuse.moves import OBJECTIVES, Landscape
 from evopolicy.studies.landuse.run import USUAL_CHANGE, LandRun
+from evopolicy.tables.encoding import decodes
 from evopolicy.tables.files import Table
 from evopolicy.tables.streams import check_stream_name, read_batches, write_batches
 from evopolicy.threads import use_threads
@@ -20,6 +21,7 @@ from evopolicy.threads import use_threads
 _ADDED = (*(f"prescribed_{name}" for name in DIFFS), *(f"predicted_{name}" for name in OBJECTIVES))
 
 
+@decodes
 def prescribe(
     run: LandRun | str | PathLike[str],
     cells: Table,
@@ -27,6 +29,7 @@ def prescribe(
     out: str | PathLike[str] | None = None,
     policy: str | None = None,
     change: float | None = None,
+    encoding: str | None = None,
     threads: int | None = None,
     overwrite: bool = False,
 ) -> pl.DataFrame | None:
