@@ -1,10 +1,12 @@
-"""Notes and progress bars, on standard error."""
+"""Notes, warnings and progress bars: on standard error, and as records of the logger `evopolicy`."""
 
 import logging
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
 from rich.console import Console
+from rich.logging import RichHandler
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
 # Markup is off because notes quote the user's own column names and labels.
@@ -12,18 +14,39 @@ _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft
 _logger = logging.getLogger("evopolicy")
 
 
-def _wanted() -> bool:
-    """`logging.getLogger("evopolicy").setLevel("WARNING")` silences notes and bars."""
-    return _logger.level <= logging.INFO
+def _shown(level: int) -> bool:
+    """Notes show until the user sets a level, for which the root logger's default does not count."""
+    chosen = _logger.level != logging.NOTSET or _logger.getEffectiveLevel() != logging.WARNING
+    return _logger.isEnabledFor(max(level, logging.NOTSET if chosen else logging.WARNING))
 
 
 def _animated() -> bool:
-    return _wanted() and (_console.is_terminal or _console.is_jupyter)
+    return _shown(logging.INFO) and (_console.is_terminal or _console.is_jupyter)
+
+
+def _printed_by_a_handler(level: int) -> bool:
+    handlers = _logger.handlers + (logging.root.handlers if _logger.propagate else [])
+    return _logger.isEnabledFor(level) and any(
+        handler.level <= level
+        and (isinstance(handler, RichHandler) or getattr(handler, "stream", None) in (sys.stderr, sys.stdout))
+        for handler in handlers
+    )
+
+
+def _log(level: int, text: str, prefix: str = "") -> None:
+    if _logger.hasHandlers():  # with none, `logging` would print warnings itself, across the bar
+        _logger.log(level, text, stacklevel=3)
+    if _shown(level) and not _printed_by_a_handler(level):
+        _console.print(prefix + text)
 
 
 def say(note: str) -> None:
-    if _wanted():
-        _console.print(note)
+    _log(logging.INFO, note)
+
+
+def warn(text: str) -> None:
+    """Printed after "Warning: ", which `text` leaves out."""
+    _log(logging.WARNING, text, "Warning: ")
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from evopolicy.errors import InputError
 from evopolicy.genomes.graph.forward import merged
 from evopolicy.judges.task_judge import Played
 from evopolicy.policies.task_policy import TaskPolicy
-from evopolicy.progress import say
+from evopolicy.progress import warn
 from evopolicy.runs.record import Array
 from evopolicy.search.parts import Genome, Population
 from evopolicy.tasks.coding import Coding
@@ -66,7 +66,7 @@ class WorkerPlayer:
             raise InputError(f"Nearly every evaluation of {self.name} fails. The last one {causes[-1]}.")
         for cause in causes:
             if cause not in self.failures:
-                say(f"Warning: an evaluation of {self.name} {cause}. Such a policy ranks last.")
+                warn(f"An evaluation of {self.name} {cause}. Such a policy ranks last.")
             self.failures[cause] += 1
         return [
             job if isinstance(result, Failure) else result for job, result in zip(jobs, results, strict=True)

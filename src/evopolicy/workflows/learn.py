@@ -10,7 +10,7 @@ import numpy as np
 
 from evopolicy.compiled.notice import compiling_announced
 from evopolicy.judges.task_setup import check_spaces
-from evopolicy.progress import progress_bar, say
+from evopolicy.progress import progress_bar, say, warn
 from evopolicy.runs.journal import recall, remember
 from evopolicy.runs.record import Array, Record
 from evopolicy.tasks.catalog import Environment, OpenedTask, open_task
@@ -51,7 +51,7 @@ def learn(
         goal = "" if opened.target is None else f" to a fitness of {opened.target:,.6g}"
         say(f"Learning {opened.name}{goal}, from at most {episodes:,} real episodes.")
         if opened.memory:
-            say("Warning: this task needs memory, which `learn` does not give a policy. `evolve` does.")
+            warn("This task needs memory, which `learn` does not give a policy. `evolve` does.")
         return _cycle(learner, opened, np.random.default_rng(seed))
 
 
