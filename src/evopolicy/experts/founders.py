@@ -24,7 +24,7 @@ def seeded_founders(
     best = np.where(gated & (best <= judge.restrict(judge.space.outputs_for(nothing))[0]), nothing, best)
     teachers = np.concatenate([usual[None], best])
     stakes = np.concatenate([np.full((1, usual.shape[1]), 0.3), stakes])
-    imitators = distil(genome, judge.space, judge.contexts.features, teachers, rng, stakes, judge.counts)
+    imitators = distil(genome, judge.space, judge.contexts.observations, teachers, rng, stakes, judge.counts)
     steady = genome.constant(judge.space.outputs_for(constants[:, :, None])[:, :, 0], imitators["hidden"][0])
     origins = ("constant",) * len(constants) + ("practice",) + ("best action",) * len(best)
     return genome.join([steady, imitators]), origins

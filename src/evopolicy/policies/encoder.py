@@ -1,6 +1,6 @@
 """Context values as features. Fitting, prescribing and exports all go through this one encoder."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
@@ -82,16 +82,55 @@ class LabelEncoding(Record):
         return position < 0
 
 
+class Profile(Record):
+    """Target encoding of a column with many labels: a few numbers for each, which the rows taught.
+
+    They say how a label's outcomes, actions and effects differ from the rest. A new label or a gap is all 0.
+    """
+
+    name: str
+    keys: tuple[str, ...] | tuple[float, ...]  # ascending; numbers as `as_numbers` gives them
+    table: Array  # float32 (features, keys)
+    confounds: bool  # its labels differ both in their actions and in their outcomes
+    steers: bool  # they differ in their actions
+
+    def encode(self, values: pl.Series) -> Array:
+        cells = values if values.dtype == pl.String else pl.Series(as_numbers(values))
+        keys = pl.Series(self.keys)
+        position = cells.replace_strict(keys, np.arange(len(keys)), default=len(keys), return_dtype=pl.Int64)
+        return np.pad(self.table, ((0, 0), (0, 1)))[:, position.fill_null(len(keys)).to_numpy()]
+
+
 Encoding: TypeAlias = Annotated[NumberEncoding | LabelEncoding, Field(discriminator="kind")]
 
 
 class Encoder(Record):
+    """The features are each column's in turn, then each profile's. The models of the table read them all."""
+
     readings: dict[str, Reading]
     columns: tuple[Encoding, ...]
+    profiles: tuple[Profile, ...] = ()
+    hidden: tuple[str, ...] = ()  # columns that no evolved policy acts on
+    unread: tuple[str, ...] = ()  # those of them that the guard ignores too, new values and all
+    private: tuple[str, ...] = ()  # those of them that identify people
 
     @property
     def width(self) -> int:
-        return sum(column.width for column in self.columns)
+        return len(self.owners)
+
+    @property
+    def owners(self) -> list[str]:
+        """Each feature's column."""
+        own = [column.name for column in self.columns for _ in range(column.width)]
+        return own + [profile.name for profile in self.profiles for _ in profile.table]
+
+    @property
+    def inputs(self) -> int:
+        """Of a network."""
+        return max(1, len(self.features_without(self.hidden)))
+
+    def features_without(self, columns: Collection[str]) -> Array:
+        return np.flatnonzero(np.isin(self.owners, list(columns), invert=True))
 
     @property
     def first_features(self) -> list[int]:
@@ -107,8 +146,14 @@ class Encoder(Record):
         features = np.empty((self.width, len(values)), np.float32)
         unfamiliar = np.zeros(len(values), bool)
         for first, column in zip(self.first_features, self.columns, strict=True):
-            unfamiliar |= column.encode(values[column.name], features[first : first + column.width])
-        return Contexts(values, features, unfamiliar)
+            strange = column.encode(values[column.name], features[first : first + column.width])
+            unfamiliar |= strange & (column.name not in self.unread)
+        if self.profiles:
+            profiled = np.concatenate([each.encode(values[each.name]) for each in self.profiles])
+            features[-len(profiled) :] = profiled
+        return Contexts(
+            values, features, unfamiliar, self.features_without(self.hidden) if self.hidden else None
+        )
 
 
 def fit_encoder(

@@ -1,6 +1,6 @@
 """A table's context columns as rules see them: in their own units, with no scaling or clipping."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import polars as pl
@@ -14,10 +14,12 @@ from evopolicy.spaces import ActionSpace
 _TRUTHS = ("false", "true")
 
 
-def table_vocabulary(encoder: Encoder, space: ActionSpace, values: pl.DataFrame | None = None) -> Vocabulary:
+def table_vocabulary(
+    encoder: Encoder, space: ActionSpace, values: pl.DataFrame | None = None, without: Collection[str] = ()
+) -> Vocabulary:
     """With some rows' `values`, it also has the thresholds that evolution draws on."""
     columns = []
-    for encoding in encoder.columns:
+    for encoding in (each for each in encoder.columns if each.name not in without):
         name, kind = encoding.name, encoder.readings[encoding.name].kind
         if encoding.kind == "label":
             column = Column(name=name, kind="label", keys=encoding.keys, labels=encoding.labels)

@@ -74,6 +74,52 @@ class TablePolicy(Record):
         return self.genome.act(self.individual, observations(self.genome, contexts))
 
 
+class Lottery(Record):
+    """Gives each row to one of its members by lot."""
+
+    members: tuple[TablePolicy, ...]
+    shares: Array  # (1, members), or one row for each of the guard's cells
+    usual_amounts: bool = False  # the members only set the levels, and amounts are the guard's usual ones
+
+    def chances(self, harness: Harness, contexts: Contexts) -> Array:
+        """(members, rows)."""
+        by_cell = len(self.shares) > 1
+        cells = harness.guard.cells.of(contexts.features) if by_cell else np.zeros(len(contexts), int)
+        return self.shares[cells].T
+
+    def members_outputs(self, harness: Harness, contexts: Contexts) -> Array:
+        """(members, outputs, rows)."""
+        outputs = np.concatenate([member.outputs(contexts) for member in self.members])
+        if self.usual_amounts:
+            amounts = [not action.discrete for action in harness.space.actions for _ in range(action.outputs)]
+            outputs[:, amounts] = harness.guard.tried(harness.space, contexts).usual.T[amounts]
+        return outputs
+
+
+Policy: TypeAlias = TablePolicy | Lottery
+
+
+def draw_lots(rows: int, seed: int = 0) -> Array:
+    """A number in [0, 1) for each row, evenly spaced, so that a lottery's shares come out to the row."""
+    rng = np.random.default_rng(seed)
+    return (rng.permutation(rows) + rng.random()) / max(rows, 1)
+
+
+def outputs_of(harness: Harness, policy: Policy, contexts: Contexts, lots: Array) -> Array:
+    """(1, outputs, rows). A row goes to the first member whose running sum of shares exceeds its lot."""
+    if isinstance(policy, TablePolicy):
+        return policy.outputs(contexts)
+    winners = (policy.chances(harness, contexts).cumsum(axis=0)[:-1] <= lots).sum(axis=0)
+    return np.take_along_axis(policy.members_outputs(harness, contexts), winners[None, None], axis=0)
+
+
+def constant_policies(harness: Harness, constants: Array) -> list[TablePolicy]:
+    """For each row of `constants` (constants, actions), the policy that always asks for it."""
+    genome = DenseGenome(inputs=harness.encoder.inputs, outputs=harness.space.outputs, units=1)
+    outputs = harness.space.outputs_for(constants[:, :, None])[:, :, 0]
+    return [TablePolicy(genome=genome, individual=genome.constant(own[None])) for own in outputs]
+
+
 def rules_policy(rule_set: RuleSet, vocabulary: Vocabulary) -> TablePolicy:
     genome = RulesGenome(vocabulary=vocabulary.bare())
     return TablePolicy(genome=genome, individual=genome.pack([rule_set]))
@@ -89,7 +135,7 @@ def observations(genome: Genome, contexts: Contexts) -> Array:
     """What a genome reads: rules the values themselves, networks their features."""
     if isinstance(genome, RulesGenome):
         return rule_values(genome.vocabulary.columns, contexts.values)
-    return contexts.features
+    return contexts.observations
 
 
 def overridden(space: ActionSpace, asked: Array, actions: Array, statuses: Array) -> Array:
@@ -98,26 +144,29 @@ def overridden(space: ActionSpace, asked: Array, actions: Array, statuses: Array
     return (np.abs(actions - asked) > slack[:, None]) | (statuses != POLICY)[:, None]
 
 
-def decide(harness: Harness, policies: Sequence[TablePolicy], contexts: Contexts) -> tuple[Array, Array]:
-    """Actions (policies, actions, rows) and statuses (policies, rows)."""
+def decide(
+    harness: Harness, policies: Sequence[Policy], contexts: Contexts, lots: Array | None = None
+) -> tuple[Array, Array]:
+    """Actions (policies, actions, rows) and statuses (policies, rows). `lots` (rows,) are for lotteries."""
+    lots = draw_lots(len(contexts)) if lots is None else lots
     rows = chunks(len(contexts), harness.rows_a_chunk(len(policies)))
-    parts = [_decide_some(harness, policies, contexts.take(some)) for some in rows]
+    parts = [_decide_some(harness, policies, contexts.take(some), lots[some]) for some in rows]
     actions, statuses = (np.concatenate(side, axis=-1) for side in zip(*parts, strict=True))
     return actions, statuses
 
 
 def _decide_some(
-    harness: Harness, policies: Sequence[TablePolicy], contexts: Contexts
+    harness: Harness, policies: Sequence[Policy], contexts: Contexts, lots: Array
 ) -> tuple[Array, Array]:
     actions, statuses = harness.restrictor(contexts)(
-        np.concatenate([each.outputs(contexts) for each in policies])
+        np.concatenate([outputs_of(harness, each, contexts, lots) for each in policies])
     )
     # A rule that says 0.3 prescribes 0.3, not 0.30000001; but never a hair beyond a required bound.
     comparisons = [each for clause in harness.requirements.clauses for each in clause.comparisons]
     bounded = {index for each in comparisons for index in each.coefficients}
     free = [index for index in harness.space.continuous if index not in bounded]
     for place, policy in enumerate(policies):
-        if free and isinstance(policy.genome, RulesGenome):
+        if free and isinstance(policy, TablePolicy) and isinstance(policy.genome, RulesGenome):
             said = policy.genome.actions(policy.individual, observations(policy.genome, contexts))
             moved = overridden(harness.space, said, actions[place : place + 1], statuses[place : place + 1])
             actions[place, free] = np.where(moved[0, free], actions[place, free], said[0, free])

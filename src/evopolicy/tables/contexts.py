@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from evopolicy.runs.record import Array
@@ -13,12 +14,20 @@ class Contexts:
     values: pl.DataFrame
     features: Array  # float32 (features, rows)
     unfamiliar: Array  # (rows,) whether some value is unlike any that the encoder saw
+    visible: Array | None = None  # the features that a genome reads, if not all
 
     def __len__(self) -> int:
         return len(self.unfamiliar)
 
     def take(self, chosen: Array | slice) -> "Contexts":
-        return Contexts(self.values[chosen], self.features[:, chosen], self.unfamiliar[chosen])
+        return Contexts(self.values[chosen], self.features[:, chosen], self.unfamiliar[chosen], self.visible)
+
+    @property
+    def observations(self) -> Array:
+        """(inputs, rows) for a network. One that may read nothing gets a single 0."""
+        if self.visible is None:
+            return self.features
+        return self.features[self.visible] if len(self.visible) else np.zeros((1, len(self)), np.float32)
 
 
 def chunks(count: int, size: int = 4096) -> Iterator[slice]:

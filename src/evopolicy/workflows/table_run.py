@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evopolicy.errors import InputError, unknown
-from evopolicy.policies.table_policy import Harness, TablePolicy, read_policy
+from evopolicy.policies.table_policy import Harness, Policy, read_policy
 from evopolicy.predictors.predictor import Predictor
 from evopolicy.report.portraits import Portraits
 from evopolicy.report.shell import REPORT, Page
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 class Policies(Record):
     harness: Harness
-    front: dict[str, TablePolicy]  # by id
+    front: dict[str, Policy]  # by id; also the baseline, where the summary does not list it
 
 
 class TableRun:
@@ -109,11 +109,35 @@ class TableRun:
             raise InputError(
                 f"{self.summary['sentence']} Name a policy with --policy; summary.json lists them."
             )
-        if policy not in (each["id"] for each in self.summary["policies"]) and Path(policy).is_file():
+        listed = [self.summary["baseline"], *(each["id"] for each in self.summary["policies"])]
+        if policy not in listed and Path(policy).is_file():
             self.policies.front[policy] = read_policy(Path(policy), self.policies.harness)
         if policy not in self.policies.front:
             raise unknown("policy", policy, self.policies.front)
         return policy
+
+    @property
+    def tested(self) -> str | None:
+        """The policy that the verdict is on. After `worse` it is no longer the recommended one."""
+        return self.summary.get("tested", self.recommended)
+
+    def deployed_id(self, policy: str | None = None) -> str:
+        """`policy_id` for a policy that will act on real rows. After `worse` there is no default."""
+        if policy is None and self.verdict == "worse":
+            baseline = self.summary["baseline"]
+            keep = f"--policy {baseline} for the baseline, or " if baseline in self.policies.front else ""
+            raise InputError(
+                f"The verdict is worse. {self.summary['sentence']} So nothing is deployed unless you name it: "
+                f"give {keep}--policy {self.tested} to deploy that policy all the same."
+            )
+        return self.policy_id(policy)
+
+    def standing(self, policy: str) -> str:
+        """The verdict, for whoever deploys this policy. It quotes the user's own names."""
+        other = (
+            "" if self.tested in (None, policy) else f" That verdict is on {self.tested}, not on {policy}."
+        )
+        return f"Verdict: {self.verdict}. {self.summary['sentence']}{other}"
 
     def prescribe(self, table: Table, **options: Any) -> Any:
         """`evopolicy.prescribe` for this run."""

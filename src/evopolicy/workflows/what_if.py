@@ -10,6 +10,7 @@ import polars as pl
 from evopolicy.errors import InputError, listed, unknown
 from evopolicy.policies.guard import Tried
 from evopolicy.policies.projection import INFEASIBLE, STATUSES
+from evopolicy.policies.table_policy import decide
 from evopolicy.predictors.predictor import Predictor
 from evopolicy.runs.record import Array, Record
 from evopolicy.spaces import Action, Label, Reading
@@ -99,7 +100,7 @@ class Scratchpad:
         if not np.all(scale >= 0):
             totals = [each.total for each in space.mixtures if isinstance(each.total, str)]
             raise InputError(f"The shares add up to {listed(totals)}, so give it a value of at least 0.")
-        actions, statuses = harness.restrictor(contexts)(self.run.policies.front[name].outputs(contexts))
+        actions, statuses = decide(harness, [self.run.policies.front[name]], contexts)
         prescribed = actions[0, :, 0]
         yours = prescribed.copy()
         for given, cell in (changes or {}).items():
@@ -208,7 +209,8 @@ class Scratchpad:
             f"{column.name} is {'missing, which it never was' if values[0] is None else 'unlike any value seen'}."
             for column in self.run.policies.harness.encoder.columns
             for values in [contexts.values[column.name]]
-            if column.encode(values, np.empty((column.width, 1), np.float32))[0]
+            if column.name not in self.run.policies.harness.encoder.unread
+            and column.encode(values, np.empty((column.width, 1), np.float32))[0]
         ]
 
 

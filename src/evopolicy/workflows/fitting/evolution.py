@@ -108,7 +108,7 @@ def _founded(
 def _dense(knowledge: Knowledge, settings: Settings) -> DenseGenome:
     encoder, space = knowledge.harness.encoder, knowledge.harness.space
     units = 32 if settings.paper or len(space.actions) == 1 else 48
-    return DenseGenome(inputs=encoder.width, outputs=space.outputs, units=units, operators=settings.preset)
+    return DenseGenome(inputs=encoder.inputs, outputs=space.outputs, units=units, operators=settings.preset)
 
 
 def _genome(knowledge: Knowledge, settings: Settings) -> TableGenome:
@@ -117,5 +117,5 @@ def _genome(knowledge: Knowledge, settings: Settings) -> TableGenome:
         vocabulary = table_vocabulary(encoder, space, knowledge.contexts.values[:SEARCH_ROWS])
         return RulesGenome(vocabulary=vocabulary, most=settings.conditions)
     if settings.genome == "graph":
-        return GraphGenome(inputs=encoder.width, outputs=space.outputs, networks=1)
+        return GraphGenome(inputs=encoder.inputs, outputs=space.outputs, networks=1)
     return _dense(knowledge, settings)

@@ -49,7 +49,7 @@ def expert_networks(
 
     # Those that can be asked share our rows. An expert has no stake in the rows of another.
     owners = [index if own.expert.examples else -1 for index, own in enumerate(experts)]
-    pools = {owner: own.teaching.contexts.features for owner, own in zip(owners, experts, strict=True)}
+    pools = {owner: own.teaching.contexts.observations for owner, own in zip(owners, experts, strict=True)}
     owner_of_row = np.repeat(list(pools), [pool.shape[1] for pool in pools.values()])
     actions = np.empty((len(experts), len(judge.space.actions), len(owner_of_row)))
     stakes = np.zeros((len(experts), len(owner_of_row)))
@@ -66,7 +66,7 @@ def expert_networks(
         return distil(dense, judge.space, features, actions, rng, stakes, counts, faithfully=True)
     half = dense.model_copy(update={"units": dense.units // 2})
     trained = distil(half, judge.space, features, actions, rng, stakes, counts, faithfully=True)
-    return _with_room(dense, trained, half.act(trained, judge.contexts.features), judge.space, rng)
+    return _with_room(dense, trained, half.act(trained, judge.contexts.observations), judge.space, rng)
 
 
 def _with_room(

@@ -102,7 +102,7 @@ def rescored(knowledge: Knowledge, genome: Genome, population: Population) -> Ar
 
 
 def _constants(knowledge: Knowledge, evolution: Evolution) -> list[Entry]:
-    genome = DenseGenome(inputs=knowledge.harness.encoder.width, outputs=evolution.genome.outputs, units=1)
+    genome = DenseGenome(inputs=knowledge.harness.encoder.inputs, outputs=evolution.genome.outputs, units=1)
     population = genome.constant(
         knowledge.harness.space.outputs_for(evolution.constants[:, :, None])[:, :, 0]
     )
