@@ -6,7 +6,6 @@ Cells of text files stay text here. `values` gives them types, and `prescribe` r
 import csv
 import gzip
 import zlib
-from collections import Counter
 from io import BytesIO
 from os import PathLike
 from pathlib import Path
@@ -18,6 +17,8 @@ from evopolicy.errors import InputError, listed
 from evopolicy.runs.files import staged
 from evopolicy.tables.delimited import read_delimited
 from evopolicy.tables.encoding import EXAMPLES, decoded
+from evopolicy.tables.frames import from_pandas
+from evopolicy.tables.frames import is_pandas as is_pandas
 from evopolicy.tables.layout import check_length, check_width, table_in
 from evopolicy.tables.sheets import SHEET_ENDINGS, read_sheet, split_sheet, with_numbers
 
@@ -28,7 +29,7 @@ MOST_XLSX_ROWS = 1_048_575
 _WRITABLE = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
 
 
-def read_table(table: Table) -> pl.DataFrame:
+def read_table(table: Table, drop_subtotals: bool = False) -> pl.DataFrame:
     if isinstance(table, str | PathLike):
         frame, name = _read_file(Path(table)), str(table)
     else:
@@ -39,39 +40,18 @@ def read_table(table: Table) -> pl.DataFrame:
     return frame
 
 
-def is_pandas(table: Table) -> bool:
-    return type(table).__module__.partition(".")[0] == "pandas"
-
-
 def _from_frame(table: Table) -> pl.DataFrame:
     if not (is_pandas(table) and table.ndim == 2) and not isinstance(table, pl.DataFrame | pl.LazyFrame):
         raise InputError(f"A table is a file name or a pandas or Polars frame, not a {type(table).__name__}.")
-    return _from_pandas(table) if is_pandas(table) else _collected(table.lazy())
+    if not is_pandas(table):
+        return _collected(table.lazy())
+    check_length(len(table))
+    return from_pandas(table)
 
 
 def _collected(table: pl.LazyFrame) -> pl.DataFrame:
     check_length(table.select(pl.len()).collect().item())
     return table.collect()
-
-
-def _from_pandas(table: Any) -> pl.DataFrame:
-    import pandas as pd
-
-    check_length(len(table))
-    if levels := [name for name in table.index.names if name is not None and name not in table.columns]:
-        table = table.reset_index(levels)
-    if repeated := [name for name, count in Counter(map(str, table.columns)).items() if count > 1]:
-        raise InputError(f"The table names {listed(repeated)} more than once. Rename all but one.")
-
-    def plain(dtype: Any) -> Any:
-        if isinstance(dtype, pd.SparseDtype):
-            return dtype.subtype
-        held = dtype.categories.dtype if isinstance(dtype, pd.CategoricalDtype) else dtype
-        # Python objects may mix numbers and text, which Arrow refuses. Intervals and periods it keeps coded.
-        return "string" if held == "object" or isinstance(held, pd.IntervalDtype | pd.PeriodDtype) else None
-
-    changes = {name: new for name, dtype in table.dtypes.items() if (new := plain(dtype)) is not None}
-    return pl.from_pandas(table.astype(changes))
 
 
 def _read_file(given: Path) -> pl.DataFrame:

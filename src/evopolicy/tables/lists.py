@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from evopolicy.tables.files import Table, is_pandas, read_table, write_table
+from evopolicy.tables.frames import to_pandas
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class RowList:
             write_table(result, Path(out))
         if is_pandas(self.table):
             repeated = self.table.iloc[np.tile(np.arange(len(self.frame)), times)]
-            return repeated.assign(**{name: column.array for name, column in added.to_pandas().items()})
+            return repeated.assign(**{name: column.array for name, column in to_pandas(added).items()})
         return result
 
 

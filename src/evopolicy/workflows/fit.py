@@ -107,7 +107,7 @@ def fit(
     with use_threads(threads), threadpool_limits(1, "blas"), compiling_announced(), ExitStack() as stack:
         stack.enter_context(decoding(problem.encoding))
         with step("Reading the table"):
-            frame = read_table(table)
+            frame = read_table(table, drop_subtotals=True)
             decisions = read_decisions(frame, assign_roles(problem, frame.columns))
             del frame
             split = split_rows(decisions)

@@ -20,7 +20,7 @@ def init(
     """Write the template to `out` and return its path."""
     path = Path(out)
     check_free(path, overwrite)
-    text = problem_template(read_table(table))
+    text = problem_template(read_table(table, drop_subtotals=True))
     with staged(path) as draft:
         draft.write_text(text, encoding="utf-8")
     return path

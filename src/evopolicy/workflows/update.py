@@ -81,7 +81,12 @@ def update(
     with use_threads(threads), threadpool_limits(1, "blas"), compiling_announced(), ExitStack() as stack:
         with step("Reading the new rows"):
             intake = take_in(
-                read_table(table), ledger, roles, old.policies.harness.space, propensity, randomized
+                read_table(table, drop_subtotals=True),
+                ledger,
+                roles,
+                old.policies.harness.space,
+                propensity,
+                randomized,
             )
             pool = pool_rows(intake.ledger, roles, window, intake.left_out)
         users = stack.enter_context(own_predictor(model, settings, pool.decisions, pandas, placement))

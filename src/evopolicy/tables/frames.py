@@ -1,0 +1,68 @@
+"""Between pandas and Polars. Their own converters need pyarrow, which pandas does without."""
+
+from collections import Counter
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from evopolicy.errors import InputError, listed
+
+# Of Python objects, as pandas calls them. Others, such as numbers mixed with text, become text.
+_ONE_TYPE = ("boolean", "integer", "floating", "decimal", "date", "time", "bytes", "string")
+
+
+def is_pandas(table: Any) -> bool:
+    return type(table).__module__.partition(".")[0] == "pandas"
+
+
+def from_pandas(table: Any) -> pl.DataFrame:
+    if levels := [name for name in table.index.names if name is not None and name not in table.columns]:
+        table = table.reset_index(levels)
+    if repeated := [name for name, count in Counter(map(str, table.columns)).items() if count > 1]:
+        raise InputError(f"The table names {listed(repeated)} more than once. Rename all but one.")
+    return pl.DataFrame({str(name): _series(column) for name, column in table.items()})
+
+
+def to_pandas(frame: pl.DataFrame) -> Any:
+    import pandas as pd
+
+    return pd.DataFrame({column.name: column.to_numpy(writable=True) for column in frame})
+
+
+def _series(column: Any) -> pl.Series:
+    import pandas as pd
+
+    dtype = column.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        codes = pl.Series(column.cat.codes.to_numpy()).cast(pl.Int64).replace(-1, None)
+        cells = _series(pd.Series(dtype.categories)).gather(codes)
+        return cells.cast(pl.Categorical) if cells.dtype == pl.String else cells
+    if isinstance(dtype, pd.SparseDtype):
+        return _series(column.sparse.to_dense())
+    if zone := getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None):
+        instants = _series(column.dt.tz_convert("UTC").dt.tz_localize(None)).dt.replace_time_zone("UTC")
+        with suppress(pl.exceptions.PolarsError):
+            return instants.dt.convert_time_zone(str(zone))
+        return _as_text(column)  # Polars has no bare offsets, such as +05:30
+    if getattr(dtype, "storage", None) == "pyarrow":
+        return pl.Series(pl.from_pandas(column))
+    if isinstance(dtype, np.dtype) and dtype.kind in "mM":
+        values = column.to_numpy()
+        return pl.Series(values.astype(f"{dtype.kind}8[ms]") if np.datetime_data(dtype)[0] == "s" else values)
+    gaps = column.isna().to_numpy()
+    if dtype.kind in "biuf":
+        values = column.to_numpy(getattr(dtype, "numpy_dtype", dtype), na_value=0)
+        return pl.Series(values).scatter(np.flatnonzero(gaps), None)
+    if pd.api.types.infer_dtype(column) in _ONE_TYPE:
+        with suppress(TypeError, OverflowError, pl.exceptions.PolarsError):
+            cells = pl.Series(np.where(gaps, np.array(None), column.to_numpy(object)).tolist())
+            if cells.dtype != pl.Object:
+                return cells
+    return _as_text(column)
+
+
+def _as_text(column: Any) -> pl.Series:
+    cells = zip(column.tolist(), column.isna().tolist(), strict=True)
+    return pl.Series([None if gap else str(cell) for cell, gap in cells], dtype=pl.String)
