@@ -119,7 +119,7 @@ def worth_naming(roots: Sequence[Value]) -> set[Value]:
         if value.kind == "several":
             named.update(value.arguments, value.detail.body if value.operation != "layer" else ())
         depth = 1 + max((depths[argument] for argument in value.arguments), default=0)
-        if uses[value] > 1 or depth > _DEEPEST_EXPRESSION or value.operation == "column":
+        if uses[value] > 1 or depth > _DEEPEST_EXPRESSION or value.operation in ("column", "lot"):
             named.add(value)
         depths[value] = 0 if value in named else depth
     return {value for value in named if not value.is_constant}

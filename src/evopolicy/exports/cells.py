@@ -1,6 +1,7 @@
 """Cells as values, read the way `prescribe` reads them. Python exports hold a copy of this file."""
 
 import math
+import random
 import re
 import unicodedata
 from collections.abc import Mapping
@@ -37,6 +38,11 @@ def read_cell(row: Mapping[Any, Any], name: str, how: Mapping[str, Any]) -> Any:
     if value is None or math.isinf(value):
         raise ValueError(f"Column {name!r} holds {cell!r}, which is not clearly a {kind}.")
     return float(value)
+
+
+def draw_lot() -> float:
+    """For a lottery. `random.seed` makes its draws repeatable."""
+    return random.random()
 
 
 def _parse_number(key: str, how: Mapping[str, Any]) -> Any:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from evopolicy.exports.program import (
     FALSE,
     Value,
@@ -13,6 +15,7 @@ from evopolicy.exports.program import (
     is_nan,
     node,
     pick,
+    position_in,
     single,
     some,
     value_of,
@@ -25,6 +28,7 @@ from evopolicy.policies.encoder import (
     Encoder,
     LabelEncoding,
     NumberEncoding,
+    Profile,
 )
 from evopolicy.policies.guard import Cells, Guard
 from evopolicy.spaces import Reading, ValueKind
@@ -88,12 +92,32 @@ def encode(encoder: Encoder, row: Mapping[str, Nullable]) -> tuple[list[Value], 
         else _encode_label(column, row[column.name])
         for column in encoder.columns
     ]
-    return [feature for features, _ in parts for feature in features], some(strange for _, strange in parts)
+    features = [feature for own, _ in parts for feature in own]
+    features += [feature for each in encoder.profiles for feature in _look_up(each, row[each.name])]
+    pairs = zip(encoder.columns, parts, strict=True)
+    return features, some(strange for column, (_, strange) in pairs if column.name not in encoder.unread)
+
+
+def observations(encoder: Encoder, features: Sequence[Value]) -> list[Value]:
+    """What a network reads."""
+    return [features[index] for index in encoder.features_without(encoder.hidden)] or [value_of(0)]
+
+
+def as_number(cell: Nullable) -> Value:
+    """A boolean is 0 or 1, and a date is days since 1970."""
+    number = where(cell.value, 1, 0) if cell.kind == "boolean" else cell.value
+    return number / MICROSECONDS_A_DAY if cell.kind == "date" else number
+
+
+def _look_up(profile: Profile, cell: Nullable) -> list[Value]:
+    telling = np.flatnonzero(profile.table.any(axis=0))  # any other key is as good as a new one
+    key = cell.value if cell.kind == "text" else as_number(cell)
+    position = where(cell.gap, len(telling), position_in(key, [profile.keys[index] for index in telling]))
+    return [pick([*numbers[telling].tolist(), 0], position) for numbers in profile.table]
 
 
 def _encode_number(column: NumberEncoding, cell: Nullable) -> tuple[list[Value], Value]:
-    number = where(cell.value, 1, 0) if cell.kind == "boolean" else cell.value
-    number = number / MICROSECONDS_A_DAY if cell.kind == "date" else number
+    number = as_number(cell)
     scaled = (number - column.centre) / column.scale
     if column.squashed:
         size = apply("log", abs(scaled) + apply("sqrt", scaled * scaled + 1))
@@ -137,7 +161,9 @@ def tried_for(guard: Guard, features: Sequence[Value], unfamiliar: Value) -> Tri
 
 
 def _cell_of(cells: Cells, features: Sequence[Value]) -> Value:
-    inputs = [*features, *weighted_sums(cells.sums, features, [0] * len(cells.sums), "f")]
+    # A sum that no split asks for would bring its labels into the file for nothing.
+    asked = np.isin(len(features) + np.arange(len(cells.sums)), cells.feature)
+    inputs = [*features, *weighted_sums(cells.sums * asked[:, None], features, [0] * len(asked), "f")]
 
     def below(split: int) -> Value:
         if split < 0:

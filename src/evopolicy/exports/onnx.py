@@ -13,7 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from evopolicy.errors import InputError, listed
 from evopolicy.exports.blocks import Loop, Output, Search
-from evopolicy.exports.program import Value, in_order, value_of
+from evopolicy.exports.program import Value, among, apply, in_order, least, pick, value_of, where
 from evopolicy.exports.table_program import TableProgram
 
 OPSET, IR_VERSION = 20, 9  # the first with RegexFullMatch
@@ -29,16 +29,17 @@ _OPERATORS = {
     "less": "Less",
     "at_most": "LessOrEqual",
     "is_nan": "IsNaN",
-    **{name: name.title() for name in "abs floor exp sqrt log sin cos equal and or not where".split()},  # noqa: SIM905
+    **{name: name.title() for name in "abs floor exp sqrt log sin equal and or not where".split()},  # noqa: SIM905
 }
 _TYPES = {"number": TensorProto.DOUBLE, "boolean": TensorProto.BOOL, "text": TensorProto.STRING}
 _SPACE, _LETTER = r"[\s\v\pZ\x85]", r"[^\s\v\pZ\x85]"
 _TABLE_NOTE = """Policy {policy}, exported by evopolicy. Give one vector for each context column: text as strings,
 with "" for a gap; the rest as doubles, with NaN for a gap, booleans as 0 and 1, and dates as microseconds since
-1970. Where the status is infeasible, an action is "" or NaN."""
+1970. Where the status is infeasible, an action is "" or NaN.
+{standing}"""
 
 
-def table_as_onnx(program: TableProgram, policy: str) -> bytes:
+def table_as_onnx(program: TableProgram, policy: str, standing: str = "") -> bytes:
     names = [*program.readings, *(f"prescribed_{output.name}" for output in program.outputs)]
     if twice := {name for name in names if names.count(name) > 1}:
         raise InputError(
@@ -51,7 +52,9 @@ def table_as_onnx(program: TableProgram, policy: str) -> bytes:
         for name, reading in program.readings.items()
     ]
     outputs = [_spelt(output, rows) for output in program.outputs]
-    return graph.model(inputs, outputs, _TABLE_NOTE.format(policy=policy))
+    return graph.model(
+        inputs, outputs, _TABLE_NOTE.format(policy=policy, standing=standing), verdict=standing
+    )
 
 
 def _spelt(output: Output, rows: "Rows") -> Any:
@@ -100,14 +103,16 @@ class Graph:
         self.nodes.append(helper.make_node("Identity", [tensor], [name]))
         return helper.make_tensor_value_info(name, kind, shape)
 
-    def model(self, inputs: Sequence[Any], outputs: Sequence[Any], note: str) -> bytes:
-        return helper.make_model(
+    def model(self, inputs: Sequence[Any], outputs: Sequence[Any], note: str, **metadata: str) -> bytes:
+        model = helper.make_model(
             helper.make_graph(self.nodes, "policy", inputs, outputs),
             opset_imports=[helper.make_opsetid("", OPSET)],
             ir_version=IR_VERSION,
             producer_name="evopolicy",
             doc_string=note,
-        ).SerializeToString()
+        )
+        helper.set_model_props(model, metadata)
+        return model.SerializeToString()
 
 
 class Rows:
@@ -146,6 +151,14 @@ class Rows:
         match value.operation:
             case "column":
                 return detail
+            case "lot":
+                return graph.add("RandomUniformLike", self.full(value_of(0)), dtype=TensorProto.DOUBLE)
+            case "cos":  # onnxruntime long had Sin for doubles, but no Cos
+                sine = apply("sin", value.arguments[0] / 2)
+                return self.get(1 - 2 * sine * sine)
+            case "position":
+                (key,) = value.arguments
+                return self.get((_text_position if key.kind == "text" else _number_position)(key, detail))
             case "layer":
                 return self._layer(value)
             case "search" | "loop":
@@ -267,6 +280,25 @@ class Rows:
             start,
             body=helper.make_graph(body.nodes, "turn", inputs, outputs),
         )
+
+
+def _text_position(text: Value, keys: Sequence[str]) -> Value:
+    """The keys stand in a square, and a pattern tests each line and each column: few passes, and none too large."""
+    side = math.isqrt(len(keys)) + 1
+    line, column = value_of(len(keys)), value_of(0)
+    for place in range(side):
+        line = where(among(text, keys[place * side : (place + 1) * side]), place * side, line)
+        column = where(among(text, keys[place::side]), place, column)
+    return least(line + column, len(keys))
+
+
+def _number_position(number: Value, keys: Sequence[float]) -> Value:
+    """By bisection."""
+    position, last = value_of(0), len(keys) - 1
+    for power in reversed(range(last.bit_length())):
+        further = least(position + 2**power, last)
+        position = where(pick(keys, further) <= number, further, position)
+    return where(pick(keys, position).equals(number), position, len(keys))
 
 
 def _spelling(key: str) -> str:

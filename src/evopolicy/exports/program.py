@@ -196,6 +196,21 @@ def pick(options: Iterable[Any], index: Value) -> Value:
     return chosen
 
 
+def position_in(value: Value, keys: Sequence[Any]) -> Value:
+    """Which of the ascending `keys` a text or a number is; one past the last if it is none."""
+    if value.is_constant or not keys:
+        return value_of(keys.index(value.detail) if value.detail in keys else len(keys))
+    if value.operation == "where" and value.kind == "text":
+        condition, *branches = value.arguments
+        return where(condition, *(position_in(branch, keys) for branch in branches))
+    return node("position", "number", (value,), tuple(keys))
+
+
+def random_lot() -> Value:
+    """A number in [0, 1) that the engine draws, once a row."""
+    return node("lot", "number")
+
+
 def among(text: Value, keys: Iterable[str]) -> Value:
     keys = tuple(keys)
     return _test_text(text, "among", keys, keys.__contains__) if keys else FALSE

@@ -36,6 +36,8 @@ _FORMS = {
 
 _TABLE_HEAD = '''"""Policy {policy}, exported by evopolicy. It needs only Python's standard library.
 
+{standing}
+
 prescribe(row) -> the actions by name, for a dict with the context columns; None where infeasible
 decide(row)    -> those actions, and the status: "policy", "fallback" or "infeasible"
 """
@@ -51,7 +53,7 @@ def prescribe(row: Mapping[Any, Any]) -> dict[str, Any]:
 """
 
 
-def table_as_python(program: TableProgram, policy: str) -> bytes:
+def table_as_python(program: TableProgram, policy: str, standing: str = "") -> bytes:
     writer = Writer([output.value for output in program.outputs])
     *actions, status = program.outputs
     tail = _TABLE_TAIL.format(
@@ -60,9 +62,8 @@ def table_as_python(program: TableProgram, policy: str) -> bytes:
         status=_spelt(status, writer),
     )
     columns = {name: instructions(reading) for name, reading in program.readings.items()}
-    return module(
-        _TABLE_HEAD.format(policy=policy), ["arithmetic", "cells"], {"COLUMNS": columns} | writer.tables, tail
-    )
+    head = _TABLE_HEAD.format(policy=policy, standing=standing.replace("\\", "\\\\").replace('"', '\\"'))
+    return module(head, ["arithmetic", "cells"], {"COLUMNS": columns} | writer.tables, tail)
 
 
 def _spelt(output: Output, writer: "Writer") -> str:
@@ -137,6 +138,11 @@ class Writer:
                 return f"{arguments[0]}[{detail}]"
             case "lookup":
                 return f"{self._table(detail)}[int({arguments[0]})]"
+            case "lot":
+                return "draw_lot()"
+            case "position":
+                positions = self._table({key: position for position, key in enumerate(detail)})
+                return f"{positions}.get({arguments[0]}, {len(detail)})"
             case "among":
                 return f"({arguments[0]} in {detail!r})"
             case "like":

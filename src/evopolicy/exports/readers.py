@@ -54,10 +54,10 @@ def sql_reader(name: str, reading: Reading) -> str:
     gaps = ", ".join(quoted(old) for old, new in how["words"].items() if not new)
     parsed = {"number": _number, "boolean": _truth, "date": _date}[reading.kind](how)
     if merges := [f"WHEN {quoted(old)} THEN {quoted(new)}" for old, new in how["words"].items() if new]:
-        parsed = _let("key", f"CASE key {' '.join(merges)} ELSE key END", parsed)
+        parsed = let("key", f"CASE key {' '.join(merges)} ELSE key END", parsed)
     complaint = f"{quoted(f'Column {name!r} holds ')} || key || ', which is not clearly a {reading.kind}.'"
     from_key = f"CASE WHEN key IN ({gaps}) THEN 'nan'::DOUBLE ELSE coalesce({parsed}, error({complaint})) END"
-    return f"coalesce({_native(cell, reading)}, {_let('key', _key(cell), from_key)})"
+    return f"coalesce({_native(cell, reading)}, {let('key', _key(cell), from_key)})"
 
 
 def _key(cell: str) -> str:
@@ -80,11 +80,17 @@ def _native(cell: str, reading: Reading) -> str:
         plain = f" AND typeof({cell}) <> 'VARCHAR'" if reading.decimal_comma else ""
         return f"CASE WHEN NOT isinf({number}){plain} THEN {number} END"
     dates = "" if reading.missing else "DATE|TIMESTAMP.*"
-    moment = f"epoch_us(TRY_CAST({cell} AS TIMESTAMP))::DOUBLE"
+    moment = f"epoch_us({as_moment(cell)})::DOUBLE"
     return f"CASE WHEN typeof({cell}) SIMILAR TO '{dates}' THEN {moment} END"
 
 
-def _let(name: str, value: str, body: str) -> str:
+def as_moment(cell: str) -> str:
+    """DuckDB would move a bare cast into its CSV reader, which then forgets the dates' format."""
+    return f"TRY_CAST([{cell}][1] AS TIMESTAMP)"
+
+
+def let(name: str, value: str, body: str) -> str:
+    """`body`, in which `name` stands for `value`."""
     return f"list_transform([{value}], lambda {name}: {body})[1]"
 
 
@@ -114,9 +120,7 @@ def _number(how: dict[str, Any]) -> str:
         f"CASE WHEN {comma} AND (NOT {point} OR {prefers_comma}) THEN replace(replace(bare, '.', ''), ',', '.') "
         f"{unclear}WHEN {point} THEN replace(bare, ',', '') END"
     )
-    return (
-        f"TRY_CAST({_let('bare', bare, digits)} AS DOUBLE) / CASE WHEN suffix(key, '%') THEN 100 ELSE 1 END"
-    )
+    return f"TRY_CAST({let('bare', bare, digits)} AS DOUBLE) / CASE WHEN suffix(key, '%') THEN 100 ELSE 1 END"
 
 
 def _date(how: dict[str, Any]) -> str:
@@ -134,6 +138,6 @@ def _date(how: dict[str, Any]) -> str:
 
     chosen = "coalesce(days[1], days[2])"
     chosen = f"CASE WHEN days[1] <> days[2] THEN NULL ELSE {chosen} END" if how["unsure"] else chosen
-    date = _let("days", _let("day", day, f"[{', '.join(map(read, how['days']))}]"), chosen)
+    date = let("days", let("day", day, f"[{', '.join(map(read, how['days']))}]"), chosen)
     moment = f"epoch_us({date}::DATE + try_strptime({clock}, {how['times']})::TIME)::DOUBLE"
-    return _let("respelt", respelt, moment)
+    return let("respelt", respelt, moment)

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from functools import reduce
 
-from evopolicy.exports.contexts import Nullable
+from evopolicy.exports.contexts import Nullable, as_number
 from evopolicy.exports.program import FALSE, Value, among, clip, every, floor, value_of, where
 from evopolicy.genomes.rules.description import (
     Description,
@@ -12,7 +12,6 @@ from evopolicy.genomes.rules.description import (
     PlainOperand,
     PlainRule,
 )
-from evopolicy.policies.encoder import MICROSECONDS_A_DAY
 from evopolicy.spaces import ActionSpace
 
 _COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
@@ -37,13 +36,9 @@ def rule_actions(rules: Description, space: ActionSpace, cell: Callable[[str, in
     return [numbers[action] for action in range(len(space.actions))]
 
 
-def _number(own: Nullable) -> Value:
-    return own.value / MICROSECONDS_A_DAY if own.kind == "date" else own.value
-
-
 def _holds(condition: PlainCondition, cell: Callable[[str, int], Nullable]) -> Value:
     def raised(operand: PlainOperand) -> Value:
-        return reduce(operator.mul, [_number(cell(operand.column, operand.lag))] * operand.power)
+        return reduce(operator.mul, [as_number(cell(operand.column, operand.lag))] * operand.power)
 
     left, right = cell(condition.left.column, condition.left.lag), condition.right
     if condition.test.endswith("NULL"):
@@ -65,7 +60,7 @@ def _amount(
     action, amount = space.actions[index], value_of(number)
     addends = [(each.factor, cell(each.column, 0)) for each in rule.addends if each.action == index]
     for factor, own in addends:
-        amount += where(own.gap, 0, factor * _number(own))
+        amount += where(own.gap, 0, factor * as_number(own))
     if not addends:
         return amount
     return clip(floor(amount + 0.5) if action.kind == "integer" else amount, action.low, action.high)

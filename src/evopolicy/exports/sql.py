@@ -12,6 +12,7 @@ from typing import Any
 
 from evopolicy.errors import InputError, listed
 from evopolicy.exports.blocks import Loop, Output, Search, all_values, worth_naming
+from evopolicy.exports.guessed_types import respelt, type_check
 from evopolicy.exports.program import Value, in_order
 from evopolicy.exports.readers import identifier, quoted, sql_reader
 from evopolicy.exports.table_program import TableProgram
@@ -39,10 +40,11 @@ _FORMS = {
 }
 _HEAD = """-- Policy {policy}, exported by evopolicy for DuckDB. It gives the rows of a table or view named contexts,
 -- in order, with each prescribed action and the status: policy, fallback or infeasible.
+-- {standing}
 """
 
 
-def table_as_sql(program: TableProgram, policy: str) -> bytes:
+def table_as_sql(program: TableProgram, policy: str, standing: str = "") -> bytes:
     names = [*program.readings, *(f"prescribed_{output.name}" for output in program.outputs)]
     folded = [name.encode().lower() for name in names]  # DuckDB ignores the case of ASCII letters
     if alike := [
@@ -53,18 +55,36 @@ def table_as_sql(program: TableProgram, policy: str) -> bytes:
         )
     roots = [output.value for output in program.outputs]
     values, writer = all_values(roots), _Writer(roots)
-    columns = [value for value in values if value.operation == "column"]
-    writer.text |= {column: writer.name() for column in columns}
+    columns = {value.detail: value for value in values if value.operation == "column"}
+    lots = [value for value in values if value.operation == "lot"]
+    writer.text |= {value: writer.name() for value in (*columns.values(), *lots)}
+    encodings = {encoding.name: encoding for encoding in program.encodings}
+    checks = [
+        own for name in columns if (own := type_check(name, program.readings[name], encodings.get(name)))
+    ]
     first = ['"whole row" AS given']
-    if reorders := any(value.operation in ("search", "loop") for value in values):
+    if reorders := bool(lots or checks) or any(value.operation in ("search", "loop") for value in values):
         first.append("row_number() OVER () AS id")
-    first += [f"{sql_reader(c.detail, program.readings[c.detail])} AS {writer.text[c]}" for c in columns]
+    for name, column in columns.items():
+        cell = sql_reader(name, program.readings[name])
+        if column.kind == "text":
+            cell = respelt(name, cell, _keys_asked_of(column, values), encodings.get(name))
+        first.append(f"{cell} AS {writer.text[column]}")
+    first += [f"random() AS {writer.text[lot]}" for lot in lots]
     chain = _Chain(writer, [entry.rpartition(" AS ")[2] for entry in first])
-    chain.add(_select(first, 'contexts AS "whole row"'))
+    # The optimiser may copy a step that is not materialized, and each copy would draw anew.
+    chain.add(_select(first, 'contexts AS "whole row"'), "MATERIALIZED " * bool(lots))
     chain.compute(roots)
     added = [f"{writer.spelt(each)} AS {identifier(f'prescribed_{each.name}')}" for each in program.outputs]
-    last = _select(["given.*", *added], chain.last) + "\nORDER BY id" * reorders
-    return f"{_HEAD.format(policy=policy)}{chain.query(last)}\n".encode()
+    last = _select(["given.*", *added], chain.last)
+    last += ("\nWHERE " + "\n  AND ".join(checks)) * bool(checks) + "\nORDER BY id" * reorders
+    return f"{_HEAD.format(policy=policy, standing=standing)}{chain.query(last)}\n".encode()
+
+
+def _keys_asked_of(column: Value, values: Iterable[Value]) -> set[str]:
+    tests = [value for value in values if column in value.arguments]
+    keys = {key for test in tests if test.operation in ("among", "position") for key in test.detail}
+    return keys | {each.detail for test in tests for each in test.arguments if each.is_constant}
 
 
 def _select(columns: Iterable[str], source: str) -> str:
@@ -111,6 +131,12 @@ class _Writer:
                 return self.items[value.arguments[0]][detail]
             case "lookup":
                 return f"{_list(detail)}[{arguments[0]}::INTEGER + 1]"
+            case "position" if value.arguments[0].kind == "text":
+                # An ENUM finds a label by its hash, where a list would try each in turn.
+                known = f"TRY_CAST({arguments[0]} AS ENUM({', '.join(map(quoted, detail))}))"
+                return f"coalesce(enum_code({known}), {len(detail)})::DOUBLE"
+            case "position":
+                return f"coalesce(list_position({_list(detail)}, {arguments[0]}) - 1, {len(detail)})::DOUBLE"
             case "among":
                 return f"({arguments[0]} IN ({', '.join(map(quoted, detail))}))"
             case "like":

@@ -8,7 +8,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from evopolicy.exports.blocks import Candidate, Output, cheapest
-from evopolicy.exports.contexts import Nullable, Tried, encode, read_column, tried_for
+from evopolicy.exports.contexts import Nullable, Tried, encode, observations, read_column, tried_for
+from evopolicy.exports.lotteries import drawn, lot_of
 from evopolicy.exports.networks import network_outputs
 from evopolicy.exports.planes import Box, move_into_planes, reach_of
 from evopolicy.exports.program import (
@@ -29,8 +30,9 @@ from evopolicy.exports.program import (
 from evopolicy.exports.requirements import Allowed, allowed_by, units_of
 from evopolicy.exports.rules import rule_actions
 from evopolicy.genomes.rules.genome import RulesGenome
+from evopolicy.policies.encoder import Encoding
 from evopolicy.policies.projection import FALLBACK, INFEASIBLE, POLICY, STATUSES
-from evopolicy.policies.table_policy import OUTPUT_PRECISION, Harness, TablePolicy
+from evopolicy.policies.table_policy import OUTPUT_PRECISION, Harness, Lottery, Policy, TablePolicy
 from evopolicy.spaces import Action, ActionSpace, Reading
 
 _TRIED_HERE, _TRIED_ANYWHERE, _ANYTHING = range(3)
@@ -40,24 +42,41 @@ _MOST_UNROLLED = 4  # boxes; with so few, SQL needs no join
 class TableProgram(NamedTuple):
     readings: Mapping[str, Reading]
     outputs: list[Output]  # each action, then the status
+    encodings: Sequence[Encoding] = ()  # what the training table held, for cells whose spelling is lost
 
 
-def table_program(harness: Harness, policy: TablePolicy) -> TableProgram:
+def table_program(harness: Harness, policy: Policy, lot: str | None = None) -> TableProgram:
+    """`lot` names a further column, from which a lottery takes each row's lot."""
     space, readings = harness.space, harness.encoder.readings
     row = {name: read_column(name, reading) for name, reading in readings.items()}
     features, unfamiliar = encode(harness.encoder, row)
-    projection = _Projection(harness, row, tried_for(harness.guard, features, unfamiliar))
-    if isinstance(policy.genome, RulesGenome):
-        said = rule_actions(policy.genome.describe(policy.individual), space, lambda name, _: row[name])
-        point, status = projection.of(outputs_for(space, said))
-        point = _as_said(harness, said, point, status)
+    tried = tried_for(harness.guard, features, unfamiliar)
+    projection = _Projection(harness, row, tried)
+
+    def said_by(genome: RulesGenome, own: TablePolicy) -> list[Value]:
+        return rule_actions(genome.describe(own.individual), space, lambda name, _: row[name])
+
+    def asked_by(own: TablePolicy) -> list[Value]:
+        if isinstance(own.genome, RulesGenome):
+            return outputs_for(space, said_by(own.genome, own))
+        return network_outputs(own.genome, own.individual, observations(harness.encoder, features))[0]
+
+    if isinstance(policy, Lottery):
+        asked = drawn(policy, asked_by, tried.cell, lot_of(lot))
+        for index in space.continuous if policy.usual_amounts else ():
+            own = slice(*space.first_outputs[index : index + 2])
+            asked[own] = _outputs_for(space.actions[index], tried.usual[index])
+        point, status = projection.of(asked)
     else:
-        point, status = projection.of(network_outputs(policy.genome, policy.individual, features)[0])
+        point, status = projection.of(asked_by(policy))
+        if isinstance(policy.genome, RulesGenome):
+            point = _as_said(harness, said_by(policy.genome, policy), point, status)
     outputs = [
         _output(action, amount * unit, status.equals(INFEASIBLE))
         for action, amount, unit in zip(space.actions, point, units_of(space, row), strict=True)
     ]
-    return TableProgram(readings, [*outputs, Output("status", status, STATUSES)])
+    inputs = readings | ({lot: Reading(kind="number")} if lot else {})
+    return TableProgram(inputs, [*outputs, Output("status", status, STATUSES)], harness.encoder.columns)
 
 
 def _as_said(harness: Harness, said: list[Value], point: list[Value], status: Value) -> list[Value]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from evopolicy.errors import InputError, unknown
+from evopolicy.progress import say
 from evopolicy.runs.files import check_free, staged
 from evopolicy.workflows.load import load
 
@@ -20,11 +21,14 @@ def export(
     *,
     format: str | None = None,
     policy: str | None = None,
+    lot: str | None = None,
     overwrite: bool = False,
 ) -> Path:
     """Write one policy of a run, or of a run's folder, to the file `out`.
 
-    `format` is "python", "onnx" or, for a table's policy, "sql"; by default the ending of `out` tells.
+    `format` is "python", "onnx" or, for a table's policy, "sql"; by default the ending of `out` tells. After the
+    verdict `worse`, `policy` must be named. A lottery draws its own random numbers, unless `lot` names a
+    further column that gives each row one from 0 up to 1.
     """
     out = Path(out)
     format = _FORMATS.get(out.suffix.lower()) if format is None else format.lower()
@@ -40,18 +44,28 @@ def export(
         raise InputError(
             f"A study's policies cannot be exported. Apply them with `evopolicy {kind} prescribe`."
         )
-    content = (_table_policy if run.summary["kind"] == "table" else _task_policy)(run, format, policy)
+    if lot is not None and kind != "table":
+        raise InputError("--lot is for a table's lottery, and this run is on a task. Drop it.")
+    content = (
+        _table_policy(run, format, policy, lot) if kind == "table" else _task_policy(run, format, policy)
+    )
     with staged(out) as draft:
         draft.write_bytes(content)
     return out
 
 
-def _table_policy(run: Any, format: str, policy: str | None) -> bytes:
+def _table_policy(run: Any, format: str, policy: str | None, lot: str | None) -> bytes:
     from evopolicy.exports.table_program import table_program
+    from evopolicy.tables.values import key_of
 
-    name = run.policy_id(policy)
+    name, harness = run.deployed_id(policy), run.policies.harness
+    if lot is not None and key_of(lot) in ("", *map(key_of, harness.encoder.readings)):
+        raise InputError(
+            f"--lot needs a column of its own, not {lot!r}. Give a name that no context column has."
+        )
+    say(standing := _one_line(run.standing(Path(name).name)))
     write = getattr(import_module(f"evopolicy.exports.{format}"), f"table_as_{format}")
-    return write(table_program(run.policies.harness, run.policies.front[name]), _plain(name))
+    return write(table_program(harness, run.policies.front[name], lot), _plain(name), standing)
 
 
 def _task_policy(run: Any, format: str, policy: str | None) -> bytes:
@@ -63,6 +77,11 @@ def _task_policy(run: Any, format: str, policy: str | None) -> bytes:
         )
     write = getattr(import_module(f"evopolicy.exports.task_{format}"), f"task_as_{format}")
     return write(task_program(run.policy(policy)), _plain(policy or run.policy_id()))
+
+
+def _one_line(text: str) -> str:
+    """The verdict quotes the user's names, and a line break in one would end a comment."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def _plain(policy: str) -> str:
