@@ -1,3 +1,5 @@
+from itertools import count
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -85,6 +87,19 @@ def test_a_saved_search_goes_on_as_if_it_had_never_stopped():
     whole = run_search(strategy, TwoTargets(), fresh(), Budget(10))
     half = unpack(Search[Nsga2State], *pack(run_search(strategy, TwoTargets(), fresh(), Budget(5))))
     assert pack(run_search(strategy, TwoTargets(), half, Budget(10)).state) == pack(whole.state)
+
+
+def test_an_interrupt_passes_through_a_search_that_is_only_a_step():
+    class Interrupted(TwoTargets):
+        calls = count()
+
+        def score(self, population, rng):
+            if next(self.calls) == 2:
+                raise KeyboardInterrupt
+            return super().score(population, rng)
+
+    with pytest.raises(KeyboardInterrupt):
+        run_search(Nsga2(GENOME, 40), Interrupted(), fresh(), Budget(10))
 
 
 def test_an_interrupt_keeps_the_last_whole_generation():

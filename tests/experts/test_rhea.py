@@ -12,6 +12,7 @@ from evopolicy.experts.metrics import ancestry, compare_fronts, contributions
 from evopolicy.search.fronts import hypervolume
 from evopolicy.search.lineage import Lineage
 from evopolicy.spaces import Action, ActionSpace
+from evopolicy.workflows.fitting.expert_sources import find_sources
 
 CODE = """
 def calls(row):
@@ -142,3 +143,10 @@ def test_an_ensemble_votes_on_choices_and_averages_amounts():
     space = ActionSpace(actions=(choice, Action(name="r", kind="real", low=0, high=9, span=(0, 9))))
     actions = np.array([[[0.0], [0]], [[2], [5]], [[2], [10]]])
     assert weighted_ensemble(space, actions, np.array([[0.4, 0.4, 0.2]])).ravel().tolist() == [2, 4]
+
+
+def test_experts_get_distinct_names(tmp_path):
+    folders = [tmp_path / str(place) / name for place, name in enumerate(["run", "run (3)", "run", "run"])]
+    for folder in folders:
+        folder.mkdir(parents=True)
+    assert [each.name for each in find_sources(folders)] == ["run", "run (3)", "run (2)", "run (4)"]

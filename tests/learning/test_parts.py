@@ -8,6 +8,9 @@ from evopolicy.genomes.graph.genome import GraphGenome
 from evopolicy.judges.model import ModelJudge
 from evopolicy.judges.task_episodes import play_episode
 from evopolicy.predictors.episodes.training import fit_predictor
+from evopolicy.search.alf_tuning import Tuning
+from evopolicy.search.parts import Scores
+from evopolicy.search.weight_search import WeightSearch
 from evopolicy.tasks.builtin import make_environment
 from evopolicy.workflows.learning.episodes import blank_coding, read_episode
 from evopolicy.workflows.learning.plan import Episode, Settings, is_last_round, next_step
@@ -101,3 +104,19 @@ def test_flappy_follows_its_measures():
     # Level with the first pipe, but below its gap.
     game.reset(options={"state": np.array([300.0, 0, 66, 100, 100])})
     assert game.step(0)[1:3] == (0, True)
+
+
+@pytest.mark.parametrize("size", [32, 9])
+def test_a_generation_of_weight_steps_is_as_large_as_the_population(size):
+    genome, rng = GraphGenome(inputs=2, outputs=1), np.random.default_rng(0)
+    network = genome.take(genome.create(1, rng), np.array([0]))
+    strategy, state = WeightSearch(genome, size), Tuning.around(network, genome.weights(network), 0.3)
+    for _ in range(60):
+        brood = strategy.ask(state, rng)
+        assert len(genome.sizes(brood.population)) == size
+        weights = np.array(
+            [genome.weights(genome.take(brood.population, np.array([i]))) for i in range(size)]
+        )
+        costs = ((weights - 1) ** 2).sum(axis=1, keepdims=True)
+        state = strategy.tell(state, brood, Scores(objectives=costs, violation=np.zeros(size)), rng)
+    np.testing.assert_allclose(state.mean, 1, atol=0.05)

@@ -12,6 +12,7 @@ import evopolicy
 from evopolicy import InputError
 from evopolicy.tasks import Exam, Task, below, uniform
 from evopolicy.tasks.environment import TaskEnvironment
+from evopolicy.tasks.snapshot import Snapshot
 
 
 def paying(rate):
@@ -35,6 +36,53 @@ def test_a_changed_constant_is_never_served_from_the_cache():
         environment = TaskEnvironment(paying(rate))
         environment.reset()
         assert environment.step(2)[1] == 2 * rate
+
+
+SOURCE = """
+import enum, math, types
+import numpy as np
+from numba import vectorize
+helper = types.ModuleType("helper")
+{setting}
+def step(state, action, rng):
+    return {reward}, False
+"""
+
+
+def written(setting, reward):
+    exec(SOURCE.format(setting=setting, reward=reward), scope := {})
+    return replace(paying(1.0), step=scope["step"]), scope
+
+
+@pytest.mark.parametrize(
+    ("setting", "reward"),
+    [
+        ("WAVE = math.{}", "WAVE(1.0)"),
+        ("WAVE = np.{}", "WAVE(1.0)"),
+        ("from math import {} as wave", "wave(1.0)"),
+        ("helper.wave = math.{}", "helper.wave(1.0)"),
+        ("wave = (lambda f: lambda x: f(x))(math.{})", "wave(1.0)"),
+        ("wave = lambda x, f=math.{}: f(x)", "wave(1.0)"),
+        ("sin, cos = lambda x: x, lambda x: -x; WAVE = {}", "sin(1) + cos(2) + WAVE(3)"),
+        ("WAVE = vectorize(lambda x: math.{}(x))", "WAVE(1.0)"),
+        ("Level = enum.IntEnum('Level', dict(TOP=ord('{}'[0])))", "Level.TOP.value"),
+    ],
+)
+def test_whatever_the_code_uses_is_part_of_its_hash(setting, reward):
+    (first, again), second = (
+        [Snapshot(written(setting.format(name), reward)[0]) for _ in "ab"] for name in ("sin", "cos")
+    )
+    assert first != second[0]
+    assert first == again or not first.complete
+
+
+def test_a_global_changed_in_a_notebook_takes_effect():
+    task, scope = written("WAVE = math.sin", "WAVE(1.0)")
+    for wave in (math.sin, math.cos):
+        scope["WAVE"] = wave
+        environment = TaskEnvironment(task)
+        environment.reset()
+        assert environment.step(0)[1] == pytest.approx(wave(1.0))
 
 
 def test_the_example_in_the_manual_is_solved(tmp_path):

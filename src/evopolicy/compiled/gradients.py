@@ -1,4 +1,4 @@
-"""What every model trained by gradient descent shares: JAX's disk cache, layers and an Adam loop."""
+"""What every model trained by gradient descent shares: layers and an Adam loop."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,13 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from evopolicy.cache import cache_folder
 from evopolicy.compiled.activation import SATURATION, rational_tanh
+from evopolicy.compiled.jax_cache import our_cache
 from evopolicy.runs.record import Array
-
-if jax.config.values["jax_compilation_cache_dir"] is None:
-    jax.config.update("jax_compilation_cache_dir", str(cache_folder("jax")))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 _MOMENTS = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam())
 
@@ -39,6 +35,7 @@ def start_descent(parameters: Any) -> Any:
     return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
 
 
+@our_cache()
 @partial(jax.jit, static_argnames="loss")
 def descend(loss: Callable[..., jax.Array], parameters: Any, moments: Any, batches: Any, rates: Any) -> Any:
     """One Adam step on `loss(parameters, *batch)` for each batch and rate. Returns (parameters, moments).

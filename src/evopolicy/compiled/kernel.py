@@ -43,9 +43,9 @@ def kernel_with(**options: Any) -> Callable[[Function], Function]:
         # Numba reads this setting while decorating; the user's own kernels keep their folder.
         theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
         try:
-            return cast(Function, numba.njit(cache=True, **_OPTIONS | options)(function))
+            return cast(Function, numba.njit(**_OPTIONS | {"cache": True} | options)(function))
         except RuntimeError:  # no folder can be written, so every process compiles for itself
-            return cast(Function, numba.njit(**_OPTIONS | options)(function))
+            return cast(Function, numba.njit(**_OPTIONS | options | {"cache": False})(function))
         finally:
             numba.config.CACHE_DIR = theirs
 

@@ -41,6 +41,22 @@ def play_episode(
     return total, length
 
 
+def evaluate(
+    task: OpenedTask,
+    environment: Environment | None,
+    policy: TaskPolicy,
+    seed: int,
+    steps: int,
+    start: Array | None = None,
+) -> tuple[Any, int]:
+    """One episode or, with no environment, one call of the fitness function, whose length is 0."""
+    if environment:
+        return play_episode(environment, policy, seed, steps, start)
+    assert task.function is not None
+    policy.reset()
+    return task.function(policy), 0
+
+
 class LocalPlayer:
     """Plays in this process, one episode after another."""
 
@@ -55,8 +71,13 @@ class LocalPlayer:
             for episode, seed in enumerate(seeds):
                 next_evaluation()
                 with self.task.blamed():
-                    result, length = self._episode(
-                        policy, int(seed), steps, None if starts is None else starts[episode]
+                    result, length = evaluate(
+                        self.task,
+                        self.environment,
+                        policy,
+                        int(seed),
+                        steps,
+                        None if starts is None else starts[episode],
                     )
                 returns.append(result)
                 total += length
@@ -68,13 +89,6 @@ class LocalPlayer:
             total,
             np.concatenate(activity) if activity else None,
         )
-
-    def _episode(self, policy: TaskPolicy, seed: int, steps: int, start: Array | None) -> tuple[Any, int]:
-        if self.environment:
-            return play_episode(self.environment, policy, seed, steps, start)
-        assert self.task.function is not None
-        policy.reset()
-        return self.task.function(policy), 0
 
     def close(self) -> None:
         if self.environment:

@@ -1,7 +1,6 @@
 """Many episodes of a task in step, for policies that act on many rows at once."""
 
 from collections.abc import Callable
-from copy import deepcopy
 from typing import Protocol, TypeAlias
 
 import numpy as np
@@ -86,9 +85,7 @@ class _Environments:
         assert self.task.make is not None
         with self.task.blamed():
             while len(self.environments) < len(seeds):
-                made = self.task.make()
-                # The user may have given one environment, not a way to make them.
-                self.environments.append(deepcopy(made) if made in self.environments else made)
+                self.environments.append(self.task.make())
             firsts = [
                 own.reset(seed=int(seed))[0] for own, seed in zip(self.environments, seeds, strict=False)
             ]

@@ -67,8 +67,13 @@ def open_player(
 ) -> Player:
     """The fastest player for this task and genome, ready to play. Close it after use."""
     in_lanes = task.compiled and isinstance(genome, GraphGenome)
-    if not placement.isolated and (in_lanes or workers == 1):
+    if not placement.isolated and (in_lanes or workers == 1 or not task.portable):
         return _own_player(task, genome, coding)
+    if not task.portable:
+        raise InputError(
+            f"A copy of this {task.name} in another process would lack whatever was set on it after it was "
+            "made. Give a function that makes the environment."
+        )
     # Here first, so that the workers find the kernels compiled.
     load_kernels(genome, coding)
     assert task.reopen is not None

@@ -55,7 +55,8 @@ def run_search(
 ) -> Search[State]:
     """Advance until the strategy is done or the budget is spent. `watch` sees every generation.
 
-    Ctrl-C ends the search at its last whole generation, so the best so far stays usable.
+    A watched search is a command's own, which is checkpointed: Ctrl-C ends it at its last whole generation,
+    so the best so far stays usable. Any other is a step of some larger work, and Ctrl-C stops that work.
     """
     started = time.perf_counter() - search.seconds
     try:
@@ -72,7 +73,7 @@ def run_search(
             if watch:
                 watch(search)
     except KeyboardInterrupt:
-        if not search.generations:
+        if not (watch and search.generations):
             raise
         stopped = "interrupted"
     return search.model_copy(update={"stopped": stopped})

@@ -12,7 +12,7 @@ from evopolicy.search.parts import Brood, Scores
 
 
 class DrawnBrood(Brood):
-    noise: Array  # behind each child
+    noise: Array  # behind the centre, then each pair
 
 
 @dataclass(frozen=True)
@@ -23,13 +23,16 @@ class WeightSearch:
     size: int
 
     def ask(self, state: Tuning, rng: Generator) -> DrawnBrood:
-        noise = state.noise(self.size, rng)
-        children = self.genome.reweighted(state.network, state.weights(noise))
-        return DrawnBrood(population=children, parents=np.full((len(noise), 2), -1), noise=noise)
+        # Children come in mirrored pairs. The centre teaches nothing, so it only fills an odd place.
+        noise = state.noise(self.size // 2, rng)
+        children = self.genome.reweighted(state.network, state.weights(noise[-self.size :]))
+        return DrawnBrood(population=children, parents=np.full((self.size, 2), -1), noise=noise)
 
     def tell(self, state: Tuning, brood: Brood, scores: Scores, rng: Generator) -> Tuning:
         assert isinstance(brood, DrawnBrood)
-        return state.updated(brood.noise, np.nan_to_num(-scores.objectives[:, 0], nan=-np.inf))
+        merit = np.zeros(len(brood.noise))
+        merit[-self.size :] = np.nan_to_num(-scores.objectives[:, 0], nan=-np.inf)
+        return state.updated(brood.noise, merit)
 
     def finished(self, state: Tuning) -> None:
         """Only the budget ends it."""

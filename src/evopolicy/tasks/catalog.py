@@ -11,16 +11,18 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
+from gymnasium.utils import EzPickle
 
 from evopolicy.errors import InputError, check_range, unknown
 from evopolicy.runs.user_code import CodeReference, load_code, users_place
 from evopolicy.tasks.builtin import NAMES, builtin_task
 from evopolicy.tasks.environment import TaskEnvironment
+from evopolicy.tasks.outside import Environment as Environment
+from evopolicy.tasks.outside import OutsideEnvironment
 from evopolicy.tasks.task import Exam, Task
 
 DEFAULT_STEPS = 10_000  # for an environment that states no limit
 MOST_UNITS = 100_000  # inputs or outputs
-Environment = gymnasium.Env[Any, Any]
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,20 @@ class OpenedTask:
     exams: tuple[Exam, ...] = ()
     code: CodeReference | None = None
     reopen: Callable[[], "OpenedTask"] | None = field(default=None, repr=False)  # in another process
+    portable: bool = True  # whether that gives the same task
+    # As it was asked for, which a run keeps so that `rules` plays the same task:
+    steps_given: int | None = None
+    in_memory: bool = False  # an object, which its name may not describe
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What a run's summary says of its task."""
+        return {
+            "task": self.name,
+            "code": self.code and self.code.model_dump(),
+            "task_in_memory": self.in_memory,
+            "step_limit": self.steps_given,
+        }
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
@@ -77,6 +93,7 @@ def open_task(
         open_task, task if code else found, target=target, steps=steps, inputs=inputs, outputs=outputs
     )
     common: dict[str, Any] = {"name": name, "code": code, "reopen": reopen}
+    common |= {"steps_given": steps, "in_memory": not isinstance(task, str)}
     if inputs is not None or outputs is not None:
         return _open_function(found, inputs, outputs, target, common)
     if isinstance(found, Task):
@@ -138,7 +155,7 @@ def _open_compiled(task: Task, target: float | None, steps: int | None, common: 
 def _open_environment(
     source: Any, target: float | None, steps: int | None, common: dict[str, Any]
 ) -> OpenedTask:
-    make = partial(_make, source, common["name"])
+    make = partial(_make, source, common["name"], steps is not None)
     environment = make()
     spec = environment.spec
     environment.close()
@@ -146,23 +163,20 @@ def _open_environment(
         observations=environment.observation_space,
         actions=environment.action_space,
         make=make,
-        steps=steps or (spec and spec.max_episode_steps) or DEFAULT_STEPS,
+        steps=steps or (spec and spec.max_episode_steps) or environment.limit or DEFAULT_STEPS,
         target=spec.reward_threshold if target is None and spec else target,
         normalise=True,
+        # Box2D's and MuJoCo's are pickled as their arguments, without what was set on them afterwards.
+        portable=bool(common["code"]) or not isinstance(getattr(source, "unwrapped", None), EzPickle),
         **common,
     )
 
 
-class _Borrowed(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """An environment that the user made, and so is theirs to close."""
-
-    def close(self) -> None:
-        pass
+def _make(source: Any, name: str, unlimited: bool) -> OutsideEnvironment:
+    return OutsideEnvironment(_environment_of(source, name), isinstance(source, gymnasium.Env), unlimited)
 
 
-def _make(source: Any, name: str) -> Environment:
-    if isinstance(source, gymnasium.Env):
-        return _Borrowed(source)
+def _environment_of(source: Any, name: str) -> Environment:
     if isinstance(source, gymnasium.envs.registration.EnvSpec):
         return gymnasium.make(source)
     if callable(source):

@@ -4,12 +4,10 @@ The episodes are the columns of one block, whose rows are known when compiling. 
 several columns at once in vector registers wherever the task's code allows it.
 """
 
-import hashlib
-import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -21,6 +19,7 @@ from evopolicy.compiled.kernel import borrowing, kernel_with
 from evopolicy.compiled.lanes import LANES
 from evopolicy.errors import InputError
 from evopolicy.runs.record import Array
+from evopolicy.tasks.snapshot import Snapshot
 from evopolicy.tasks.task import Task
 
 STREAM, REWARD, ENDED, ACTION = range(4)  # the first rows; observation and state follow the action
@@ -89,18 +88,23 @@ class Physics:
         return padded[skip : skip + self.rows * LANES].reshape(self.rows, LANES)
 
 
-@lru_cache(maxsize=32)
 def compile_task(task: Task) -> Physics:
+    """As its functions stand now: in a notebook, a global that they use may have changed since last time."""
+    return _compile(task, Snapshot(task))
+
+
+@lru_cache(maxsize=32)
+def _compile(task: Task, snapshot: Snapshot) -> Physics:
     observation = ACTION + task.action_size
     state = observation + task.observations.shape[0]
     rows = {"_OBSERVATION": observation, "_STATE": state, "_ROWS": state + task.state}
-    copier = _Copier(task.name)
-    copier.digest.update(repr(rows).encode())
-    functions = {f"_{name}": copier.copy(getattr(task, name)) for name in ("reset", "observe", "step")}
+    for function in snapshot.copies:
+        borrowing(function)
+    functions = {f"_{name}": function for name, function in snapshot.functions.items()}
     advance = FunctionType(_advance.__code__, globals() | rows | functions)
     # Numba names its cache file after the function, so a changed task never meets stale code.
-    advance.__qualname__ = f"task_{copier.digest.hexdigest()[:20]}"
-    compiled: Any = kernel_with(_nrt=False)(advance)
+    advance.__qualname__ = "_".join(map(str, ["task", snapshot.digest, *rows.values()]))
+    compiled: Any = kernel_with(_nrt=False, cache=snapshot.complete)(advance)
     _try_uncompiled(task)
     try:
         compiled.compile(_SIGNATURE)
@@ -131,65 +135,3 @@ def _try_uncompiled(task: Task) -> None:
     if np.isnan(observation).any():
         unset = np.flatnonzero(np.isnan(observation))[0]
         raise InputError(f"`observe` of the task {task.name!r} leaves observation[{unset}] unset or NaN.")
-
-
-def _code_within(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _code_within(constant)
-
-
-class _Copier:
-    """Makes compilable copies of plain functions and of those they call, and hashes all that they use."""
-
-    def __init__(self, task: str) -> None:
-        self.task, self.digest = task, hashlib.sha256()
-        self.copies: dict[FunctionType, FunctionType | None] = {}
-
-    def copy(self, value: Any, names: tuple[str, ...] = ()) -> Any:
-        value = getattr(value, "py_func", value)
-        if isinstance(value, FunctionType):
-            return self._copy_function(value)
-        if isinstance(value, ModuleType):
-            return self._copy_module(value, names)
-        if isinstance(value, int | float | str | tuple | np.ndarray | np.generic):
-            self.digest.update(pickle.dumps(value))
-        return value
-
-    def _copy_module(self, module: ModuleType, names: tuple[str, ...]) -> ModuleType:
-        if module.__name__ in ("random", "numpy.random") or (module is np and "random" in names):
-            raise InputError(
-                f"The task {self.task!r} draws from `random`, so its episodes could not be repeated. "
-                "Use uniform(rng, low, high), below(rng, count) or chance(rng, probability)."
-            )
-        self.digest.update(module.__name__.encode())
-        if module.__name__.partition(".")[0] in ("math", "numpy", "numba"):
-            return module
-        used = ModuleType(module.__name__)
-        for name in names:
-            if name in vars(module):
-                setattr(used, name, self.copy(vars(module)[name], tuple(set(names) - {name})))
-        return used
-
-    def _copy_function(self, function: FunctionType) -> FunctionType:
-        self.digest.update(function.__qualname__.encode())
-        if function in self.copies:
-            if (finished := self.copies[function]) is None:
-                raise InputError(f"{function.__name__} of the task {self.task!r} calls itself. Use a loop.")
-            return finished
-        self.copies[function] = None
-        names: tuple[str, ...] = ()
-        for code in _code_within(function.__code__):
-            constants = [constant for constant in code.co_consts if not isinstance(constant, CodeType)]
-            self.digest.update(code.co_code + repr((constants, code.co_names)).encode())
-            names += code.co_names
-        self.copy(function.__defaults__)
-        scope = function.__globals__
-        used = {name: self.copy(scope[name], names) for name in names if name in scope}
-        cells = tuple(CellType(self.copy(cell.cell_contents, names)) for cell in function.__closure__ or ())
-        # Cached code imports its functions' module, and a user's file may be gone or renamed by then.
-        used["__name__"] = __name__
-        copied = FunctionType(function.__code__, scope | used, None, function.__defaults__, cells)
-        self.copies[function] = borrowing(copied)
-        return copied

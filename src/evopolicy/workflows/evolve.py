@@ -97,8 +97,7 @@ def evolve(
     summary = summarise(
         policies,
         fitness,
-        task=opened.name,
-        code=opened.code and opened.code.model_dump(),
+        **opened.facts,
         solved=solved,
         target=opened.target,
         **search.model_dump(exclude={"state"}),

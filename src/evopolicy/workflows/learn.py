@@ -120,7 +120,7 @@ def _cycle(learner: Learner, task: OpenedTask, rng: np.random.Generator) -> Task
     if not learner.progress.log:
         raise KeyboardInterrupt
     run = learner.result(task.name)
-    summary: dict[str, Any] = run.summary | {"code": task.code and task.code.model_dump()}
+    summary: dict[str, Any] = run.summary | task.facts
     if trial:  # an episode that Ctrl-C cut off was still a real one
         summary["episodes"] += 1
         summary["steps"] += len(trial.rewards)

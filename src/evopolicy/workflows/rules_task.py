@@ -1,6 +1,5 @@
 """`rules` for a run on a task."""
 
-from contextlib import ExitStack, closing
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,6 @@ from evopolicy.errors import InputError
 from evopolicy.genomes.graph.genome import GraphGenome
 from evopolicy.genomes.rules.grammar import MOST_LAG
 from evopolicy.genomes.rules.parsing import read_rules
-from evopolicy.judges.task_herd import open_herd
 from evopolicy.policies.task_policy import TaskPolicy
 from evopolicy.policies.task_rules import task_vocabulary
 from evopolicy.tasks.builtin import NAMES
@@ -18,7 +16,7 @@ from evopolicy.tasks.spaces import Space
 from evopolicy.workflows.load import load
 from evopolicy.workflows.ruling.request import Request
 from evopolicy.workflows.ruling.result import Rules, as_front
-from evopolicy.workflows.ruling.stages import Episodes, FitnessFunction, Stage
+from evopolicy.workflows.ruling.stages import open_stage
 from evopolicy.workflows.ruling.task import TaskClassroom
 from evopolicy.workflows.task_run import TaskRun
 
@@ -38,10 +36,7 @@ def task_rules(run: TaskRun, request: Request, given: Any) -> Rules:
     task, before = _reopened(run, teacher, given), _other_policy(run, request.against)
     remembers = isinstance(teacher.genome, GraphGenome) and teacher.genome.recurrent
     vocabulary = task_vocabulary(run.summary["task"], coding, MOST_LAG if request.read else _LAGS * remembers)
-    with ExitStack() as stack:
-        stage: Stage = FitnessFunction(task, coding)
-        if not task.function:
-            stage = Episodes(stack.enter_context(closing(open_herd(task, coding))), task.steps)
+    with open_stage(task, coding) as stage:
         classroom = TaskClassroom(task, stage, vocabulary, teacher, before, request.rng)
         if request.read:
             return classroom.measure(name, [read_rules(request.read, vocabulary)])
@@ -53,16 +48,17 @@ def _reopened(run: TaskRun, policy: TaskPolicy, given: Any) -> OpenedTask:
     """Only a built-in task or a registered environment is opened on the run's word: any other runs code."""
     name, coding = run.summary["task"], policy.coding
     known = name in NAMES or (name.startswith("gym:") and name.count(":") == 1)
-    if given is None and (run.summary.get("code") or not known):
+    if given is None and (run.summary.get("code") or run.summary.get("task_in_memory") or not known):
         raise InputError(
             f"The task {name} is your own code, which a run never holds. Give it again with --task."
         )
+    asked = {"target": run.summary["target"], "steps": run.summary.get("step_limit")}
     try:
-        task = open_task(name if given is None else given, target=run.summary["target"])
+        task = open_task(name if given is None else given, **asked)
     except InputError as error:
         if "fitness function, give" not in str(error):
             raise
-        task = open_task(given, target=run.summary["target"], inputs=coding.inputs, outputs=coding.outputs)
+        task = open_task(given, **asked, inputs=coding.inputs, outputs=coding.outputs)
     widths = Space.of(task.observations).width, Space.of(task.actions).width
     if widths != (coding.inputs, coding.outputs):
         raise InputError(

@@ -121,10 +121,7 @@ def _evolve_list(
         else Budget(max(6, effort.children // size))
     )
     search = Search[Nsga2State](state=start, seed=int(rng.integers(2**31)))
-    search = run_search(strategy, _ListJudge(genome, tutor), search, budget)
-    if search.stopped == "interrupted":
-        raise KeyboardInterrupt
-    archive = search.state.archive
+    archive = run_search(strategy, _ListJudge(genome, tutor), search, budget).state.archive
     assert archive is not None
     return list(map(Imitator, genome.unpack(archive.population), archive.objectives[:, 0].tolist()))
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain, count
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -59,9 +60,9 @@ def find_sources(given: Any) -> list[Source]:
     sources: dict[str, Source] = {}
     for name, each in named:
         found = _source(each)
-        name = stem = str(name or found.name)
-        while name in sources:
-            name = f"{stem} ({sum(other.startswith(stem) for other in sources) + 1})"
+        stem = str(name or found.name)
+        numbered = (f"{stem} ({number})" for number in count(2))
+        name = next(own for own in chain([stem], numbered) if own not in sources)
         sources[name] = Source(name, found.kind, found.given, found.policy)
     return list(sources.values())
 

@@ -127,8 +127,6 @@ class _Breeder:
         end = run_search(
             self.strategy, self.judge, start, Budget(start.generations + self.settings.generations)
         )
-        if end.stopped == "interrupted":
-            raise KeyboardInterrupt
         self.generations += end.generations - start.generations
         self.evaluations += end.evaluations - start.evaluations
         return end

@@ -1,22 +1,24 @@
 """Where a task's policies and rule sets perform: in episodes, or before a fitness function."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from evopolicy.genomes.rules.genome import RulesGenome
-from evopolicy.judges.task_episodes import fitness_table
-from evopolicy.judges.task_herd import Herd, drive
+from evopolicy.judges.task_episodes import evaluate, fitness_table
+from evopolicy.judges.task_herd import Herd, drive, open_herd
 from evopolicy.policies.task_policy import TaskPolicy
 from evopolicy.policies.task_rules import unscaled
 from evopolicy.runs.record import Array, Arrays
 from evopolicy.search.parts import Population
-from evopolicy.tasks.catalog import OpenedTask
+from evopolicy.tasks.catalog import Environment, OpenedTask
 from evopolicy.tasks.coding import Coding
 
 _WATCHED_STEPS = 2000  # of an episode
+_STEPS_A_CALL = 100  # of a fitness function: a guess, which only bounds the search
 
 
 class Watched(NamedTuple):
@@ -37,8 +39,22 @@ class Stage(Protocol):
         """(individuals, episodes)."""
 
 
+@contextmanager
+def open_stage(task: OpenedTask, coding: Coding) -> Iterator[Stage]:
+    if task.make is None:
+        yield _InTurn(task, coding)
+        return
+    with closing(task.make()) as first, closing(task.make()) as second:
+        # A copy would not do for a single environment: it may share a simulator, or a wrapper's closure.
+        if first.unwrapped is second.unwrapped:
+            yield _InTurn(task, coding, first)
+            return
+    with closing(open_herd(task, coding)) as herd:
+        yield _SideBySide(herd, task.steps)
+
+
 @dataclass
-class Episodes:
+class _SideBySide:
     herd: Herd
     limit: int  # steps an episode
     steps: int = 0
@@ -82,27 +98,27 @@ class Episodes:
 
 
 @dataclass
-class FitnessFunction:
-    """It calls the policy itself, so an episode is one call of it."""
+class _InTurn:
+    """One episode after another: in the only environment that there is, or as calls of a fitness function."""
 
     task: OpenedTask
     coding: Coding
+    environment: Environment | None = None
     steps: int = 0
 
     def watch(self, actor: TaskPolicy, watchers: Sequence[TaskPolicy], seeds: Array, lags: int) -> Watched:
         spy = _Spy(actor, watchers, lags)
-        self.returns(spy, seeds)
+        self._play(spy, seeds, min(self.task.steps, _WATCHED_STEPS))
         return Watched(np.concatenate(spy.values, axis=1, dtype=float), np.concatenate(spy.actions, axis=2))
 
     def returns(self, policy: Any, seeds: Array) -> Array:
-        assert self.task.function is not None
-        results = []
+        return self._play(policy, seeds, self.task.steps)
+
+    def _play(self, policy: Any, seeds: Array, limit: int) -> Array:
         with self.task.blamed():
-            for _ in seeds:
-                policy.reset()
-                results.append(self.task.function(policy))
-        self.steps += 100 * len(seeds)  # a guess, which only bounds the search
-        return fitness_table(results)[:, 0]
+            played = [evaluate(self.task, self.environment, policy, int(seed), limit) for seed in seeds]
+        self.steps += sum(length or _STEPS_A_CALL for _, length in played)
+        return fitness_table([result for result, _ in played])[:, 0]
 
     def rule_returns(self, genome: RulesGenome, population: Population, seeds: Array) -> Array:
         each = (genome.take(population, np.array([index])) for index in range(len(genome.sizes(population))))
@@ -125,7 +141,7 @@ class _Spy:
         self._recent = [np.full((self.actor.coding.inputs, 1), np.nan)] * self.lags
 
     def act(self, observation: Any) -> Any:
-        seen = np.asarray(observation, np.float32).reshape(1, -1)
+        seen = self.actor.coding.observations.features(observation).astype(np.float32)[None]
         self._recent = [seen.T, *self._recent[: self.lags]]
         self.values.append(np.concatenate(self._recent))
         pairs = zip(self.watchers, self._memories, strict=True)
