@@ -110,7 +110,7 @@ def test_it_is_the_same_after_saving(predictor, asked):
 @pytest.mark.parametrize(
     ("model", "cause"),
     [
-        (lambda rows: rows["nope"], "failed with ColumnNotFoundError"),
+        (lambda rows: rows["nope"], "fails with ColumnNotFoundError"),
         (lambda rows: [1.0], "shape"),
         (lambda rows: {"z": rows["x"]}, "lacks 'y'"),
         (lambda rows: rows["x"] * np.nan, "NaN"),

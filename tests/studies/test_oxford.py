@@ -7,7 +7,7 @@ from studies import epidemics
 
 from evopolicy.errors import InputError
 from evopolicy.studies.covid.interventions import NAMES
-from evopolicy.studies.covid.oxford import read_history
+from evopolicy.studies.covid.oxford import read_history, read_populations
 
 
 def table(cases, **columns):
@@ -95,3 +95,26 @@ def test_every_published_layout(shared_data, name, place, day, levels, cases):
     assert history.levels[at[0], :, at[1]].tolist() == levels
     assert cases is None or history.totals[0][at] == cases
     assert (("United Kingdom", "Wales") in history.places) == ("GBR" in name)
+
+
+def test_the_contests_tables_of_regions_are_read(tmp_path):
+    files = {
+        "uk": "GeoID,Population\nUnited Kingdom / Wales,3000\nUnited Kingdom / Northern Ireland,2000\n",
+        "older": "CountryName,Population\nUnited Kingdom / Scotland,5000\nGeorgia,3700\n",
+        "brazil": "GeoID,Population\nBrazil / Sao Paulo,46000\n",
+        "us": "SUMLEV,REGION,DIVISION,STATE,NAME,CENSUS2010POP,POPESTIMATE2018,POPESTIMATE2019,NPOPCHG_2019\n"
+        "040,3,5,11,District of Columbia,600,690,700,10\n040,3,5,13,Georgia,9000,9900,10000,100\n"
+        "040,X,X,72,Puerto Rico,3700,3200,3100,-100\n",
+    }
+    for name, text in files.items():
+        (tmp_path / f"{name}.csv").write_text(text)
+    assert read_populations([tmp_path / f"{name}.csv" for name in files]) == {
+        ("united kingdom", "wales"): 3000,
+        ("united kingdom", "northern ireland"): 2000,
+        ("united kingdom", "scotland"): 5000,
+        ("georgia", ""): 3700,
+        ("brazil", "sao paulo"): 46000,
+        ("united states", "washington dc"): 700,
+        ("united states", "georgia"): 10000,
+        ("united states", "puerto rico"): 3100,
+    }

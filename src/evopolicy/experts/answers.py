@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from evopolicy.errors import InputError, listed
+from evopolicy.predictors.fitted_model import call_model, owner_of
 from evopolicy.runs.record import Array
 from evopolicy.spaces import ActionSpace, Reading
 from evopolicy.tables.actions import to_numbers
@@ -95,8 +96,8 @@ def ask_function(function: Callable[..., Any], language: Language, values: pl.Da
     frame, names = language.spelt(values), language.space.names
     if not callable(getattr(function, "predict", function)):
         raise InputError(f"It is a {type(function).__name__}, not a function.")
-    if hasattr(function, "predict"):
-        return _ask_whole(function.predict, language, frame)
+    if hasattr(owner_of(function), "predict"):
+        return _ask_whole(function, language, frame)
     wanted = list(inspect.signature(function).parameters)
     by_name = bool(wanted) and set(wanted) <= set(frame.columns)
     answers, errors = [], []
@@ -131,10 +132,13 @@ def _as_cells(given: Any, names: list[str]) -> list[Any]:
     return [np.asarray(cell).item() for cell in cells]
 
 
-def _ask_whole(function: Callable[..., Any], language: Language, frame: pl.DataFrame) -> Answers:
+def _ask_whole(model: Any, language: Language, frame: pl.DataFrame) -> Answers:
     names = language.space.names
     try:
-        given = function(frame.to_pandas() if language.pandas else frame)
+        given = call_model(model, frame, language.pandas)
+    except InputError as error:
+        raise InputError(f"It {error}") from error.__cause__
+    try:
         if isinstance(given, Mapping):
             given = pl.DataFrame(
                 {name: np.asarray(own).tolist() for name, own in given.items()}, strict=False
@@ -144,7 +148,7 @@ def _ask_whole(function: Callable[..., Any], language: Language, frame: pl.DataF
         else:
             columns = np.asarray(given).reshape(-1, len(names)).T.tolist()
             given = pl.DataFrame(dict(zip(names, columns, strict=True)), strict=False)
-    except (Exception, SystemExit) as error:
+    except Exception as error:
         raise InputError(f"It fails with {type(error).__name__}: {error}") from error
     if len(given) != len(frame):
         raise InputError(f"It answered {len(frame):,} rows with {len(given):,}.")

@@ -9,15 +9,20 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from sqlglot import exp
 
 from evopolicy.errors import InputError, listed, unknown
+from evopolicy.predictors.fitted_model import call_model, owner_of
 from evopolicy.predictors.predictor import KINDS, Predict
 from evopolicy.runs.record import Array
 from evopolicy.runs.user_code import CodeReference, load_code, sources_of
 from evopolicy.spaces import ActionSpace
 from evopolicy.tables.actions import with_actions
 from evopolicy.tables.contexts import Contexts
+from evopolicy.tables.evaluation import numbers
+from evopolicy.tables.expressions import columns_of, from_sql
 from evopolicy.tables.files import Table, is_pandas
+from evopolicy.tables.values import LOOSE_TRUTH, find_column, key_of, spellings
 from evopolicy.threads import thread_count
 from evopolicy.workers.child import Failure, Job
 from evopolicy.workers.placement import Placement, Workers, pieces
@@ -57,6 +62,15 @@ class UserPredictor:
 
         return predict
 
+    def spelling(self, cells: pl.DataFrame, values: pl.DataFrame) -> "UserPredictor":
+        """For rows with labels that the run never saw. The model may know them, as those rows spell them."""
+        labels = {
+            name: {**spellings(cells[find_column(name, cells.columns)], values[name]), **known}
+            for name, known in self.labels.items()
+            if name in self.context
+        }
+        return replace(self, labels=labels)
+
     def answers(self, frame: pl.DataFrame) -> dict[str, Array]:
         return self._by_target(self._ask(frame), len(frame))
 
@@ -85,20 +99,30 @@ class UserPredictor:
         return {target: np.concatenate([result[target] for result in results]) for target in self.names}
 
     def _ask(self, frame: pl.DataFrame) -> Any:
-        # scikit-learn and its like want the very columns that they were fitted on, in that order.
-        wanted = [str(name) for name in getattr(self.model, "feature_names_in_", ())]
-        if wanted and set(wanted) <= set(frame.columns):
-            frame = frame[wanted]
-        given = frame.to_pandas() if self.pandas else frame
+        classes = getattr(owner_of(self.model), "classes_", None)
         try:
-            if hasattr(self.model, "predict_proba") and list(getattr(self.model, "classes_", ())) == [0, 1]:
-                return self.model.predict_proba(given)[:, 1]  # the mean of a 0/1 outcome is its chance
-            return getattr(self.model, "predict", self.model)(given)
-        except (Exception, SystemExit) as error:
+            if classes is None or not len(classes):  # CatBoost's regressors have an empty list
+                return call_model(self.model, frame, self.pandas)
+            return self._expected(frame, classes)
+        except InputError as error:
+            raise InputError(f"Your predictor {error}") from error.__cause__
+
+    def _expected(self, frame: pl.DataFrame, classes: Any) -> Array:
+        """A classifier's likeliest class is not the mean of an outcome. Its probabilities give that."""
+        if not hasattr(owner_of(self.model), "predict_proba"):
             raise InputError(
-                f"Your predictor failed with {type(error).__name__}: {error}. It is given a "
-                f"{'pandas' if self.pandas else 'Polars'} frame with the columns {listed(frame.columns)}."
-            ) from error
+                "is a classifier without predict_proba, so it gives no expected value. Wrap it in "
+                "scikit-learn's CalibratedClassifierCV, or give a function."
+            )
+        chances = call_model(self.model, frame, self.pandas, "predict_proba")
+        if not np.ndim(classes[0]):
+            classes, chances = [classes], [chances]
+        if len(classes) != len(self.names):
+            raise InputError(
+                f"classifies {len(classes)} outcomes, but must give each of {listed(self.names.values())}."
+            )
+        each = zip(self.names, classes, chances, strict=True)
+        return np.column_stack([np.asarray(own) @ _worth(target, kinds) for target, kinds, own in each])
 
     def _by_target(self, answer: Any, rows: int) -> dict[str, Array]:
         wanted = list(self.names.values())
@@ -123,6 +147,22 @@ class UserPredictor:
         return dict(zip(self.names, table.T, strict=True))
 
 
+def _worth(target: str, classes: Any) -> Array:
+    """What each class counts as. Unless they are true and false, a target such as `grade = 2` tests them."""
+    keys, tree = pl.Series([key_of(each) for each in np.asarray(classes).tolist()]), from_sql(target).unnest()
+    truths, amounts = keys.replace_strict(LOOSE_TRUTH, default=None), keys.cast(pl.Float64, strict=False)
+    tested = columns_of(tree) if isinstance(tree, exp.Predicate | exp.Connector | exp.Not) else []
+    if len(tested) == 1 and not keys.is_in(["0", "1", "false", "true"]).all():
+        as_read = next(own for own in (amounts, truths, keys) if not own.has_nulls())
+        return numbers(tree, as_read.to_frame(tested[0]))
+    if truths.has_nulls() and amounts.has_nulls():
+        raise InputError(
+            f"has the classes {listed(keys)}, which are not numbers. Give a function that returns the "
+            "expected value."
+        )
+    return (truths if amounts.has_nulls() else amounts).cast(pl.Float64).to_numpy()
+
+
 def _answering(predictor: UserPredictor, reference: str | None) -> Callable[..., dict[str, Array]]:
     return (replace(predictor, model=load_code(reference)[0]) if reference else predictor).answers
 
@@ -139,5 +179,5 @@ def resolve_predictor(given: Any) -> tuple[Any, str | CodeReference | None]:
 
 
 def wants_pandas(table: Table) -> bool:
-    """A model gets the kind of frame that the user gave; for a file, pandas if that is installed."""
+    """A model gets the kind of frame that `fit` was given; for a file, pandas if that is installed."""
     return not isinstance(table, pl.DataFrame | pl.LazyFrame) and find_spec("pandas") is not None

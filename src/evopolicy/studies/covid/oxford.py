@@ -125,12 +125,30 @@ def carried_forward(levels: Array, start: Array | float = 0.0) -> Array:
     return levels
 
 
+def _by_region(frame: pl.DataFrame) -> pl.DataFrame:
+    """The contest's tables of regions: `Brazil / Acre` in one column, or the US Census Bureau's estimates."""
+    country = column_called(COUNTRY, frame.columns)
+    estimates = sorted(name for name in frame.columns if re.fullmatch(r"(?i)POPESTIMATE\d{4}", name))
+    if not country and estimates and (state := column_called("NAME", frame.columns)):
+        regions = (
+            frame[state].cast(pl.String).replace("District of Columbia", "Washington DC")
+        )  # as Oxford has it
+        return pl.DataFrame({COUNTRY: "United States", REGION: regions, POPULATION: frame[estimates[-1]]})
+    whole = column_called("GeoID", frame.columns) or country
+    if whole is None or column_called(REGION, frame.columns):
+        return frame
+    places = frame[whole].cast(pl.String).str.replace("__", " / ").str.splitn(" / ", 2)
+    return frame.drop(country or []).with_columns(
+        places.struct.rename_fields([COUNTRY, REGION]).struct.unnest()
+    )
+
+
 def read_populations(tables: Table | Sequence[Table]) -> dict[Place, float]:
     """By the keys of places. A later table outranks an earlier one."""
     people: dict[Place, float] = {}
     for table in as_tables(tables):
         what = label_of(table, "The table of populations")
-        rows = read_rows(table, what, [POPULATION], dated=False).drop_nulls()
+        rows = read_rows(_by_region(read_table(table)), what, [POPULATION], dated=False).drop_nulls()
         for country, region, count in once_each(rows, [COUNTRY, REGION], what).rows():
             if count < 1:
                 raise InputError(f"{what} gives {name_of((country, region))} {count:g} people. Correct it.")
