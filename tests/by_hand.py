@@ -10,6 +10,8 @@ from evopolicy.policies.guard import open_guard
 from evopolicy.policies.regions import find_regions
 from evopolicy.policies.table_policy import Harness, TablePolicy, decide
 from evopolicy.tables.values import read_values
+from evopolicy.workflows.ruling.sample import Sample
+from evopolicy.workflows.ruling.table import Classroom
 from evopolicy.workflows.table_run import Policies, TableRun
 
 
@@ -62,3 +64,9 @@ def run_of(harness, policy, **summary):
     plain = {"kind": "table", "verdict": "better", "sentence": "It is.", "baseline": "practice"}
     named = {"recommended": "p01", "policies": [{"id": "p01"}]}
     return TableRun(plain | named | summary, Policies(harness=harness, front={"p01": policy}))
+
+
+def classroom_of(harness, table):
+    """Half of the rows are for training. It has no predictor."""
+    values = read_values(table, harness.encoder.readings)
+    return Classroom(harness, None, None, Sample.of(values[::2], values[1::2]))

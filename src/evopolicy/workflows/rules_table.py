@@ -1,5 +1,6 @@
 """`rules` for a run on a table. It works on the few contexts that the run keeps, never on test rows."""
 
+from dataclasses import replace
 from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
@@ -13,10 +14,11 @@ from evopolicy.evidence.verdict import describe
 from evopolicy.experts.answers import Language
 from evopolicy.experts.imitation.lesson import disagreement
 from evopolicy.experts.imitation.search import smallest_good
-from evopolicy.genomes.rules.genome import RulesGenome
+from evopolicy.genomes.rules.grammar import size_of
 from evopolicy.genomes.rules.parsing import read_rules
 from evopolicy.genomes.rules.text import percent
-from evopolicy.policies.table_policy import TablePolicy, decide
+from evopolicy.policies.rule_columns import table_vocabulary
+from evopolicy.policies.table_policy import Lottery, Policy, TablePolicy, decide
 from evopolicy.runs.record import Array
 from evopolicy.workflows.fitting.expert_sources import find_sources, open_expert
 from evopolicy.workflows.fitting.founding import imitator_of
@@ -36,7 +38,7 @@ _NO_PREDICTOR = (
 class _Teacher(NamedTuple):
     name: str
     actions: Array  # on the sample
-    policy: TablePolicy | None = None  # if it is one of the run's own
+    policy: Policy | None = None  # if it is one of the run's own
     notes: tuple[str, ...] = ()
 
 
@@ -53,19 +55,21 @@ def table_rules(run: TableRun, request: Request, predictor: Any) -> Rules:
         if provenance.rules and request.plain and request.read is None:
             return _with_notes(provenance.rules, *_held_out(run, offered["policy"]))
         wanted = offered["of"]
-    teacher = _teacher(run, classroom, wanted, request)
+    wider = replace(classroom, for_outsiders=True)
+    teacher = _teacher(run, wider, wanted, request)
     notes = (*teacher.notes, *([] if at_hand else [_NO_PREDICTOR]))
 
     if request.read:
-        rule_set = read_rules(request.read, classroom.genome.vocabulary)
-        return _with_notes(classroom.measure(teacher.name, [rule_set], teacher.actions), *notes)
-    if request.against is not None:
-        return _with_notes(
-            _differences(classroom, teacher, _teacher(run, classroom, request.against, request), request),
-            *notes,
-        )
-    if teacher.policy and isinstance(genome := teacher.policy.genome, RulesGenome) and request.plain:
-        itself = classroom.measure(teacher.name, genome.unpack(teacher.policy.individual), teacher.actions)
+        return _with_notes(_measured(wider, request.read, teacher), *notes)
+    before = None if request.against is None else _teacher(run, wider, request.against, request)
+    for each in filter(None, (teacher, before)):
+        _refuse_a_lottery(run, each)
+        classroom = classroom if each.policy else wider
+    if before:
+        return _with_notes(_differences(classroom, teacher, before, request), *notes)
+    own = classroom.own_rules(teacher.policy) if isinstance(teacher.policy, TablePolicy) else None
+    if own and (request.plain or not size_of(own)):
+        itself = classroom.measure(teacher.name, [own], teacher.actions)
         return _with_notes(itself, *notes, *_held_out(run, teacher.name))
     front = classroom.imitate(teacher.actions, request.most, request.effort, request.rng)
     chosen = front[-1 if request.exact_size else smallest_good(front)].rule_set
@@ -73,6 +77,25 @@ def table_rules(run: TableRun, request: Request, predictor: Any) -> Rules:
         chosen = classroom.at_the_same_cost(chosen, teacher.actions, request.rng)
     found = classroom.measure(teacher.name, [chosen, *(each.rule_set for each in front)], teacher.actions)
     return _with_notes(as_front(found), *notes)
+
+
+def _measured(classroom: Classroom, path: Path, teacher: _Teacher) -> Rules:
+    rule_set = read_rules(path, classroom.genome.vocabulary)
+    moved = classroom.guarded().prescribed(rule_set).moved[:, classroom.sample.training :].any(axis=0).mean()
+    note = (
+        f"The guard or a requirement changes what the file asks for on {percent(float(moved))} of rows. "
+        "These rules show what is prescribed."
+    )
+    return _with_notes(classroom.measure(teacher.name, [rule_set], teacher.actions), *[note] * bool(moved))
+
+
+def _refuse_a_lottery(run: TableRun, teacher: _Teacher) -> None:
+    if isinstance(teacher.policy, Lottery):
+        texts = [each.get("rules") for each in run.summary["policies"] if each["id"] == teacher.name]
+        raise InputError(
+            f"Policy {teacher.name} gives its actions out by lot, so no rules can tell which rows get which. "
+            "Name another policy; summary.json lists them." + "".join(f"\n\n{text}" for text in texts if text)
+        )
 
 
 def _with_notes(rules: Rules, *notes: str) -> Rules:
@@ -109,6 +132,7 @@ def _differences(classroom: Classroom, teacher: _Teacher, before: _Teacher, requ
 def _teacher(run: TableRun, classroom: Classroom, given: Any, request: Request) -> _Teacher:
     """A policy of the run, an expert that it was given, or any other expert."""
     experts, ids = run.provenance.experts, [each["id"] for each in run.summary["policies"]]
+    ids += [name for name, own in run.policies.front.items() if isinstance(own, Lottery) and name not in ids]
     if given is None or (isinstance(given, str) and given in ids):
         policy = run.policies.front[name := run.policy_id(given)]
         return _Teacher(name, decide(classroom.harness, [policy], classroom.contexts)[0][0], policy)
@@ -124,7 +148,7 @@ def _teacher(run: TableRun, classroom: Classroom, given: Any, request: Request) 
     readings, pandas = run.provenance.readings, find_spec("pandas") is not None
     language = Language(classroom.harness.space, tuple(encoder.readings), readings, labels, pandas)
     try:
-        expert = open_expert(source, language, classroom.genome.vocabulary, values)
+        expert = open_expert(source, language, table_vocabulary(encoder, language.space), values)
         answers = expert.examples[1] if expert.examples else expert.ask(values) if expert.ask else None
         if answers is None or not answers.usable.any():
             raise InputError(

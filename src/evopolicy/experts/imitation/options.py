@@ -13,11 +13,13 @@ from evopolicy.genomes.rules.rounding import (
     round_ends,
     round_shares,
     round_step,
+    shortest,
 )
 from evopolicy.runs.record import Array
 from evopolicy.spaces import Action
 
 _AMOUNTS, _COMBINATIONS, _ROWS_FOR_COMBINATIONS = 32, 32, 400
+_FINEST_SHARES = 10**7
 _OFFSETS, _MOST_ADDENDS, _LEAST_EXPLAINED = 20, 6, 0.01
 
 
@@ -40,14 +42,18 @@ def amended(actions: Array, before: Array | None) -> Array:
     return actions if before is None else np.where(actions == UNCHANGED, before, actions)
 
 
-def rounded(constant: Array, vocabulary: Vocabulary, parts: int = 100) -> RuleSet:
-    """The rule set that always takes these actions, with amounts rounded to about `parts` of their range."""
+def rounded(constant: Array, vocabulary: Vocabulary, parts: int | None = None) -> RuleSet:
+    """The rule set that always takes these actions. With `parts`, amounts are rounded to that much of their range."""
     numbers = constant.astype(float)
     for index, action in enumerate(vocabulary.space.actions):
-        if action.kind in ("real", "integer"):
+        if parts and action.kind in ("real", "integer"):
             numbers[index] = np.clip(round_amount(action, numbers[index], parts), *round_ends(action))
+        else:
+            amount = np.floor(numbers[index] + 0.5) if action.kind == "integer" else numbers[index]
+            numbers[index] = shortest(action, amount)
     for mixture in vocabulary.space.mixtures:
-        numbers[list(mixture.members)] = round_shares(numbers[list(mixture.members)] + 1e-12, parts) / parts
+        shares, whole = list(mixture.members), parts or _FINEST_SHARES
+        numbers[shares] = round_shares(numbers[shares] + 1e-12, whole) / whole
     blocks = vocabulary.blocks()
     return tuple(Options(own, []).always(Then(tuple(numbers[list(own)].tolist()))) for own in blocks)
 

@@ -86,8 +86,8 @@ def views_of(lesson: Lesson) -> Views:
     penalties = np.full((len(views), MOST_CUTS), np.inf)
     for row, each in zip(penalties, views, strict=True):
         row[: len(each.cuts)] = each.penalties
-    labels = np.array([len(vocabulary.columns[each.left.column].keys) for each in views])
-    bins = np.column_stack([each.bins for each in views])
+    labels = np.array([len(vocabulary.columns[each.left.column].keys) for each in views], int)
+    bins = np.column_stack([np.empty((values.shape[1], 0), np.uint8), *(each.bins for each in views)])
     return Views(vocabulary, views, len(singles), bins, penalties, labels)
 
 

@@ -115,7 +115,8 @@ class _Reader:
                 raise InputError("These rules only amend another policy. Give the action a value of its own.")
             if action in then:
                 raise InputError(f"{self.space.names[action]!r} is set twice.")
-            tokens.expect("=")
+            if not tokens.accept("~"):
+                tokens.expect("=")
             if self.space.actions[action].kind in ("real", "integer"):
                 then[action], formula = self._amount(action, tokens)
                 addends = sorted([*addends, *formula], key=lambda addend: addend.action)

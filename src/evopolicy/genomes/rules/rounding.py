@@ -8,6 +8,7 @@ from evopolicy.runs.record import Array
 from evopolicy.spaces import Action
 
 MOST_CUTS = 96
+_OUTPUT_NOISE = 1e-7  # of an action's range
 _STEPS = np.array([factor * 10.0**-power for power in range(14) for factor in (1, 0.5)])
 
 
@@ -40,6 +41,16 @@ def round_amount(action: Action, near: float, parts: int = 100, steps: int = 0) 
     step = round_step((action.span[1] - action.span[0]) / parts)
     step = max(step, 1.0) if action.kind == "integer" else step
     return clean(step * (round(near / step) + steps))
+
+
+def shortest(action: Action, amount: float) -> float:
+    """The amount in as few digits as a policy's float32 outputs can tell from it."""
+    if action.discrete:
+        return amount
+    if action.kind == "share" or clean(amount) == clean(amount, 8):  # shares must still add up
+        return clean(amount)
+    slack = _OUTPUT_NOISE * (action.span[1] - action.span[0])
+    return next(own for digits in range(1, 18) if abs((own := clean(amount, digits)) - amount) <= slack)
 
 
 def round_cuts(values: Array) -> tuple[Array, Array]:

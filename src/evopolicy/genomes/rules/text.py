@@ -1,9 +1,11 @@
 """A rule set as text, in the user's own names, labels and units. `parsing` reads it back."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 from itertools import count
+
+import numpy as np
 
 from evopolicy.genomes.rules.grammar import (
     AMONG,
@@ -15,7 +17,8 @@ from evopolicy.genomes.rules.grammar import (
     RuleList,
     Vocabulary,
 )
-from evopolicy.runs.record import Record
+from evopolicy.genomes.rules.rounding import clean, shortest
+from evopolicy.runs.record import Array, Record
 
 KEYWORDS = frozenset(
     {"if", "else", "then", "otherwise", "always", "let", "unchanged", "and", "or", "not", "in", "is", "null"}
@@ -23,6 +26,7 @@ KEYWORDS = frozenset(
 )
 EPOCH = datetime(1970, 1, 1)
 _WIDEST_ALIGNED = 72
+_MOST_LISTED = 3
 
 
 class Line(Record):
@@ -31,11 +35,15 @@ class Line(Record):
     text: str
     share: float | None = None  # that this rule decides
     overridden: float | None = None  # where it decides, but the guard or a requirement changes its action
+    instead: str = ""  # what is prescribed there
     note: str = ""
 
 
-def list_lines(own: RuleList, vocabulary: Vocabulary) -> list[Line]:
-    """A line for each formula that rules share, then one for each rule."""
+def list_lines(own: RuleList, vocabulary: Vocabulary, wishes: Collection[tuple[int, int]] = ()) -> list[Line]:
+    """A line for each formula that rules share, then one for each rule.
+
+    `wishes` are (rule, action) where most rows get something else, and are written with ~ for =.
+    """
     taken = {column.name.lower() for column in vocabulary.columns}
     free_names = (name for n in count(1) if (name := f"base{n if n > 1 else ''}") not in taken)
     lines, formulas = [], {}
@@ -49,7 +57,8 @@ def list_lines(own: RuleList, vocabulary: Vocabulary) -> list[Line]:
     for place, (conditions, then) in enumerate(own.rules):
         pairs = zip(own.actions, then.numbers, strict=True)
         done = ", ".join(
-            _assignment(a, number, formulas.get(then.formula(a)), vocabulary) for a, number in pairs
+            _assignment(a, number, formulas.get(then.formula(a)), vocabulary, (place, a) in wishes)
+            for a, number in pairs
         )
         computed = (vocabulary.space.actions[a] for a in own.actions if then.formula(a))
         note = ", ".join(
@@ -71,10 +80,37 @@ def as_text(lists: Sequence[Sequence[Line]], rows: str = "rows") -> str:
     def written(line: Line) -> str:
         share = line.share is not None and f"{percent(line.share):>5} of {rows}"
         lost = line.overridden and f"overridden on {percent(line.overridden)}"
+        lost = lost and lost + f" with {line.instead}" * bool(line.instead)
         note = ", ".join(part for part in (share, lost, line.note) if part)
         return f"{line.text:<{width}}  # {note}" if note else line.text
 
     return "\n\n".join("\n".join(map(written, lines)) for lines in lists)
+
+
+def range_of(actions: Sequence[int], taken: Array, vocabulary: Vocabulary) -> str:
+    """What some rows get, (actions, rows): each combination if they are few, else each action's values or ends."""
+    space = vocabulary.space
+
+    def value(index: int, number: float, digits: int = 8) -> str:
+        action, unit = space.actions[index], vocabulary.unit(index)
+        if action.kind in ("real", "share"):
+            number = clean(shortest(action, number) * unit, digits) / unit
+        return _value(index, number, vocabulary)
+
+    def values(index: int, numbers: Array) -> str:
+        if len(numbers) <= _MOST_LISTED or space.actions[index].kind == "choice":
+            return " or ".join(value(index, number) for number in numbers.tolist())
+        return " to ".join(value(index, number, 4) for number in numbers[[0, -1]].tolist())
+
+    combinations = np.unique(taken, axis=1).T
+    few = len(actions) > 1 and len(combinations) <= _MOST_LISTED
+    return "; or ".join(
+        ", ".join(
+            f"{_name(space.actions[index].name)} = {values(index, np.unique(numbers))}"
+            for index, numbers in zip(actions, own, strict=True)
+        )
+        for own in (combinations if few else [taken])
+    )
 
 
 def percent(share: float) -> str:
@@ -133,18 +169,25 @@ def _condition(condition: Condition, vocabulary: Vocabulary) -> str:
 
 
 def _assignment(
-    index: int, number: float, terms: list[tuple[float, str]] | None, vocabulary: Vocabulary
+    index: int, number: float, terms: list[tuple[float, str]] | None, vocabulary: Vocabulary, wish: bool
 ) -> str:
-    action = vocabulary.space.actions[index]
+    name = _name(vocabulary.space.actions[index].name)
     if number == UNCHANGED:
-        return f"{_name(action.name)} UNCHANGED"
+        return f"{name} UNCHANGED"
+    value = (
+        _sum([*terms, (number, "")][: len(terms) + bool(number)])
+        if terms
+        else _value(index, number, vocabulary)
+    )
+    return f"{name} {'~' if wish else '='} {value}"
+
+
+def _value(index: int, number: float, vocabulary: Vocabulary) -> str:
+    action = vocabulary.space.actions[index]
     if action.kind == "share":
         mixture = next(each for each in vocabulary.space.mixtures if index in each.members)
-        value = f"{number * vocabulary.unit(index):.12g}" + "%" * isinstance(mixture.total, str)
-    elif not action.discrete:
-        value = _sum([*terms, (number, "")][: len(terms) + bool(number)]) if terms else _number(number)
-    elif isinstance(label := action.labels[action.levels.index(number)], str):
-        value = _quoted(label, "'")
-    else:
-        value = str(label).lower()
-    return f"{_name(action.name)} = {value}"
+        return f"{number * vocabulary.unit(index):.12g}" + "%" * isinstance(mixture.total, str)
+    if not action.discrete:
+        return _number(number)
+    label = action.labels[action.levels.index(number)]
+    return _quoted(label, "'") if isinstance(label, str) else str(label).lower()

@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 from evopolicy.genomes.rules.coverage import Coverage
-from evopolicy.genomes.rules.grammar import RuleSet
-from evopolicy.genomes.rules.text import Line, as_text, list_lines
+from evopolicy.genomes.rules.grammar import RuleSet, Vocabulary
+from evopolicy.genomes.rules.text import Line, as_text, list_lines, range_of
+from evopolicy.policies.projection import INFEASIBLE
 from evopolicy.runs.record import Array, Record
+from evopolicy.workflows.ruling.guarded import Prescribed
 
 
 class Written(Record):
@@ -61,26 +63,39 @@ class Rules(Record):
 
 
 def measured_lines(
-    rule_set: RuleSet, coverage: Coverage, overridden: Array | None = None
+    rule_set: RuleSet, coverage: Coverage, given: Prescribed | None = None, rows: slice = slice(None)
 ) -> tuple[tuple[Line, ...], ...]:
-    """With the share of rows that each rule decides. `overridden` (actions, rows) is where its word did not stand."""
-    lists, bounds = [], coverage.vocabulary.space.bounds[:, :, None]
-    at_an_end = (coverage.actions([rule_set]) == bounds).max(axis=0)
+    """With the share of `rows` that each rule decides, and what is `given` where its word does not stand."""
+    lists, vocabulary = [], coverage.vocabulary
+    at_an_end = (coverage.actions([rule_set]) == vocabulary.space.bounds[:, :, None]).max(axis=0)
     for own in rule_set:
-        lines, deciders, actions = (
-            list_lines(own, coverage.vocabulary),
-            coverage.deciders(own),
-            list(own.actions),
-        )
-        for place in range(-len(own.rules), 0):
-            decided = deciders == len(own.rules) + place
-            lost = None if overridden is None else float(np.mean(decided & overridden[actions].any(axis=0)))
-            note = lines[place].note if at_an_end[actions][:, decided].any() else ""
+        decided, actions = coverage.deciders(own) == np.arange(len(own.rules))[:, None], list(own.actions)
+        wishes = {
+            (place, action)
+            for place, its in enumerate(decided)
+            for action in actions
+            if given and 2 * given.moved[action, its].sum() > its.sum()
+        }
+        lines = list_lines(own, vocabulary, wishes)
+        for place, its in enumerate(decided, len(lines) - len(own.rules)):
+            lost = given and its & given.moved[actions].any(axis=0)
             lines[place] = Line(
-                text=lines[place].text, share=float(decided.mean()), overridden=lost, note=note
+                text=lines[place].text,
+                share=float(its[rows].mean()),
+                overridden=None if lost is None else float(lost[rows].mean()),
+                instead=_instead(given, actions, its, vocabulary) if given else "",
+                note=lines[place].note if at_an_end[actions][:, its].any() else "",
             )
         lists.append(tuple(lines))
     return tuple(lists)
+
+
+def _instead(given: Prescribed, actions: list[int], decided: Array, vocabulary: Vocabulary) -> str:
+    feasible = decided & (given.statuses != INFEASIBLE)
+    moved = [action for action in actions if given.moved[action, feasible].any()]
+    rows = feasible & given.moved[moved].any(axis=0)
+    parts = [range_of(moved, given.actions[moved][:, rows], vocabulary)] if moved else []
+    return "; or ".join(parts + ["nothing feasible"] * bool((decided != feasible).any()))
 
 
 def as_front(rules: Rules) -> Rules:

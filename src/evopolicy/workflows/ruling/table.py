@@ -9,20 +9,23 @@ from numpy.random import Generator
 
 from evopolicy.evidence.choice import shortfalls
 from evopolicy.experts.imitation.lesson import Lesson, fidelity
-from evopolicy.experts.imitation.options import amended
+from evopolicy.experts.imitation.options import rounded
 from evopolicy.experts.imitation.search import Effort, Imitator, imitate
 from evopolicy.experts.imitation.tables import coverage_on, table_lesson, tuned
 from evopolicy.genomes.rules.coverage import Coverage
 from evopolicy.genomes.rules.genome import RulesGenome
 from evopolicy.genomes.rules.grammar import RuleSet, size_of
-from evopolicy.genomes.rules.text import as_text
+from evopolicy.genomes.rules.text import Line, as_text
 from evopolicy.judges.table import TableJudge, value_rows
+from evopolicy.policies.guard import open_guard
+from evopolicy.policies.requirements import Requirements
 from evopolicy.policies.rule_columns import rule_values, table_vocabulary
-from evopolicy.policies.table_policy import Harness, overridden
+from evopolicy.policies.table_policy import Harness, Restrict, TablePolicy, decide
 from evopolicy.predictors.predictor import Predictor
 from evopolicy.runs.record import Array
 from evopolicy.tables.contexts import Contexts
 from evopolicy.tables.objectives import Goals
+from evopolicy.workflows.ruling.guarded import Guarded, Prescribed
 from evopolicy.workflows.ruling.result import Rules, Written, measured_lines
 from evopolicy.workflows.ruling.sample import Sample
 
@@ -35,6 +38,7 @@ class Classroom:
     goals: Goals
     predictor: Predictor | None  # None where the user's own is not at hand
     sample: Sample
+    for_outsiders: bool = False  # experts and rules files may read columns that the run's policies may not
 
     @cached_property
     def contexts(self) -> Contexts:
@@ -42,8 +46,9 @@ class Classroom:
 
     @cached_property
     def genome(self) -> RulesGenome:
-        values = self.contexts.values[: self.sample.training]
-        return RulesGenome(vocabulary=table_vocabulary(self.harness.encoder, self.harness.space, values))
+        encoder, values = self.harness.encoder, self.contexts.values[: self.sample.training]
+        without = encoder.private if self.for_outsiders else encoder.hidden
+        return RulesGenome(vocabulary=table_vocabulary(encoder, self.harness.space, values, without))
 
     @cached_property
     def _judge(self) -> TableJudge:
@@ -56,8 +61,12 @@ class Classroom:
         return coverage_on(self.genome, self._judge)
 
     @cached_property
-    def _validation(self) -> Coverage:
-        return self._coverage_of(slice(self.sample.training, None))
+    def _everywhere(self) -> Coverage:
+        return self._coverage_of(slice(None))
+
+    @cached_property
+    def _restrict(self) -> Restrict:
+        return self.harness.restrictor(self.contexts)
 
     def _coverage_of(self, rows: slice) -> Coverage:
         vocabulary = self.genome.vocabulary
@@ -96,8 +105,20 @@ class Classroom:
             np.lexsort(((means * goals.signs)[:, goals.main], shortfalls(goals, means, own)))[0]
         ]
 
+    def own_rules(self, policy: TablePolicy) -> RuleSet | None:
+        """Those that say exactly what a policy asks for, if it is a rule set or a constant."""
+        if isinstance(policy.genome, RulesGenome):
+            return policy.genome.unpack(policy.individual)[0]
+        if np.ptp(policy.outputs(self.contexts), axis=2).any():
+            return None
+        encoder, space = self.harness.encoder, self.harness.space
+        guard = open_guard(space, encoder.width, self.harness.guard.usual[0])
+        free = Harness(encoder=encoder, space=space, guard=guard, requirements=Requirements())
+        asked, statuses = (own[0] for own in decide(free, [policy], self.contexts))
+        return rounded(asked[:, statuses.argmin()], self.genome.vocabulary)
+
     def said(self, rule_set: RuleSet) -> Array:
-        return self._coverage_of(slice(None)).actions([rule_set])[0]
+        return self._everywhere.actions([rule_set])[0]
 
     def means(self, actions: Array) -> Array | None:
         """(policies, objectives) predicted on the validation rows, for actions (policies, actions, those rows)."""
@@ -107,26 +128,23 @@ class Classroom:
         values = value_rows(self.goals, self.harness.space, self.predictor, contexts, actions)
         return np.ma.masked_invalid(values).mean(axis=2).filled(0.0)
 
-    def _taken(self, rule_sets: Sequence[RuleSet], before: Array | None = None) -> tuple[Array, Array]:
-        """On the validation rows, the actions that the rule sets end up taking, and where those are not their own."""
-        rows, space = slice(self.sample.training, None), self.harness.space
-        said = amended(self._validation.actions(rule_sets), None if before is None else before[:, rows])
-        taken, statuses = self.harness.restrictor(self.contexts.take(rows))(space.outputs_for(said))
-        changed = overridden(space, said, taken, statuses)
-        return np.where(changed, taken, said), changed
+    def guarded(self, before: Array | None = None) -> Guarded:
+        return Guarded(self._everywhere, self._restrict, before)
+
+    def _lines(self, rule_set: RuleSet, given: Prescribed) -> tuple[tuple[Line, ...], ...]:
+        return measured_lines(rule_set, self._everywhere, given, slice(self.sample.training, None))
 
     def texts(self, rule_sets: Sequence[RuleSet]) -> list[str]:
-        if not rule_sets:
-            return []
-        pairs = zip(rule_sets, self._taken(rule_sets)[1], strict=True)
-        return [as_text(measured_lines(rule_set, self._validation, changed)) for rule_set, changed in pairs]
+        """What each prescribes, once the guard and the requirements have acted."""
+        return [as_text(self._lines(*self.guarded().reworded(rule_set))) for rule_set in rule_sets]
 
     def measure(
         self, of: str, rule_sets: Sequence[RuleSet], wanted: Array, before: Array | None = None
     ) -> Rules:
         """On the validation rows, with the first chosen."""
         space, wanted = self.harness.space, wanted[:, self.sample.training :]
-        taken, changed = self._taken(rule_sets, before)
+        reworded = [self.guarded(before).reworded(rule_set) for rule_set in rule_sets]
+        taken = np.array([given.actions[:, self.sample.training :] for _, given in reworded])
         means = self.means(np.concatenate([taken, wanted[None]]))
 
         def by_name(place: int, less: int | None = None) -> dict[str, float] | None:
@@ -139,11 +157,11 @@ class Classroom:
             Written(
                 size=size_of(rule_set),
                 rules=sum(len(own.rules) - 1 for own in rule_set),
-                lists=measured_lines(rule_set, self._validation, changed[place]),
+                lists=self._lines(rule_set, given),
                 fidelity=float(fidelity(space, taken[place], wanted)),
                 means=by_name(place),
                 given_up=by_name(place, less=-1),
             )
-            for place, rule_set in enumerate(rule_sets)
+            for place, (rule_set, given) in enumerate(reworded)
         )
         return Rules(of=of, means=by_name(-1), front=tuple(front), chosen=0)
