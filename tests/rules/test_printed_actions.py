@@ -55,8 +55,10 @@ def test_a_building_that_does_not_exist_is_not_printed(options):
     harness = harness_of(TABLE, context="brand,x", action="wall,roof,height", maximize="y", **options)
     lines = printed(harness, text)
     assert "overridden" not in "".join(lines)
-    for line in lines:
-        assert [float(each) for each in re.findall(r"= ([\d.]+)", line)] in DESIGNS.tolist()
+    for line in lines[:2]:  # a third line, if any, holds for both
+        assert [
+            float(each) for each in re.findall(r"= ([\d.]+)", " ".join([line, *lines[2:]]))
+        ] in DESIGNS.tolist()
 
 
 def test_an_amount_is_printed_as_the_guard_leaves_it():
