@@ -4,6 +4,7 @@ import re
 from datetime import date, datetime
 from itertools import product
 
+import duckdb
 import numpy as np
 import polars as pl
 import pytest
@@ -24,7 +25,7 @@ from evopolicy.exports.sql import table_as_sql
 from evopolicy.exports.table_program import TableProgram
 from evopolicy.spaces import Reading
 from evopolicy.tables.evaluation import numbers
-from evopolicy.tables.expressions import from_sql
+from evopolicy.tables.expressions import from_sql, parse, to_sql
 from evopolicy.tables.values import key_of, read_values
 
 WRITERS = {"python": table_as_python, "sql": table_as_sql, "onnx": table_as_onnx}
@@ -84,6 +85,77 @@ def test_expressions(format, tmp_path):
         np.testing.assert_allclose(
             result, numbers(from_sql(text), read_values(TABLE, READINGS)), 1e-12, err_msg=text
         )
+
+
+AMOUNTS = [
+    -2.5,
+    -0.5,
+    0.0,
+    0.1,
+    0.25,
+    0.49999999999999994,
+    1.0,
+    1.005,
+    2.5,
+    2.567,
+    2.675,
+    3.0,
+    127.5,
+    1250.0,
+    None,
+]
+MOMENTS = [datetime(2024, 1, 31, 10), datetime(2024, 1, 31), datetime(1969, 12, 31, 23, 59), None]
+EDGES = pl.DataFrame(
+    [(x, y, MOMENTS[place % 4]) for place, (x, y) in enumerate(product(AMOUNTS, [0.0, 0.1, 1.0, 3.0, None]))],
+    schema=["x", "y", "d"],
+    orient="row",
+)
+TYPED = """CAST(d AS DATE) = '2024-01-31'; DATE(d) = '1969-12-31'; d::DATE = d; d::DATE IN ('2024-01-31 10:00:00')
+d::TIMESTAMP > DATE '2024-01-31'; CAST(2.567 AS DECIMAL(10,1)); 1.005::DECIMAL(10,2); x::DECIMAL(10,2); x::NUMERIC
+x::DECIMAL(9); TRY_CAST(x AS DECIMAL(3,1)); x::DECIMAL(9,3)::DECIMAL(9,2); x::DECIMAL(9,1) + 0.2 = 0.3
+x::DECIMAL(9,1) * 3 - 0.1; x::DECIMAL(9,2) % 0.1; x::DECIMAL(9,1)::INT; x::INT; 2.5::INT; '-2.5'::INT; x::INT % y::INT
+TRY_CAST(x AS TINYINT); TRY_CAST(x AS UTINYINT); TRY_CAST(x / y AS BIGINT); (CASE WHEN x > 1 THEN 2.5 END)::INT
+x::FLOAT; x::FLOAT = 0.1; x::FLOAT * 3; x::FLOAT * y; CASE x::FLOAT WHEN 0.1 THEN 0.1::FLOAT ELSE 0.3 END; x::DOUBLE
+ROUND(x); ROUND(x, 2); ROUND(x, -2); ROUND(1.005, 2); ROUND(x::DECIMAL(9,3), 2); x / 10; x % y; x = 0.3 - 0.2
+FLOOR(LOG10(y * 1000)); FLOOR(LOG(y * 1000)); GREATEST(x / y, 1); LEAST(x / y, 1); x IS TRUE; x IS NOT FALSE"""
+
+
+@pytest.mark.parametrize("format", ["library", *RUNNERS])
+def test_casts_and_rounding_give_duckdbs_very_numbers(format, tmp_path):
+    texts, readings = re.split("; |\n", TYPED), {name: READINGS[name] for name in EDGES.columns}
+    expected = duckdb.sql(
+        f"SELECT {', '.join(f'TRY(({text})::DOUBLE)' for text in texts)} FROM EDGES"
+    ).fetchall()
+    kept = [to_sql(parse(text, EDGES.columns)) for text in texts]
+    if format == "library":
+        results = [numbers(from_sql(sql), EDGES) for sql in kept]
+    else:
+        row = {name: read_column(name, reading) for name, reading in readings.items()}
+        results = exported(format, readings, [number_of(sql, row) for sql in kept], EDGES, tmp_path / "p")
+    for text, result, wanted in zip(texts, results, np.array(expected, float).T, strict=True):
+        np.testing.assert_array_equal(result, wanted, err_msg=text)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("x::TINYINT", "127.5 does not fit TINYINT"),
+        ("x::DECIMAL(3,1)", "127.5 does not fit"),
+        *(
+            (text, "CAST gives")
+            for text in ("d::TIME", "d::TIMESTAMP_S", "x::BIT", "x::DECIMAL(2,5)", "x::TEXT")
+        ),
+        *((text, "ROUND takes") for text in ("ROUND(x, y)", "ROUND(x, 400)", "ROUND(x, 1, 2)")),
+    ],
+)
+def test_what_would_not_be_as_in_sql_is_refused(text, cause):
+    with pytest.raises(InputError, match=cause):
+        numbers(parse(text, EDGES.columns), EDGES)
+
+
+def test_long_and_nested_exact_arithmetic_stays_small():
+    for text, value in ((" + ".join(["0.1"] * 95), 9.5), ("ROUND(0.1 + " * 19 + "0.1" + ", 1)" * 19, 2)):
+        assert numbers(parse(text, []), EDGES)[0] == value
 
 
 @pytest.mark.parametrize("text", TEXT_AGAINST_TEXT)

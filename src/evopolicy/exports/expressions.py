@@ -18,16 +18,22 @@ from evopolicy.exports.program import (
     is_nan,
     like,
     nearest_whole,
+    single,
     some,
     value_of,
     where,
 )
+from evopolicy.policies.encoder import MICROSECONDS_A_DAY
 from evopolicy.spaces import Label, ValueKind
 from evopolicy.tables.evaluation import literal_as
-from evopolicy.tables.expressions import Tree, from_sql
+from evopolicy.tables.expressions import Tree
+from evopolicy.tables.rounding import Rounding
+from evopolicy.tables.sql_types import digits_of, in_doubles, target_of
 from evopolicy.tables.values import key_of
 
 _NULL = Nullable(value_of(0), TRUE, None)
+_LARGEST_FLOAT = 3.4028234663852886e38
+_ROUNDING = Rounding(floor, where)
 _HARMLESS: dict[ValueKind, Label] = {"number": 0.0, "date": 0.0, "boolean": False, "text": ""}
 
 
@@ -39,12 +45,12 @@ def constant(label: Label) -> Nullable:
 
 def number_of(sql: str, row: Mapping[str, Nullable]) -> Value:
     """NaN for a gap."""
-    result = _Compiler(row).as_kind("number", from_sql(sql))
+    result = _Compiler(row).as_kind("number", in_doubles(sql))
     return where(result.gap, math.nan, result.value)
 
 
 def holds(sql: str, row: Mapping[str, Nullable]) -> Value:
-    return _is_true(_Compiler(row).as_kind("boolean", from_sql(sql)))
+    return _is_true(_Compiler(row).as_kind("boolean", in_doubles(sql)))
 
 
 def _is_true(test: Nullable) -> Value:
@@ -62,12 +68,6 @@ def _log(number: Value) -> Value:
     return _on_domain("log", number, -math.inf)
 
 
-def _round(number: Value, digits: Value | float = 0) -> Value:
-    scale = apply("power", 10, digits)
-    size = floor(abs(number * scale) + 0.5)
-    return where(number < 0, -size, size) / scale
-
-
 _ARITHMETIC: dict[type, Callable[..., Value]] = {
     exp.Add: lambda left, right: left + right,
     exp.Sub: lambda left, right: left - right,
@@ -81,11 +81,12 @@ _ARITHMETIC: dict[type, Callable[..., Value]] = {
     exp.Exp: lambda number: apply("exp", number),
     exp.Ln: _log,
     exp.Log: lambda first, second=None: (
-        _log(first) / math.log(10) if second is None else _log(second) / _log(first)
+        _ROUNDING.logarithm(_log(first), math.log(10))
+        if second is None
+        else _ROUNDING.logarithm(_log(second), _log(first))
     ),
     exp.Floor: floor,
     exp.Ceil: ceiling,
-    exp.Round: _round,
 }
 
 
@@ -181,12 +182,11 @@ class _Compiler:
                 return constant(key_of(tree.name) if tree.is_string else float(tree.name))
             case exp.Boolean():
                 return constant(tree.this)
-            case exp.Cast() if tree.to.is_type(*exp.DataType.TEMPORAL_TYPES):
-                return self.as_kind("date", tree.this)
             case exp.Cast():
+                return self._cast(tree)
+            case exp.Round():
                 number = self.as_kind("number", tree.this)
-                whole = tree.to.is_type(*exp.DataType.INTEGER_TYPES)
-                return number._replace(value=nearest_whole(number.value)) if whole else number
+                return number._replace(value=_ROUNDING.to_digits(number.value, digits_of(tree), exact=True))
             case exp.Coalesce():
                 result, *others = self._alike(*operands)
                 for other in others:
@@ -200,8 +200,10 @@ class _Compiler:
             case exp.Least() | exp.Greatest():
                 result, *others = (self.as_kind("number", operand) for operand in operands)
                 for other in others:
-                    beats = _compare(exp.LT if isinstance(tree, exp.Least) else exp.GT, other, result).value
-                    wins = is_nan(result.value) | (~is_nan(other.value) & beats)
+                    lower, higher = (other, result) if isinstance(tree, exp.Least) else (result, other)
+                    wins = is_nan(higher.value) | (
+                        ~is_nan(lower.value) & _compare(exp.LT, lower, higher).value
+                    )
                     result = _choose(result.gap | (~other.gap & wins), other, result)
                 return result
             case _ if type(tree) in _ARITHMETIC:
@@ -210,6 +212,28 @@ class _Compiler:
                 computed = _ARITHMETIC[type(tree)](*(number.value for number in numbers))
                 return Nullable(computed, some(number.gap for number in numbers), "number")
         return _negated(self._test(tree)) if tree.args.get("negate") else self._test(tree)
+
+    def _cast(self, tree: exp.Cast) -> Nullable:
+        """An export cannot fail, so a number that does not fit is a gap even without TRY_CAST."""
+        target = target_of(tree)
+        own = self.as_kind("date" if target.kind in ("date", "timestamp") else "number", tree.this)
+        match target.kind:
+            case "date":
+                return own._replace(value=floor(own.value / MICROSECONDS_A_DAY) * MICROSECONDS_A_DAY)
+            case "float":
+                # DuckDB raises an error on a double too large for a float.
+                beyond = abs(own.value) > _LARGEST_FLOAT
+                return own._replace(
+                    value=where(beyond, own.value * math.inf, single(where(beyond, 0, own.value)))
+                )
+            case "integer":
+                whole = nearest_whole(own.value)
+            case "decimal":
+                whole = _ROUNDING.to_digits(own.value, target.places, exact=False)
+            case _:
+                return own
+        fits = ~is_nan(whole) & (whole >= target.low) & (whole < target.high)
+        return Nullable(whole, own.gap | ~fits, "number")
 
     def _test(self, tree: Tree) -> Nullable:
         match tree:

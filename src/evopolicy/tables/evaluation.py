@@ -2,9 +2,11 @@
 
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 from sqlglot import exp
 
@@ -14,6 +16,8 @@ from evopolicy.spaces import ValueKind
 from evopolicy.tables.dates import parse_dates
 from evopolicy.tables.expressions import Tree, to_sql
 from evopolicy.tables.numbers import parse_numbers
+from evopolicy.tables.rounding import Rounding
+from evopolicy.tables.sql_types import Target, digits_of, in_doubles, target_of
 from evopolicy.tables.values import LOOSE_TRUTH, key_of
 
 COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
@@ -28,21 +32,24 @@ _ARITHMETIC: dict[type, Callable[..., pl.Expr]] = {
     exp.Add: operator.add,
     exp.Sub: operator.sub,
     exp.Mul: operator.mul,
-    exp.Div: operator.truediv,
+    # Polars divides by a constant as by its reciprocal, so that 3 / 10 is not 0.3, and its % is no closer.
+    exp.Div: lambda left, right: _by_numpy(np.divide, left, right),
     exp.Pow: operator.pow,
-    exp.Mod: lambda left, right: left.sign() * (left.abs() % right.abs()),
+    exp.Mod: lambda left, right: _by_numpy(np.fmod, left, right),
     exp.Neg: operator.neg,
     exp.Abs: pl.Expr.abs,
     exp.Sqrt: pl.Expr.sqrt,
     exp.Exp: pl.Expr.exp,
     exp.Ln: pl.Expr.log,
-    exp.Log: lambda first, second=None: first.log10() if second is None else second.log() / first.log(),
+    exp.Log: lambda first, second=None: (
+        _logarithm(pl.lit(10.0), first) if second is None else _logarithm(first, second)
+    ),
     exp.Floor: pl.Expr.floor,
     exp.Ceil: pl.Expr.ceil,
-    exp.Round: lambda value, digits=0: (value * 10**digits).round(0, "half_away_from_zero") / 10**digits,
     exp.Least: pl.min_horizontal,
-    exp.Greatest: pl.max_horizontal,
+    exp.Greatest: lambda *values: pl.map_batches(values, _greatest, return_dtype=pl.Float64),
 }
+_ROUNDING = Rounding(np.floor, np.where)
 _KINDS: dict[Any, ValueKind] = {pl.Boolean: "boolean", pl.String: "text", pl.Datetime: "date"}
 
 
@@ -53,12 +60,12 @@ class _Typed(NamedTuple):
 
 def numbers(tree: Tree, values: pl.DataFrame) -> Array:
     """float64 (rows,): booleans as 0 and 1, gaps as NaN."""
-    return _column(_Compiler(values.schema).number(tree), values).to_numpy(writable=True)
+    return _Compiler(values.schema).column("number", tree, values).to_numpy(writable=True)
 
 
 def holds(tree: Tree, values: pl.DataFrame) -> Array:
     """bool (rows,): where a condition is true. As in SQL, a comparison with a gap is not."""
-    return _column(_Compiler(values.schema).condition(tree).fill_null(False), values).to_numpy(writable=True)
+    return _Compiler(values.schema).column("boolean", tree, values).fill_null(False).to_numpy(writable=True)
 
 
 def check_labels(tree: Tree, labels: Mapping[str, Mapping[Any, Any]], values: pl.DataFrame) -> None:
@@ -73,9 +80,37 @@ def check_labels(tree: Tree, labels: Mapping[str, Mapping[Any, Any]], values: pl
                     )
 
 
-def _column(value: pl.Expr, values: pl.DataFrame) -> pl.Series:
-    result = values.select(value).to_series()
-    return result if len(result) == len(values) else result.new_from_index(0, len(values))
+def _by_numpy(function: Callable[..., Array], *operands: pl.Expr, nan_is_gap: bool = False) -> pl.Expr:
+    """Each operand occurs once in the result, which would otherwise double in size with each nesting."""
+
+    def compute(columns: Sequence[pl.Series]) -> pl.Series:
+        with np.errstate(all="ignore"):
+            result = pl.Series(function(*(column.to_numpy() for column in columns)), nan_to_null=nan_is_gap)
+        for column in (column for column in columns if column.has_nulls()):
+            result = pl.select(pl.when(column.is_not_null()).then(result)).to_series()
+        return result
+
+    return pl.map_batches(operands, compute, return_dtype=pl.Float64)
+
+
+def _logarithm(base: pl.Expr, value: pl.Expr) -> pl.Expr:
+    return _by_numpy(_ROUNDING.logarithm, value.log(), base.log())
+
+
+def _greatest(columns: Sequence[pl.Series]) -> pl.Series:
+    """NaN ranks highest, as in comparisons, where `max_horizontal` would pass over it."""
+    each = [pl.lit(column[0], pl.Float64) if len(column) == 1 else pl.lit(column) for column in columns]
+    undefined = pl.any_horizontal(own.is_nan() for own in each)
+    return pl.select(pl.when(undefined).then(np.nan).otherwise(pl.max_horizontal(each))).to_series()
+
+
+def _fitted(number: Array, target: Target) -> Array:
+    whole = (
+        np.rint(number)
+        if target.kind == "integer"
+        else _ROUNDING.to_digits(number, target.places, exact=False)
+    )
+    return np.where((whole >= target.low) & (whole < target.high), whole, np.nan)
 
 
 class _Compiler:
@@ -83,6 +118,17 @@ class _Compiler:
         self._schema = schema
         # `_alike` looks at each operand twice. The node is kept so that its id stays its own.
         self._compiled: dict[int, tuple[Tree, _Typed]] = {}
+        self._overflows: list[tuple[exp.Cast, pl.Expr]] = []  # with the values that do not fit
+
+    def column(self, kind: ValueKind, tree: Tree, values: pl.DataFrame) -> pl.Series:
+        result = values.select(self._as(kind, in_doubles(to_sql(tree)))).to_series()
+        for cast, beyond in self._overflows:
+            if len(found := values.select(beyond).to_series().drop_nulls()):
+                raise InputError(
+                    f"In {to_sql(tree)}, {found[0]:g} does not fit {to_sql(cast.to)}. Use a wider type, or "
+                    "TRY_CAST to make it a gap."
+                )
+        return result if len(result) == len(values) else result.new_from_index(0, len(values))
 
     def number(self, node: Tree) -> pl.Expr:
         return self._as("number", node)
@@ -140,13 +186,11 @@ class _Compiler:
                 return _Typed(pl.lit(node.this), "boolean")
             case exp.Null():
                 return _Typed(pl.lit(None), None)
-            case exp.Cast() if node.to.is_type(*exp.DataType.TEMPORAL_TYPES):
-                return _Typed(self._as("date", node.this), "date")
-            case exp.Cast() if node.to.is_type(*exp.DataType.NUMERIC_TYPES):
-                value = self.number(node.this)
-                return _Typed(
-                    value.round() if node.to.is_type(*exp.DataType.INTEGER_TYPES) else value, "number"
-                )
+            case exp.Cast():
+                return self._cast(node)
+            case exp.Round():
+                rounded = partial(_ROUNDING.to_digits, digits=digits_of(node), exact=True)
+                return _Typed(_by_numpy(rounded, self.number(node.this)), "number")
             case exp.Coalesce():
                 values, kind = self._alike(*operands)
                 return _Typed(pl.coalesce(values), kind)
@@ -159,6 +203,21 @@ class _Compiler:
                 ordered = [node.this, *(operand for operand in operands if operand is not node.this)]
                 return _Typed(_ARITHMETIC[type(node)](*map(self.number, ordered)), "number")
         return _Typed(self._test(node), "boolean")
+
+    def _cast(self, node: exp.Cast) -> _Typed:
+        target = target_of(node)
+        if target.kind in ("date", "timestamp"):
+            moment = self._as("date", node.this)
+            return _Typed(moment.dt.truncate("1d") if target.kind == "date" else moment, "date")
+        value = self.number(node.this)
+        if target.kind in ("float", "double"):
+            return _Typed(
+                value.cast(pl.Float32).cast(pl.Float64) if target.kind == "float" else value, "number"
+            )
+        fitted = _by_numpy(partial(_fitted, target=target), value, nan_is_gap=True)
+        if not isinstance(node, exp.TryCast):
+            self._overflows.append((node, pl.when(fitted.is_null()).then(value)))
+        return _Typed(fitted, "number")
 
     def _test(self, node: Tree) -> pl.Expr:
         match node:
@@ -187,7 +246,7 @@ class _Compiler:
                 return COMPARISONS[type(node)](*self._alike(node.this, node.expression)[0])
         raise InputError(
             f"Cannot compute {to_sql(node)}. Use arithmetic, comparisons, AND, OR, NOT, IN, BETWEEN, LIKE, IS NULL, "
-            "CASE, COALESCE, NULLIF, ABS, SQRT, EXP, LN, LOG, POWER, ROUND, FLOOR, CEIL, LEAST and GREATEST."
+            "CASE, CAST, COALESCE, NULLIF, ABS, SQRT, EXP, LN, LOG, POWER, ROUND, FLOOR, CEIL, LEAST and GREATEST."
         )
 
     def _branches(self, node: Tree) -> _Typed:
