@@ -13,7 +13,7 @@ from sqlglot import exp
 
 from evopolicy.errors import InputError, listed, unknown
 from evopolicy.predictors.fitted_model import call_model, owner_of
-from evopolicy.predictors.predictor import KINDS, Predict
+from evopolicy.predictors.predictor import KINDS, Predict, Predictor
 from evopolicy.runs.record import Array
 from evopolicy.runs.user_code import CodeReference, load_code, sources_of
 from evopolicy.spaces import ActionSpace
@@ -61,15 +61,6 @@ class UserPredictor:
             return {target: answer.reshape(len(actions), -1) for target, answer in answers.items()}
 
         return predict
-
-    def spelling(self, cells: pl.DataFrame, values: pl.DataFrame) -> "UserPredictor":
-        """For rows with labels that the run never saw. The model may know them, as those rows spell them."""
-        labels = {
-            name: {**spellings(cells[find_column(name, cells.columns)], values[name]), **known}
-            for name, known in self.labels.items()
-            if name in self.context
-        }
-        return replace(self, labels=labels)
 
     def answers(self, frame: pl.DataFrame) -> dict[str, Array]:
         return self._by_target(self._ask(frame), len(frame))
@@ -145,6 +136,18 @@ class UserPredictor:
                 "Your predictor answered with NaN or infinity. It must cover gaps in the context too."
             )
         return dict(zip(self.names, table.T, strict=True))
+
+
+def knowing_labels(predictor: Predictor, cells: pl.DataFrame, values: pl.DataFrame) -> Predictor:
+    """For new rows. The user's model may know a label that the run never saw, as those rows spell it."""
+    if not isinstance(predictor, UserPredictor):
+        return predictor
+    labels = {
+        name: {**spellings(cells[find_column(name, cells.columns)].cast(pl.String), values[name]), **known}
+        for name, known in predictor.labels.items()
+        if name in predictor.context
+    }
+    return replace(predictor, labels=labels)
 
 
 def _worth(target: str, classes: Any) -> Array:

@@ -199,6 +199,7 @@ def find_policies(
             predictor=fitted,
             inputs=knowledge.effects.inputs.model_copy(update={"practice": None}),
             intervals=intervals,
+            pandas=pandas,
         ),
         Provenance(
             roles=roles,

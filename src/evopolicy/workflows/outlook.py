@@ -13,6 +13,7 @@ class Outlook(Record):
     predictor: FittedPredictor | None  # None where the user's own was used
     inputs: Inputs
     intervals: dict[str, Rio]  # by target
+    pandas: bool | None = None  # whether the user's predictor and experts were given pandas frames
 
     def expect(self, predictor: Predictor, contexts: Contexts, actions: Array) -> dict[str, Array]:
         """Columns `expected_NAME`, and for outcomes `expected_NAME_low` and `_high`, for actions (actions, rows)."""

@@ -14,10 +14,9 @@ from evopolicy.policies.projection import INFEASIBLE
 from evopolicy.policies.table_exploration import candidate_count
 from evopolicy.policies.table_policy import TablePolicy, decide
 from evopolicy.predictors.predictor import Predictor
-from evopolicy.predictors.user_model import UserPredictor, resolve_predictor, wants_pandas
+from evopolicy.predictors.user_model import UserPredictor, knowing_labels
 from evopolicy.progress import say
 from evopolicy.runs.files import check_free
-from evopolicy.runs.user_code import CodeReference
 from evopolicy.tables.contexts import chunks
 from evopolicy.tables.encoding import decodes
 from evopolicy.tables.files import Table, check_table_name
@@ -25,6 +24,7 @@ from evopolicy.tables.lists import read_list
 from evopolicy.tables.values import read_values
 from evopolicy.threads import map_threads, use_threads
 from evopolicy.workflows.load import load
+from evopolicy.workflows.own_code import predictor_of as predictor_of
 from evopolicy.workflows.table_run import TableRun
 from evopolicy.workflows.updating.exploration import Exploration
 
@@ -72,6 +72,7 @@ def prescribe(
 
     with use_threads(threads), threadpool_limits(1, "blas"):
         values = read_values(frame, run.policies.harness.encoder.readings)
+        expecting = expecting and knowing_labels(expecting, frame, values)
         added = _prescribed(run, [run.policies.front[name] for name in ids], values, expecting, exploring)
     if policy == "all":
         added.insert_column(0, pl.Series("policy", ids).gather(np.repeat(np.arange(len(ids)), len(frame))))
@@ -142,34 +143,3 @@ def _prescribed(
     with use_threads(1 if isinstance(expecting, UserPredictor) else None):
         by_chunk = map_threads(for_rows, chunks(len(values), size))
     return pl.concat(part for own in zip(*by_chunk, strict=True) for part in own)
-
-
-def predictor_of(run: TableRun, given: Any, table: Table) -> Predictor:
-    if run.outlook.predictor is not None:
-        if given is not None:
-            raise InputError(
-                "This run has its own predictor, to which its intervals are calibrated. Drop --predictor."
-            )
-        return run.outlook.predictor
-    used = run.summary["own_predictor"]
-    if given is None and run.own_predictor is not None:
-        return run.own_predictor
-    model, named = resolve_predictor(given)
-    if model is None or not isinstance(named, CodeReference):
-        raise InputError(
-            f"This run was fitted with your own predictor, {used['name']}. Give it again with --predictor."
-        )
-    if named.sha256 and used["sha256"] and named.sha256 != used["sha256"]:
-        raise InputError(
-            f"{named.name} has changed since the fit, so the intervals would be wrong. Fit again with it."
-        )
-    encoder = run.policies.harness.encoder
-    labels = {
-        each.name: dict(zip(each.keys, each.labels, strict=True))
-        for each in encoder.columns
-        if each.kind == "label"
-    }
-    names = run.outlook.goals.target_names
-    return UserPredictor(
-        model, run.policies.harness.space, list(encoder.readings), labels, names, wants_pandas(table)
-    )

@@ -1,7 +1,6 @@
 """`rules` for a run on a table. It works on the few contexts that the run keeps, never on test rows."""
 
 from dataclasses import replace
-from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +10,6 @@ import numpy as np
 from evopolicy.errors import InputError, unknown
 from evopolicy.evidence.gains import Gain
 from evopolicy.evidence.verdict import describe
-from evopolicy.experts.answers import Language
 from evopolicy.experts.imitation.lesson import disagreement
 from evopolicy.experts.imitation.search import smallest_good
 from evopolicy.genomes.rules.grammar import size_of
@@ -23,7 +21,7 @@ from evopolicy.runs.record import Array
 from evopolicy.workflows.fitting.expert_sources import find_sources, open_expert
 from evopolicy.workflows.fitting.founding import imitator_of
 from evopolicy.workflows.fitting.gathering import Examples
-from evopolicy.workflows.prescribe import predictor_of
+from evopolicy.workflows.own_code import language_of, predictor_of
 from evopolicy.workflows.ruling.request import Request
 from evopolicy.workflows.ruling.result import Rules, as_front
 from evopolicy.workflows.ruling.table import Classroom
@@ -47,7 +45,7 @@ def table_rules(run: TableRun, request: Request, predictor: Any) -> Rules:
     if provenance.sample is None:
         raise InputError("This run keeps no contexts to find rules on. Fit it again.")
     at_hand = run.outlook.predictor is not None or run.own_predictor is not None or predictor is not None
-    model = predictor_of(run, predictor, "a file") if at_hand else None
+    model = predictor_of(run, predictor) if at_hand else None
     classroom = Classroom(run.policies.harness, run.outlook.goals, model, provenance.sample)
     # The rules on offer stand for the network that they came from, except where they are compared.
     wanted = request.policy
@@ -144,9 +142,7 @@ def _teacher(run: TableRun, classroom: Classroom, given: Any, request: Request) 
             raise unknown("policy, expert or file", str(given), [*experts, *ids])
     (source,) = find_sources([given])
     encoder, values = classroom.harness.encoder, classroom.contexts.values
-    labels = {c.name: dict(zip(c.keys, c.labels, strict=True)) for c in encoder.columns if c.kind == "label"}
-    readings, pandas = run.provenance.readings, find_spec("pandas") is not None
-    language = Language(classroom.harness.space, tuple(encoder.readings), readings, labels, pandas)
+    language = language_of(run)
     try:
         expert = open_expert(source, language, table_vocabulary(encoder, language.space), values)
         answers = expert.examples[1] if expert.examples else expert.ask(values) if expert.ask else None

@@ -1,7 +1,7 @@
 """What would come of an action in one context, beside the policy's action and current practice's."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -12,6 +12,7 @@ from evopolicy.policies.guard import Tried
 from evopolicy.policies.projection import INFEASIBLE, STATUSES
 from evopolicy.policies.table_policy import decide
 from evopolicy.predictors.predictor import Predictor
+from evopolicy.predictors.user_model import knowing_labels
 from evopolicy.runs.record import Array, Record
 from evopolicy.spaces import Action, Label, Reading
 from evopolicy.tables.actions import to_column, units, with_actions
@@ -95,7 +96,7 @@ class Scratchpad:
         """Your scenario is the policy's action with `changes`, which are by action, in the table's units."""
         harness, name = self.run.policies.harness, self.run.policy_id(policy)
         space, readings = harness.space, harness.encoder.readings
-        contexts = harness.encoder.encode(read_values(frame_of([context], readings), readings))
+        contexts = harness.encoder.encode(read_values(cells := frame_of([context], readings), readings))
         tried, scale = harness.guard.tried(space, contexts), units(space, contexts.values)[:, 0]
         if not np.all(scale >= 0):
             totals = [each.total for each in space.mixtures if isinstance(each.total, str)]
@@ -109,7 +110,8 @@ class Scratchpad:
             index = space.names.index(given)
             yours[index] = _number_for(space.actions[index], cell, scale[index], yours[index])
         points = np.column_stack([yours, prescribed, self._usual(contexts, tried)])
-        scenarios = self._scenarios(contexts.take(np.zeros(3, int)), tried, points, scale)
+        knowing = replace(self, predictor=knowing_labels(self.predictor, cells, contexts.values))
+        scenarios = knowing._scenarios(contexts.take(np.zeros(3, int)), tried, points, scale)
         return WhatIf(
             policy_id=name,
             status=STATUSES[statuses[0, 0]],
