@@ -11,10 +11,13 @@ import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 
+import evopolicy
 from evopolicy import InputError
+from evopolicy.spaces import Reading
 from evopolicy.tables.delimited import read_delimited
 from evopolicy.tables.encoding import decoding
 from evopolicy.tables.files import read_table
+from evopolicy.tables.lists import read_list
 
 HEADER = "shop,price,sales"
 ROWS = [(f"Shop {n}", f"{n}.5", f"{10 * n}") for n in range(1, 7)]
@@ -79,6 +82,18 @@ def test_a_last_row_of_data_stays(read, last):
         ("a,b\n1,2,\n3,4,\n", ["a", "b"], ("1", "2")),
         ("id,x,id\n1,2,1\n3,4,3\n", ["id", "x", "id (2)"], ("1", "2", "1")),
         ("note,x,note\na,2,b\nc,4,d\n", ["note (1)", "x", "note (2)"], ("a", "2", "b")),
+        ('"a" "b c"\n1.5 "x, y"\nNA "z"\n', ["a", "b c"], ("1.5", "x, y")),
+        ('"a" "b"\n"1" 1,5 "5\\" pipe"\n"2" 2,5 "z"\n', ["column_1", "a", "b"], ("1", "1,5", '5" pipe')),
+        ('"a"\n"1" 7\n"2" 8\n', ["column_1", "a"], ("1", "7")),
+        ("a b\n1 x\n2 y\n", ["a", "b"], ("1", "x")),
+        ("a b\r\nr1 1 x\r\nr2 2 y\r\n", ["column_1", "a", "b"], ("r1", "1", "x")),
+        ("   a   b\n   1 2.5\n  10 3.5\n", ["a", "b"], ("1", "2.5")),
+        ("a b c\n1  x\n2 3 y\n", ["a", "b", "c"], ("1", None, "x")),
+        ('"a"\t"b"\n"1"\t7\t"x"\n"2"\t8\t"y"\n', ["column_1", "a", "b"], ("1", "7", "x")),
+        ("full name\nAnn Lee\nBo Ray\n", ["full name"], ("Ann Lee",)),
+        ("unit price\n1,5\n2\n", ["unit price"], ("1,5",)),
+        ("x\r\n-1.200,5 €\r\n2,25 €\r\n", ["x"], ("-1.200,5 €",)),
+        ('a,b\r\r\n1,"x\ry"\r\r\n2,z\r\r\n', ["a", "b"], ("1", "x\ry")),
         pytest.param(f"a,b\n1,{'x' * 200_000}\n2,y\n", ["a", "b"], ("1", "x" * 200_000), id="long cell"),
     ],
 )
@@ -94,13 +109,41 @@ def test_awkward_separators_quotes_and_headers(read, content, columns, first):
 def test_any_cells_that_the_csv_module_writes_read_back(pairs, separator):
     rows, text = [("n", "a", "b"), *((str(n), *pair) for n, pair in enumerate(pairs))], io.StringIO()
     csv.writer(text, delimiter=separator, lineterminator="\n").writerows(rows)
-    assert read_delimited(text.getvalue()).rows() == rows
+    assert read_delimited(text.getvalue())[0].rows() == rows
 
 
 def test_an_accent_far_down_a_windows_file(read):
     content = f"{HEADER}\n{BODY * 20_000}Zürich,1,2\n".encode("cp1252")
     with decoding("windows-1252"):
         assert read(content).row(-1) == ("Zürich", "1", "2")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "town"), [("windows-1250", "Łódź"), ("shift-jis", "東京"), ("cp1252", "Köln")]
+)
+def test_a_code_page_is_stated_and_never_guessed(read, command, tmp_path, encoding, town):
+    text = f"town,x\n{town},1\nAyr,2\n"
+    with pytest.raises(InputError, match=r"line 2.*--encoding"):
+        read(text.encode(encoding))
+    assert command("init", tmp_path / "a.csv", "--out", tmp_path / "p.toml", "--encoding", encoding)[0] == 0
+    assert town in (tmp_path / "p.toml").read_text(encoding="utf-8")
+    with decoding(encoding):
+        assert [read(text.encode(own))[0, 0] for own in (encoding, "utf-8", "utf-16")] == [town] * 3
+
+
+def test_the_encoding_is_a_setting_of_the_problem(tmp_path):
+    (tmp_path / "a.csv").write_bytes("Łódź,a,y\n1,2,3\n".encode("cp1250"))
+    for encoding, reached in (("cp1250", "Only 1 of 1 rows"), ("polish", "no encoding 'polish'")):
+        (tmp_path / "p.toml").write_text(f'encoding = "{encoding}"')
+        with pytest.raises(InputError, match=reached):
+            evopolicy.fit(
+                tmp_path / "a.csv", spec=tmp_path / "p.toml", context="Łódź", action="a", maximize="y"
+            )
+
+
+def test_a_list_of_one_column_is_not_split(tmp_path):
+    (tmp_path / "a.csv").write_text("order month\nJan 2024\nFeb 2024\n")
+    assert read_list(tmp_path / "a.csv", {"Order month": Reading(kind="date")}).frame.shape == (2, 1)
 
 
 def test_a_damaged_archive_is_refused(read):

@@ -11,6 +11,7 @@ from evopolicy import InputError
 from evopolicy.spaces import Reading
 from evopolicy.tables.files import read_table, write_table
 from evopolicy.tables.values import infer_readings, read_values
+from evopolicy.workflows.what_if import frame_of
 
 CLEAN = "town,spend,member,joined\nZürich,1234.5,true,2024-01-31\nAyr,-0.25,false,2023-12-01\nAyr,,true,\n"
 EXPECTED = [
@@ -107,6 +108,17 @@ def test_a_stray_word_among_numbers_is_reported_or_declared():
         column(*cells)
     assert column(*cells, missing=("unknown", "3"))[-1] is None
     assert column("9.0", "1", missing=("9",)) == [None, 1]
+
+
+@pytest.mark.parametrize("kind", ["number", "date", "boolean", "text"])
+def test_a_column_that_is_empty_in_every_row_has_gaps(kind):
+    reading, dtypes = {"c": Reading(kind=kind)}, (pl.String, pl.Null, pl.Float64, pl.Date, pl.Boolean)
+    frames = [pl.DataFrame({"c": [None, None]}, {"c": dtype}) for dtype in dtypes]
+    frames += [pl.DataFrame({"c": cells}) for cells in (["", "NA"], [float("nan")] * 2)]
+    full = read_values(pl.DataFrame({"c": ["2024-01-31" if kind == "date" else "1"]}), reading)
+    for frame in (*frames, frame_of([{"c": None}, {"c": ""}], reading)):  # the last as the API has it
+        values = read_values(frame, reading)
+        assert (values.schema, values.rows()) == (full.schema, [(None,), (None,)])
 
 
 def test_one_label_however_its_accent_is_encoded():

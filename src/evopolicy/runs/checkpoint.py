@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from evopolicy.errors import InputError
-from evopolicy.runs.files import write_durably
-from evopolicy.runs.folder import FORMAT, UNFINISHED, check_format, damaged, drafting
+from evopolicy.runs.files import keep_access, write_durably
+from evopolicy.runs.folder import CHECKPOINT, FORMAT, UNFINISHED, check_format, damaged, drafting
 from evopolicy.runs.inputs import Inputs
 from evopolicy.runs.record import Record
 
@@ -55,6 +55,8 @@ class Checkpoint:
                     archive.writestr(f"{name}.{suffix}", part)
         with drafting(folder) as drafts:
             write_durably(drafts / UNFINISHED, content.getvalue())
+            for name in (CHECKPOINT, UNFINISHED):
+                keep_access(folder / name, drafts / UNFINISHED)
             (drafts / UNFINISHED).replace(folder / UNFINISHED)
 
 

@@ -1,9 +1,10 @@
 """Writing files so that a failure leaves what was there before."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from evopolicy.errors import InputError
@@ -35,7 +36,20 @@ def staged(path: Path) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as scratch:
             draft = Path(scratch) / f"new{path.suffix}"
             yield draft
+            keep_access(path, draft)
             draft.replace(path)
+
+
+def keep_access(old: Path, new: Path) -> None:
+    """A file that replaces another gets its mode and, as far as we may give them, its group and owner."""
+    if not old.is_file():
+        return
+    if hasattr(os, "chown"):
+        with suppress(OSError):
+            os.chown(new, -1, old.stat().st_gid)
+            os.chown(new, old.stat().st_uid, -1)
+    with suppress(PermissionError):  # some disks have no modes
+        shutil.copymode(old, new)
 
 
 def write_durably(path: Path, content: bytes) -> None:

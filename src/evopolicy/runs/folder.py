@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from safetensors import SafetensorError
 
 from evopolicy.errors import InputError
-from evopolicy.runs.files import write_durably, writing
+from evopolicy.runs.files import keep_access, write_durably, writing
 from evopolicy.runs.record import AnyRecord, Record, pack, unpack
 
 FORMAT = 1
@@ -24,11 +24,33 @@ _DRAFTS, _READY = ".drafts", ".ready"  # the one is renamed to the other once it
 
 def check_destination(folder: Path, overwrite: bool) -> None:
     """Refuse a folder that a new run would destroy. Call it before the work, to fail early."""
-    if (folder / _MANIFEST).is_file() or (folder / _READY).is_dir():
-        if not overwrite:
-            raise InputError(f"{folder} already holds a run. Choose another --out, or add --overwrite.")
-    elif folder.exists() and not (folder / UNFINISHED).is_file() and not _is_bare(folder):
+    if not folder.exists() or _is_bare(folder):
+        return
+    if not _is_ours(folder):
         raise InputError(f"{folder} exists and is not a run, so it is left alone. Choose another --out.")
+    if not overwrite and ((folder / _MANIFEST).is_file() or (folder / _READY).is_dir()):
+        raise InputError(f"{folder} already holds a run. Choose another --out, or add --overwrite.")
+
+
+def _is_ours(folder: Path) -> bool:
+    """Other programs write a `run.json` too, so what it holds decides."""
+    if (folder / _MANIFEST).exists():
+        try:
+            return _is_manifest(_read_json(folder, _MANIFEST))
+        except InputError:  # ours but damaged, if the summary is ours
+            with suppress(InputError):
+                summary = _read_json(folder, SUMMARY)
+                return summary.get("format") == FORMAT and "kind" in summary
+            return False
+    if (folder / _READY / _MANIFEST).is_file():
+        return True
+    # A run that was never finished has no files of its own yet that a new one should replace.
+    return (folder / UNFINISHED).is_file() and not (folder / SUMMARY).exists()
+
+
+def _is_manifest(fields: dict[str, Any]) -> bool:
+    files = fields.get("files")
+    return isinstance(fields.get("format"), int) and isinstance(files, list) and SUMMARY in files
 
 
 def _is_bare(folder: Path) -> bool:
@@ -100,6 +122,7 @@ def write_run(
         check_destination(folder, overwrite)  # another command may have just finished there
         for name, content in files.items():
             write_durably(drafts / name, content)
+            keep_access(folder / name, drafts / name)
         drafts.rename(folder / _READY)
         _settle(folder)
 

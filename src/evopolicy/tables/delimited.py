@@ -1,30 +1,60 @@
-"""The text of a CSV or TSV file as cells."""
+"""The text of a CSV, TSV or space-separated file as cells."""
 
-import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
+from importlib.util import find_spec, module_from_spec
 from itertools import islice
+from typing import Any
 
 import polars as pl
 
 from evopolicy.tables.layout import HEAD_ROWS, MOST_ROWS, check_length, check_width, header_position
+from evopolicy.tables.values import key_of
 
 _SEPARATORS = "\t;|,"  # the comma last, since it is also common within cells
+_ONE_COLUMN = "\x1f"  # as a separator, it splits nothing
 _HEAD_CHARACTERS = 1 << 20
-csv.field_size_limit(2**31 - 1)  # free text can be longer than the usual limit
+_QUOTED_OR_LINE_END = re.compile(r'((?<![^\s,;|])"[^"]*(?:""[^"]*)*"(?![^\s,;|]))|\r\n?')
+_QUOTED_AND_SPACED = re.compile(r'"[^"]*" +[^\s,;|]')
+_NUMBER_WITH_COMMA = re.compile(r"[^\w,;|\t]*\d[\d. \u00a0\u202f]*,\d[\d,.]*(?:[eE][+-]?\d+)?[^\d,;|\t]{0,4}")
+_PLAIN_NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d+)?(?:[eE][+-]?\d+)?|NA")
 
 
-def read_delimited(text: str) -> pl.DataFrame:
-    """The header and the rows below it. A row that is wider than the header raises csv.Error."""
+class Malformed(ValueError):
+    """What is wrong with a line, and the mend."""
+
+
+def _own_csv() -> Any:
+    """Free text can be longer than the `csv` module's limit, which is the whole process's. A copy has its own."""
+    spec = find_spec("_csv")
+    assert spec is not None and spec.loader is not None
+    spec.loader.exec_module(module := module_from_spec(spec))
+    module.field_size_limit(2**31 - 1)
+    return module
+
+
+_csv = _own_csv()
+
+
+def read_delimited(text: str, known: Collection[str] = ()) -> tuple[pl.DataFrame, bool]:
+    """The header and the rows below it, and whether titles came first. `known` are names that it should have."""
+    if "\r" in text and re.search("\r(?!\n)", text):
+        text = _QUOTED_OR_LINE_END.sub(lambda match: match[1] or "\n", text)
+    separator = separator_of(text[:_HEAD_CHARACTERS], known)
+    if separator == " ":
+        text = text.replace('\\"', '""')  # as R writes a quote
     start = text[:_HEAD_CHARACTERS]
-    separator = separator_of(start)
-    head = list(islice(_rows(start, separator), HEAD_ROWS))
+    padded = _is_padded(start, separator)
+    head = list(islice(_rows(start, separator, padded), HEAD_ROWS))
     if not any(row for _, row in head):
-        return pl.DataFrame()
-    line, header = head[header_position([row for _, row in head])]
+        return pl.DataFrame(), False
+    if _has_row_names(start, separator, [row for _, row in head[: -1 if len(start) < len(text) else None]]):
+        return read_delimited(f'""{separator}{text}', known)
+    place = header_position([row for _, row in head])
+    (line, header), titled = head[place], any(any(row) for _, row in head[:place])
     check_width(len(header))
     if len(text) > MOST_ROWS:  # before parsing, which takes several times the memory
         check_length(text.count("\n") - line - 1)
@@ -37,41 +67,89 @@ def read_delimited(text: str) -> pl.DataFrame:
         )
 
     # Polars is fast, but takes a quote after a space for text, refuses one within a cell, and names no line.
-    if not re.search(rf'[{separator}] +"[^"{separator}\n]', start):
+    if not padded:
         with suppress(pl.exceptions.PolarsError):
-            return cells(text)
-    return cells(_requoted(text, separator, len(header), line))
+            return cells(text), titled
+    return cells(_requoted(text, separator, padded, len(header), line)), titled
 
 
-def separator_of(start: str) -> str:
+def separator_of(start: str, known: Collection[str] = ()) -> str:
     """The separator under which the largest share of the first rows has one width above 1."""
 
     def agreeing(separator: str) -> float:
-        widths = [len(row) for _, row in islice(_rows(start, separator), HEAD_ROWS) if row]
+        widths = [len(row) for _, row in islice(_rows(start, separator, True), HEAD_ROWS) if row]
         return max(Counter(width for width in widths if width > 1).values(), default=0) / (len(widths) or 1)
 
-    return max(_SEPARATORS, key=agreeing)
+    lines = [line.strip() for line in islice(io.StringIO(start), HEAD_ROWS) if line.strip()]
+    if 2 * sum(bool(_QUOTED_AND_SPACED.match(line)) for line in lines) > len(lines) or (
+        lines and re.fullmatch(r'"[^"]*"( +"[^"]*")+', lines[0])
+    ):
+        return " "
+    if lines and [key_of(lines[0].strip('"'))] == [key_of(name) for name in known]:
+        return _ONE_COLUMN
+    best = max(_SEPARATORS, key=agreeing)
+    split = [line for line in lines if best in line]
+    if split and best not in lines[0] and all(map(_NUMBER_WITH_COMMA.fullmatch, split)):
+        return _ONE_COLUMN
+    return " " if lines and best not in lines[0] and _is_spaced(lines) else best
 
 
-def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+def _is_spaced(lines: list[str]) -> bool:
+    """Whether spaces alone cut these lines into a header and even rows, with a column of numbers."""
+    lines = lines[:-1] if len(lines) > 3 else lines  # the last may be cut short
+    for padded in (False, True):
+        header, *rows = (row for _, row in _rows("\n".join(lines), " ", padded))
+        widths = {len(row) for row in rows}
+        if len(header) > 1 and widths in ({len(header)}, {len(header) + 1}):
+            columns = zip(*(row[-len(header) :] for row in rows), strict=True)
+            if any(all(map(_PLAIN_NUMBER.fullmatch, column)) for column in columns):
+                return not any(_PLAIN_NUMBER.fullmatch(name) for name in header)
+    return False
+
+
+def _is_padded(start: str, separator: str) -> bool:
+    """Whether spaces after a separator are layout. Otherwise they belong to the cell."""
+    if separator != " ":
+        return bool(re.search(rf'[{separator}] +"[^"{separator}\r\n]', start))
+    rows = [row for _, row in islice(_rows(start, " ", False), HEAD_ROWS) if row]
+    return "" in rows[0][1:] or len({len(row) for row in rows[1:-1]}) > 1
+
+
+def _has_row_names(start: str, separator: str, rows: list[list[str]]) -> bool:
+    """R gives their column no cell in the header. Between commas, a cell too many is more often a stray comma."""
+    header, *rows = rows or [[]]
+    rows = [row for row in rows if row]
+    if not header or not header[0] or {len(row) for row in rows} != {len(header) + 1}:
+        return False
+    second = start.split("\n", 2)[1]
+    if separator == " " and re.search(r"(^| )\d{4}-\d\d-\d\d \d\d:\d\d", second):
+        return False  # a date and its time, without quotes
+    spelt_so = separator in " \t" or re.match(r'"\d+"', second)
+    return bool(spelt_so) and any(row[-1] for row in rows) and len({row[0] for row in rows}) == len(rows)
+
+
+def _rows(text: str, separator: str, padded: bool) -> Iterator[tuple[int, list[str]]]:
     """Each row, after the number of lines above it."""
-    reader, above = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True), 0
+    reader, above = (
+        _csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=padded),
+        0,
+    )
     for row in reader:
         yield above, row
         above = reader.line_num
 
 
-def _requoted(text: str, separator: str, width: int, skipped: int) -> str:
+def _requoted(text: str, separator: str, padded: bool, width: int, skipped: int) -> str:
     result = io.StringIO()
-    writer = csv.writer(result, delimiter=separator, lineterminator="\n")
+    writer = _csv.writer(result, delimiter=separator, lineterminator="\r\n")
     # A quote that is never closed takes in all that follows, and so the empty line added here.
-    for above, row in _rows(text + "\n\n", separator):
+    for above, row in _rows(text + "\n\n", separator, padded):
         if any(cell.strip() for cell in row[width:]):
-            raise csv.Error(
+            raise Malformed(
                 f"line {skipped + above + 1:,} has {len(row):,} cells, but the header has {width:,}. "
                 f'Name every column, and put a cell that holds {separator!r} in "quotes"'
             )
         writer.writerow(row[:width])
     if row:
-        raise csv.Error(f'a quote (") that opens in line {skipped + above + 1:,} is never closed. Close it')
+        raise Malformed(f'a quote (") that opens in line {skipped + above + 1:,} is never closed. Close it')
     return result.getvalue()

@@ -51,13 +51,24 @@ def decodes(workflow: Workflow) -> Workflow:
     return cast(Workflow, start)
 
 
-def decoded(content: bytes) -> str:
+def decoded(content: bytes, keep_line_ends: bool = False) -> str:
     allowed = list(_allowed.get())
     # A sample of one character leaves the library nothing to guess from: what is valid Unicode is Unicode.
     match = from_bytes(
         content, steps=1, chunk_size=1, threshold=inf, cp_isolation=allowed, preemptive_behaviour=False
     ).best()
     if match is None:
-        raise UnicodeError(f"it is not text in {' or '.join(map(str.upper, dict.fromkeys(allowed)))}")
+        names = " or ".join(map(str.upper, dict.fromkeys(allowed)))
+        raise UnicodeError(f"it is not text in {names}{_evidence(content)}")
     text = str(match)
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    return text if keep_line_ends else text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _evidence(content: bytes) -> str:
+    """For the message: where the first byte stands that UTF-8 cannot have."""
+    try:
+        content.decode()
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        return f" (line {line:,} has {str(content[max(0, error.start - 6) : error.start + 6])[1:]})"
+    return ""

@@ -1,13 +1,10 @@
 """Between pandas and Polars. Their own converters need pyarrow, which pandas does without."""
 
-from collections import Counter
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import polars as pl
-
-from evopolicy.errors import InputError, listed
 
 # Of Python objects, as pandas calls them. Others, such as numbers mixed with text, become text.
 _ONE_TYPE = ("boolean", "integer", "floating", "decimal", "date", "time", "bytes", "string")
@@ -17,18 +14,23 @@ def is_pandas(table: Any) -> bool:
     return type(table).__module__.partition(".")[0] == "pandas"
 
 
-def from_pandas(table: Any) -> pl.DataFrame:
+def from_pandas(table: Any) -> list[pl.Series]:
+    """Its named index and its columns, whose names may repeat."""
     if levels := [name for name in table.index.names if name is not None and name not in table.columns]:
         table = table.reset_index(levels)
-    if repeated := [name for name, count in Counter(map(str, table.columns)).items() if count > 1]:
-        raise InputError(f"The table names {listed(repeated)} more than once. Rename all but one.")
-    return pl.DataFrame({str(name): _series(column) for name, column in table.items()})
+    return [_series(column).alias(str(name)) for name, column in table.items()]
 
 
 def to_pandas(frame: pl.DataFrame) -> Any:
     import pandas as pd
 
-    return pd.DataFrame({column.name: column.to_numpy(writable=True) for column in frame})
+    def converted(cells: pl.Series) -> Any:
+        if isinstance(cells.dtype, pl.Enum):
+            return pd.Categorical(cells.to_list(), cells.dtype.categories.to_list())
+        values = cells.to_numpy(writable=True)
+        return pd.Categorical(values) if cells.dtype == pl.Categorical else values
+
+    return pd.DataFrame({cells.name: converted(cells) for cells in frame})
 
 
 def _series(column: Any) -> pl.Series:

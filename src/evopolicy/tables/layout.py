@@ -1,27 +1,40 @@
-"""Finding the table among a file's cells: titles come above it, and totals and notes below."""
+"""Finding the table among a file's cells: titles come above it, and totals within and below it, and notes last."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import count, pairwise
-from math import isclose
-from typing import Any
 
+import numpy as np
 import polars as pl
 
 from evopolicy.errors import InputError, listed
 from evopolicy.progress import say
-from evopolicy.tables.numbers import parse_numbers
-from evopolicy.tables.values import FURTHER_GAPS, GAPS, key_of, keys_of
+from evopolicy.runs.record import Array
+from evopolicy.spaces import Reading
+from evopolicy.tables.totals import Totals
+from evopolicy.tables.values import FURTHER_GAPS, GAPS, key_of
 
 MOST_COLUMNS, MOST_ROWS = 10_000, 50_000_000
 HEAD_ROWS = 200  # among which the header is looked for
 _MOST_WIDE_TITLES, _FOOT_ROWS = 12, 12
-_ROUNDING = 0.005
-_FEWEST_SUMMED = 5  # rows, for their sums to be no coincidence
 _NUMBER = re.compile(r"\W*\d[\d\W]*")
-_SUMMARY = re.compile(r"\b((sub)?tota(ls?|al|le|ux)|sum(me|a)?|gesamt\w*|ergebnis|average|avg|mean)\b")
 _NOTE = re.compile(r"(sources?|notes?|generated|exported)\b.*[ :]|\(\d+ rows?\b|\* ?[^\W\d]|# |```|\x1a")
+
+
+@dataclass(frozen=True)
+class Found:
+    """A table, and where it stands among the cells that begin with its header."""
+
+    frame: pl.DataFrame
+    header: Sequence[str]  # as written
+    rows: Array
+    columns: Sequence[int]
+    whole: bool = True  # whether no totals or notes were left out
+
+    def among(self, cells: Array) -> list[Array]:
+        return [cells[self.rows, column] for column in self.columns]
 
 
 def check_length(rows: int) -> None:
@@ -66,30 +79,49 @@ def _is_name(cell: str) -> bool:
     return not _NUMBER.fullmatch(cell) and key_of(cell) not in GAPS + FURTHER_GAPS
 
 
-def table_in(cells: pl.DataFrame) -> pl.DataFrame:
-    """From a header and the rows below it, as text. Only rows of data and columns with a name or content stay."""
-    if cells.is_empty():
-        return cells
-    header, cells = cells.row(0), cells[1:]
-    kept = [
-        (position, name, column)
-        for position, (name, column) in enumerate(zip(header, cells, strict=True))
-        if (name or "").strip() or column.count()
-    ]
-    if not kept or cells.is_empty():
-        return pl.DataFrame()
-    columns = [column for _, _, column in kept]
-    names = _distinct(
-        [(name or "").strip() or f"column_{position + 1}" for position, name, _ in kept], columns
+def whole_table(columns: list[pl.Series]) -> Found:
+    """From a frame's columns."""
+    header = [column.name for column in columns]
+    frame = pl.DataFrame(
+        [own.alias(name) for own, name in zip(columns, _distinct(header, columns), strict=True)]
     )
-    cells = pl.DataFrame([column.alias(name) for name, column in zip(names, columns, strict=True)])
+    return Found(frame, header, np.arange(1, len(frame) + 1), range(frame.width))
+
+
+def table_in(cells: pl.DataFrame, context: Mapping[str, Reading]) -> Found:
+    """From a header and the rows below it, as text. Only rows of data and columns with a name or content stay."""
+    if len(cells) < 2:
+        return whole_table([])
+    header, body = [name or "" for name in cells.row(0)], cells[1:].get_columns()
+    if not (kept := [place for place, name in enumerate(header) if name.strip() or body[place].count()]):
+        return whole_table([])
+    names = [header[place].strip() or f"column_{place + 1}" for place in kept]
+    cells = whole_table([body[place].alias(name) for place, name in zip(kept, names, strict=True)]).frame
+    header = [header[place] for place in kept]
     blank = _rows_like(cells, [None] * len(kept))
-    # Files that were joined repeat their header.
-    dropped = blank | _rows_like(cells, [name for _, name, _ in kept]) if len(kept) > 1 else blank
-    if len(kept) > 1 and all(not (cell or "").strip(" -=:") for cell in cells.row(0)):
+    if len(kept) == 1:
+        rows = np.flatnonzero(~blank.to_numpy())
+        return Found(cells.filter(~blank), header, rows + 1, kept)
+    dropped = blank | _rows_like(cells, header)  # files that were joined repeat their header
+    if all(not (cell or "").strip(" -=:") for cell in cells.row(0)):
         dropped = dropped.scatter(0, True)  # a ruled line
-    end = _end_of_data(cells, blank) if len(kept) > 1 else len(cells)
-    return cells[:end].filter(~dropped[:end]) if dropped.any() else cells[:end]
+    rows = np.flatnonzero(~dropped.to_numpy())
+    kinds = {key_of(name): reading.kind for name, reading in context.items()}
+    roles = [kinds.get(key_of(name)) for name in cells.columns]
+    cells = cells.filter(~dropped) if dropped.any() else cells
+    end = _end_of_totals(cells[: _end_of_notes(cells, rows, roles[0] == "text")], roles)
+    if foot := [next(filter(None, (cell and cell.strip() for cell in row))) for row in cells[end:].rows()]:
+        say(f"Left out below the table, as totals or notes: {listed(foot)}.")
+    return Found(cells[:end], header, rows[:end] + 1, kept, not foot)
+
+
+def without_subtotals(frame: pl.DataFrame) -> pl.DataFrame:
+    totals = Totals(frame)
+    if frame.width == 1 or not len(rows := totals.everywhere()):
+        return frame
+    some = listed(dict.fromkeys(map(totals.label, rows[:3])))
+    say(f"Left out as totals or subtotals: {len(rows):,} of the rows, such as {some}.")
+    return frame.filter(pl.repeat(True, len(frame), eager=True).scatter(rows, False))
 
 
 def _distinct(names: list[str], columns: list[pl.Series]) -> list[str]:
@@ -120,53 +152,41 @@ def _rows_like(cells: pl.DataFrame, wanted: Sequence[str | None]) -> pl.Series:
     return alike
 
 
-def _end_of_data(cells: pl.DataFrame, blank: pl.Series) -> int:
-    """Where the totals and notes begin. They are named aloud."""
-    last = (~blank).arg_true().tail(_FOOT_ROWS + 1).to_list()
-    end, foot = len(cells), []
-    for row in reversed(last[1:]):
-        first, *rest = (key_of(cell or "") for cell in cells.row(row))
-        worded = not _NUMBER.fullmatch(first) and " " in first
-        is_note = not any(rest) and (_NOTE.match(first) or (worded and _set_off(cells, last, row)))
-        if not (is_note or _is_summary(cells, row)):
+def _end_of_notes(cells: pl.DataFrame, lines: Array, first_is_label: bool) -> int:
+    """A note fills only the first column. If that is a context's label, no name may pass for a note."""
+    start = end = len(cells)
+    while start > max(1, end - _FOOT_ROWS) and not any(
+        key_of(cell or "") for cell in cells.row(start - 1)[1:]
+    ):
+        start -= 1
+    while end > start:
+        first = key_of(cells[end - 1, 0])
+        if first_is_label:
+            is_note = bool(_NOTE.match(first)) and (":" in first or not first[0].isalpha())
+        else:
+            set_off = lines[end - 1] - lines[start - 1] > end - start  # by a blank row
+            is_note = bool(_NOTE.match(first)) or (set_off and " " in first and not _NUMBER.fullmatch(first))
+        if not is_note:
             break
-        end = row
-        foot.append(next(cell.strip() for cell in cells.row(row) if cell and cell.strip()))
-    if foot:
-        say(f"Left out below the table, as totals or notes: {listed(foot[::-1])}.")
+        end -= 1
     return end
 
 
-def _set_off(cells: pl.DataFrame, last: list[int], row: int) -> bool:
-    """Whether a blank row lies between this row and the last one above that has a second cell."""
-    above = [other for other in last if other < row and any(cells.row(other)[1:])]
-    return bool(above) and row - above[-1] > last.index(row) - last.index(above[-1])
-
-
-def _is_summary(cells: pl.DataFrame, row: int) -> bool:
-    """A row that is called a total and has a sum or mean of those above it, or has nothing but their sums."""
-    keys = [key_of(cell or "") for cell in cells.row(row)]
-    numbers = [column for column, key in enumerate(keys) if _NUMBER.fullmatch(key)]
-    labels = [column for column, key in enumerate(keys) if key and column not in numbers]
-    if not labels:
-        unnamed = not keys[0] and row >= _FEWEST_SUMMED and len(numbers) > 1
-        return unnamed and all(_sums_up(cells.to_series(n)[: row + 1], (pl.Series.sum,)) for n in numbers)
-    if not _SUMMARY.search(keys[labels[0]]):
-        return False
-    named = keys_of(cells.to_series(labels[0])[:row])
-    if (named == keys[labels[0]]).any():
-        return False
-    # An average may follow a total, and a total its subtotals.
-    data = (~named.str.contains(_SUMMARY.pattern).fill_null(False)).append(pl.Series([True]))
-    ways = (pl.Series.sum, pl.Series.mean)
-    return any(_sums_up(cells.to_series(n)[: row + 1].filter(data), ways) for n in numbers)
-
-
-def _sums_up(cells: pl.Series, ways: Sequence[Callable[[pl.Series], Any]]) -> bool:
-    """Whether the last cell follows from the others, as far as rounded figures can."""
-    for decimal_comma in (False, True):
-        numbers = parse_numbers(keys_of(cells), decimal_comma)
-        found = [way(numbers[:-1]) for way in ways]
-        if numbers[-1] and any(own and isclose(own, numbers[-1], rel_tol=_ROUNDING) for own in found):
-            return True
-    return False
+def _end_of_totals(cells: pl.DataFrame, roles: Sequence[str | None]) -> int:
+    """`roles` has the kind of each column that is a context. A row with a context is no total."""
+    if cells.is_empty():
+        return 0
+    totals, end = Totals(cells), len(cells)
+    for row in totals.at_the_foot()[::-1]:
+        own = [
+            cell.strip() if cell else ""
+            for cell, role in zip(cells.row(int(row)), roles, strict=True)
+            if role
+        ]
+        # A total's label and sums may stand in those columns, but are not a whole context.
+        if any(own) and not (
+            len(totals.called(np.array([row]))) and (totals.label(row) in own or not all(own))
+        ):
+            break
+        end = int(row)
+    return end

@@ -1,6 +1,6 @@
 """A list to prescribe for: read whole, and handed back with columns added."""
 
-from collections.abc import Collection
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -9,26 +9,90 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from evopolicy.tables.files import Table, is_pandas, read_table, write_table
-from evopolicy.tables.frames import to_pandas
+from evopolicy.errors import InputError
+from evopolicy.runs.files import staged
+from evopolicy.spaces import Reading
+from evopolicy.tables.files import Opened, Table, is_workbook, open_table, write_table
+from evopolicy.tables.frames import is_pandas, to_pandas
+from evopolicy.tables.sheet_writing import cells_of_text, check_rows, sheet_cells
+from evopolicy.tables.sheets import Sheet, typed
+from evopolicy.tables.values import find_column
 
 
 @dataclass(frozen=True)
 class RowList:
     table: Table
-    frame: pl.DataFrame
+    context: Mapping[str, Reading]
+    opened: Opened
+
+    @property
+    def frame(self) -> pl.DataFrame:
+        return self.opened.frame
 
     def hand_back(self, added: pl.DataFrame, out: str | PathLike[str] | None) -> Any:
         """The rows, repeated to the length of `added`, with those columns. Pandas if they came as pandas."""
         times = len(added) // len(self.frame)
-        result = pl.concat([self.frame] * times).hstack(added)
+        result = pl.concat([self._untouched()] * times).hstack(added)
         if out is not None:
-            write_table(result, Path(out))
+            self._write(result, added, Path(out))
         if is_pandas(self.table):
             repeated = self.table.iloc[np.tile(np.arange(len(self.frame)), times)]
             return repeated.assign(**{name: column.array for name, column in to_pandas(added).items()})
         return result
 
+    def _untouched(self) -> pl.DataFrame:
+        found, source = self.opened.found, self.opened.source
+        if not isinstance(source, Sheet):
+            return self.frame
+        return pl.DataFrame(
+            [typed(*pair) for pair in zip(found.among(source.values), found.frame, strict=True)]
+        )
 
-def read_list(table: Table, context: Collection[str]) -> RowList:
-    return RowList(table, read_table(table))
+    def _write(self, result: pl.DataFrame, added: pl.DataFrame, path: Path) -> None:
+        found, source, times = self.opened.found, self.opened.source, len(added) // len(self.frame)
+        if self.opened.path and path.exists() and path.samefile(self.opened.path):
+            if isinstance(source, Sheet) and times == 1:
+                self._add_to(source, added, path)
+                return
+            if isinstance(source, Sheet) or not found.whole:
+                raise InputError(
+                    f"Writing these rows over {path} would lose what else it holds, such as titles, totals, "
+                    "notes or formulas. Choose another --out."
+                )
+        cells = {}
+        if is_workbook(path):
+            check_rows(len(result))
+            cells = {name: list(own) * times for name, own in self._cells().items()} | _added_cells(added)
+        write_table(result, path, [*found.header, *added.columns], cells)
+
+    def _cells(self) -> dict[str, Sequence[Any]]:
+        """For a sheet, where each cell has a type of its own."""
+        source, names = self.opened.source, self.frame.columns
+        if isinstance(source, Sheet):
+            return {
+                name: own.tolist()
+                for name, own in zip(names, self.opened.found.among(source.values), strict=True)
+            }
+        if source == "typed":
+            return {}
+        return cells_of_text(
+            self.frame, {find_column(name, names): own for name, own in self.context.items()}
+        )
+
+    def _add_to(self, sheet: Sheet, added: pl.DataFrame, path: Path) -> None:
+        from evopolicy.tables.workbooks import with_cells
+
+        cells, (top, left) = _added_cells(added), sheet.corner
+        rows = zip(*(cells.get(own.name) or sheet_cells(own) for own in added), strict=True)
+        by_row = {top: added.columns, **dict(zip((top + self.opened.found.rows).tolist(), rows, strict=True))}
+        with staged(path) as draft:
+            draft.write_bytes(with_cells(path, sheet.name, left + sheet.values.shape[1], by_row))
+
+
+def read_list(table: Table, context: Mapping[str, Reading]) -> RowList:
+    return RowList(table, context, open_table(table, context))
+
+
+def _added_cells(added: pl.DataFrame) -> dict[str, Sequence[Any]]:
+    """Levels that were fitted from a text file are spelt as text."""
+    return cells_of_text(added.select(pl.col(pl.String)), {})

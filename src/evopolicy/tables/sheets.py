@@ -1,18 +1,34 @@
 """A workbook's table as cells."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from evopolicy.errors import InputError, listed, unknown
 from evopolicy.progress import say
+from evopolicy.runs.record import Array
 from evopolicy.tables.layout import HEAD_ROWS, check_width, header_position
+from evopolicy.tables.plain import as_text
 from evopolicy.tables.values import key_of
 
 SHEET_ENDINGS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_DIGITS = 15  # that a spreadsheet shows at most; beyond them, 0.1 + 0.2 is not 0.3
-_PLAIN_NUMBER = r"^-?(0|[1-9]\d{0,14})(\.\d*[1-9])?(e-\d+)?$"
+_NOTHING = type(None)
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    corner: tuple[int, int]  # the row and the column, from 0, at which `values` begin
+    values: Array  # Python objects: the header and the rows below it
+
+    def texts(self) -> pl.DataFrame:
+        return pl.DataFrame({str(place): _texts(column) for place, column in enumerate(self.values.T)})
 
 
 def split_sheet(given: Path) -> tuple[Path, str | None]:
@@ -21,53 +37,95 @@ def split_sheet(given: Path) -> tuple[Path, str | None]:
     return (given.with_name(book), sheet) if book.lower().endswith(SHEET_ENDINGS) else (given, None)
 
 
-def read_sheet(path: Path, name: str | None) -> pl.DataFrame:
-    """The header and the rows below it, as text. Without a name, of the largest visible sheet."""
-    import fastexcel
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        book = fastexcel.read_excel(path)
+        with CalamineWorkbook.from_path(path) as book:
+            yield book
+    except CalamineError as error:
+        raise OSError(error) from error
+
+
+def sheet_names(path: Path) -> list[str]:
+    with _opened(path) as book:
+        return book.sheet_names
+
+
+def read_sheet(path: Path, name: str | None) -> Sheet:
+    """Without a name, the largest visible one."""
+    with _opened(path) as book:
         spelt = {key_of(own): own for own in book.sheet_names}
         if name is not None and key_of(name) not in spelt:
             raise unknown("sheet", name, book.sheet_names)
-        name = _table_sheet(book, path) if name is None else spelt[key_of(name)]
-        texts, numbers = (_load(book, name, dtype).to_polars() for dtype in ("string", "float"))
-    except fastexcel.FastExcelError as error:
-        raise OSError(error) from error
-    check_width(texts.width)
-    cells = pl.DataFrame([_in_full(*pair) for pair in zip(texts, numbers, strict=True)])
-    return cells[header_position(_head(cells)) :]
+        sheet = _table_sheet(book, path) if name is None else _load(book, spelt[key_of(name)])
+    check_width(sheet.width)
+    values = np.array(sheet.to_python(preserve_errors=True, empty_as_none=True), object)
+    top, (row, column) = header_position(_head(sheet)), sheet.start or (0, 0)
+    return Sheet(sheet.name, (row + top, column), values.reshape(sheet.height, sheet.width)[top:])
 
 
-def with_numbers(cells: pl.DataFrame) -> pl.DataFrame:
-    """A sheet's numbers have no decimal mark to doubt, and are written back as numbers."""
-
-    def typed(column: pl.Series) -> pl.Series:
-        if not column.count() or not column.str.contains(_PLAIN_NUMBER).all():
-            return column
-        return column.cast(pl.Float64 if column.str.contains("[.e]").any() else pl.Int64)
-
-    return pl.DataFrame([typed(column) for column in cells])
-
-
-def _load(book: Any, name: str, dtype: str) -> Any:
-    return book.load_sheet(name, header_row=None, dtypes=dtype)
+def typed(values: Array, texts: pl.Series) -> pl.Series:
+    """A column in the type that all its cells have. If they differ, it is their `texts`."""
+    kinds = set(map(type, values)) - {_NOTHING}
+    if kinds == {date, datetime}:  # a time of midnight is not told from none
+        return pl.Series(texts.name, values.astype("M8[us]"))
+    if kinds and kinds <= {int, float}:
+        numbers = pl.Series(texts.name, values.astype(float), nan_to_null=True)
+        return numbers.cast(pl.Int64) if ((numbers % 1 == 0) & (numbers.abs() <= 2**53)).all() else numbers
+    if len(kinds) != 1 or str in kinds or is_error(kinds.pop()):
+        return texts
+    return pl.Series(texts.name, values.tolist())
 
 
-def _head(cells: pl.DataFrame) -> list[list[str]]:
-    return [[cell or "" for cell in row] for row in cells.head(HEAD_ROWS).rows()]
+def as_shown(values: Array, texts: pl.Series) -> pl.Series:
+    """`typed`, for reckoning with: errors are gaps, and 0.1 + 0.2 is 0.3."""
+    if (errors := texts.str.starts_with("#").fill_null(False).to_numpy(writable=True)).any():
+        errors[errors] = [is_error(type(value)) for value in values[errors]]
+        values, texts = np.where(errors, np.array(None), values), texts.set(pl.Series(errors), None)
+    column = typed(values, texts)
+    if column.dtype != pl.Float64:
+        return column
+    short = column.round(9)
+    return short.zip_with(((short - column).abs() <= 1e-14 * column.abs()) & (column.abs() < 1e6), column)
 
 
-def _table_sheet(book: Any, path: Path) -> str:
-    if len(book.sheet_names) == 1:
-        return book.sheet_names[0]
-    sizes, headers = {}, {}
-    for name in book.sheet_names:
-        sheet = _load(book, name, "string")
-        head = _head(sheet.to_polars()) if sheet.visible == "visible" else []
-        sizes[name] = sheet.height * sheet.width * bool(head)
+def is_error(kind: type) -> bool:
+    return kind.__name__ == "CellError"
+
+
+def _texts(values: Array) -> pl.Series:
+    kinds, texts = (
+        np.fromiter(map(type, values), object),
+        pl.repeat(None, len(values), dtype=pl.String, eager=True),
+    )
+    for kind in set(kinds) - {_NOTHING}:
+        rows = np.flatnonzero(kinds == np.array(kind))
+        cells = pl.Series([cell.value for cell in values[rows]] if is_error(kind) else values[rows].tolist())
+        texts.scatter(rows, as_text(cells).str.strip_suffix(".0" if kind is float else ""))
+    return texts
+
+
+def _load(book: Any, name: str) -> Any:
+    return book.get_sheet_by_name(name, load_merged_cells=False)
+
+
+def _head(sheet: Any) -> list[list[str]]:
+    return [[str(cell).removesuffix(".0") for cell in row] for row in sheet.to_python(nrows=HEAD_ROWS)]
+
+
+def _table_sheet(book: Any, path: Path) -> Any:
+    from python_calamine import SheetTypeEnum, SheetVisibleEnum
+
+    shown = (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
+    names = [each.name for each in book.sheets_metadata if (each.typ, each.visible) == shown]
+    sheets = {name: _load(book, name) for name in names or book.sheet_names[:1]}
+    largest = max(sheets, key=lambda name: sheets[name].height * sheets[name].width)
+    headers = {}
+    for name, sheet in sheets.items():
+        head = _head(sheet)
         headers[name] = {key_of(cell) for cell in head[header_position(head)] if cell} if head else set()
-    largest = max(sizes, key=sizes.__getitem__)
     alike = [
         name
         for name, own in headers.items()
@@ -78,11 +136,6 @@ def _table_sheet(book: Any, path: Path) -> str:
             f"The sheets {listed(alike)} of {path} have columns in common. Name the one to read, as in "
             f"'{path}:{largest}'."
         )
-    say(f"Reading the sheet {largest!r} of {path}. For another, write {path.name}:SHEET.")
-    return largest
-
-
-def _in_full(texts: pl.Series, numbers: pl.Series) -> pl.Series:
-    """As text, a number comes with nine decimals at most."""
-    cut = ((texts.cast(pl.Float64, strict=False) - numbers).abs() > 1e-14 * numbers.abs()).arg_true()
-    return texts.scatter(cut, [f"{number:.{_DIGITS}g}" for number in numbers[cut]]) if len(cut) else texts
+    if len(book.sheet_names) > 1:
+        say(f"Reading the sheet {largest!r} of {path}. For another, write {path.name}:SHEET.")
+    return sheets[largest]

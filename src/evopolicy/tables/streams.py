@@ -12,10 +12,11 @@ from evopolicy.errors import InputError
 from evopolicy.runs.files import check_free, staged
 from evopolicy.tables.delimited import separator_of
 from evopolicy.tables.files import Table, read_table
+from evopolicy.tables.parquet import PARQUET_ENDINGS, scanning
+from evopolicy.tables.plain import for_csv
 
 _SMALL_BYTES = 32_000_000
 _BATCH_ROWS = 200_000
-_PARQUET = (".parquet", ".pq")
 
 
 def read_batches(table: Table) -> Iterator[pl.DataFrame]:
@@ -29,12 +30,14 @@ def read_batches(table: Table) -> Iterator[pl.DataFrame]:
     folder = Path(table)
     paths = [folder]
     if folder.is_dir():
-        paths = sorted(path for path in folder.rglob("*") if path.suffix.lower() in (*_PARQUET, ".csv"))
+        paths = sorted(
+            path for path in folder.rglob("*") if path.suffix.lower() in (*PARQUET_ENDINGS, ".csv")
+        )
         if not paths:
             raise InputError(f"The folder {folder} holds no CSV or Parquet file. Check its name.")
     for path in paths:
         suffix = path.suffix.lower()
-        if path.is_file() and path.stat().st_size > _SMALL_BYTES and suffix in (*_PARQUET, ".csv"):
+        if path.is_file() and path.stat().st_size > _SMALL_BYTES and suffix in (*PARQUET_ENDINGS, ".csv"):
             yield from _scanned(path)
         else:
             yield from read_table(path).iter_slices(_BATCH_ROWS)
@@ -42,8 +45,9 @@ def read_batches(table: Table) -> Iterator[pl.DataFrame]:
 
 def _scanned(path: Path) -> Iterator[pl.DataFrame]:
     try:
-        if path.suffix.lower() in _PARQUET:
-            yield from pl.scan_parquet(path, glob=False).collect_batches(chunk_size=_BATCH_ROWS)
+        if path.suffix.lower() in PARQUET_ENDINGS:
+            with scanning(path) as table:
+                yield from table.collect_batches(chunk_size=_BATCH_ROWS)
             return
         # Given a path, Polars would map the whole file into memory.
         with path.open("rb") as file:
@@ -68,6 +72,8 @@ def check_stream_name(path: Path, overwrite: bool) -> None:
 
 def write_batches(batches: Iterator[pl.DataFrame], path: Path) -> int:
     """Write all of at least one batch, or nothing. Returns the number of rows."""
+    if is_csv := path.suffix.lower() == ".csv":
+        batches = map(for_csv, batches)
     first, rows = next(batches), 0
     refusals: list[InputError] = []
 
@@ -86,7 +92,7 @@ def write_batches(batches: Iterator[pl.DataFrame], path: Path) -> int:
 
     frame = register_io_source(source, schema=first.schema)
     with staged(path) as draft:
-        (frame.sink_csv if path.suffix.lower() == ".csv" else frame.sink_parquet)(draft)
+        (frame.sink_csv if is_csv else frame.sink_parquet)(draft)
         if refusals:
             raise refusals[0]
     return rows

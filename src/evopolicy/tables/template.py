@@ -36,6 +36,8 @@ minimize = []
 # group = ["customer"]                   # rows that belong together
 # time = "date"                          # test on the latest rows
 
+# encoding = "windows-1252"              # of a text file that is not UTF-8 or UTF-16
+
 # choice = ["plan"]                      # state an action's kind; also: ordered, real
 
 # [columns.dose]

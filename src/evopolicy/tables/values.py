@@ -32,6 +32,7 @@ _LOOSE = (
 LOOSE_TRUTH = _TRUTH | {word: word == pair[0] for pair in _LOOSE for word in pair}
 TRUTH_AS_DIGITS = {"true": "1", "false": "0"}
 MOST_SPELLINGS = 100_000
+_DTYPES = {"number": pl.Float64(), "date": pl.Datetime("us"), "boolean": pl.Boolean(), "text": pl.String()}
 _SAMPLE = 2000
 _MOSTLY, _FEW = 0.5, 12
 
@@ -205,6 +206,8 @@ def _keys(cells: pl.Series, reading: Reading) -> pl.Series:
 
 
 def _column_values(cells: pl.Series, reading: Reading) -> pl.Series:
+    if not cells.count():  # whatever its dtype
+        return _from_keys(pl.repeat(None, len(cells), eager=True).alias(cells.name), reading)
     if reading.kind == "date" and cells.dtype in (pl.Date, pl.Datetime) and not reading.missing:
         local = cells.dt.replace_time_zone(None) if cells.dtype == pl.Datetime else cells
         return local.cast(pl.Datetime("us"))
@@ -242,6 +245,8 @@ def _from_keys(cells: pl.Series, reading: Reading) -> pl.Series:
     keys = _keys(distinct, reading)
     if reading.kind != "text":
         keys = _without(keys, FURTHER_GAPS)
+    if not keys.count():
+        return pl.repeat(None, len(cells), dtype=_DTYPES[reading.kind], eager=True).alias(cells.name)
     match reading.kind:
         case "text":
             values = keys

@@ -8,7 +8,8 @@ import polars as pl
 from evopolicy.errors import InputError
 from evopolicy.runs.record import Record
 from evopolicy.spaces import ActionKind, Label, ValueKind
-from evopolicy.tables.files import Table, read_table
+from evopolicy.tables.files import Table
+from evopolicy.tables.lists import read_list
 from evopolicy.tables.values import find_column, key_of, read_values
 from evopolicy.workflows.table_run import TableRun
 
@@ -60,7 +61,7 @@ class TableRows:
             "the run's sample" if table is None else "your table",
         )
         readings, sample = self._harness.encoder.readings, run.provenance.sample
-        self._frame = pl.DataFrame() if table is None else read_table(table)
+        self._frame = pl.DataFrame() if table is None else read_list(table, readings).frame
         if table is not None:
             self._values = read_values(self._frame, readings)
         else:

@@ -10,10 +10,11 @@ from evopolicy.errors import InputError, listed
 from evopolicy.runs.record import Array
 from evopolicy.spaces import ActionSpace, Reading
 from evopolicy.tables.decisions import check_chances, read_cells, usable_rows
-from evopolicy.tables.ledger import BATCH, Batch, Index, Ledger, marked, without_chances
+from evopolicy.tables.ledger import Batch, Index, Ledger, marked, without_chances
 from evopolicy.tables.roles import Roles
 from evopolicy.tables.values import find_column, key_of, read_values
 from evopolicy.workflows.updating.exploration import PROPENSITY
+from evopolicy.workflows.updating.repeats import repeated_rows
 
 _ROUNDING = 0.01  # of an amount's range: a smaller step from the prescribed amount still follows it
 _MOST_OVERRULED = 0.05
@@ -63,7 +64,7 @@ def take_in(
             "chance of what they got. They all count as observational."
         )
         chances, overruled = None, np.zeros(len(values), bool)
-    repeated = _repeated(values, old.values)
+    repeated = repeated_rows(values, old.values)
     if repeated.all():
         raise InputError("The run already holds every row of this table. Give the rows gathered since.")
     usable, left_out = usable_rows(
@@ -116,26 +117,3 @@ def _overruled(
                 )
             overruled |= differs.fill_null(False).to_numpy()
     return overruled
-
-
-def _repeated(new: pl.DataFrame, old: pl.DataFrame) -> Array:
-    """Which new rows are old ones given again. They must not become test rows.
-
-    Equal rows are common where columns have few values, so an old table counts as given again only if it
-    opens the new one in order, or if far more of the rows that occur once in it recur than chance explains.
-    """
-    ours, theirs = old[new.columns].hash_rows().to_numpy(), new.hash_rows().to_numpy()
-    kinds, counts = np.unique(ours, return_counts=True)
-    recurring = np.isin(kinds[counts == 1], theirs).sum()
-    by_chance = 2 * (np.sum(counts == 2) + 1) * len(theirs) / len(ours)  # Good and Turing's estimate
-    known = np.flatnonzero(np.isin(theirs, kinds))
-    repeated = np.zeros(len(theirs), bool)
-    if recurring > 2 * by_chance + 5:
-        turn = pl.DataFrame({"row": theirs[known]}).select(pl.int_range(pl.len()).over("row"))
-        repeated[known] = turn.to_series().to_numpy() < counts[np.searchsorted(kinds, theirs[known])]
-        return repeated
-    for first in np.flatnonzero(np.diff(old[BATCH].to_numpy(), prepend=-1)):
-        if np.array_equal(theirs[known[: len(ours) - first]], ours[first:]):
-            repeated[known[: len(ours) - first]] = True
-            break
-    return repeated

@@ -1,0 +1,205 @@
+"""Finding a table's totals and subtotals. A label or gaps make a row a suspect, and its figures decide."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from evopolicy.errors import InputError
+from evopolicy.runs.record import Array
+from evopolicy.tables.sums import MISS, Sums, Tally
+from evopolicy.tables.values import key_of, keys_of
+
+_TOTAL = (
+    r"\b(?:(?:sub|sous|grand|del|eind)?tota(?:ls?|al|l[eit]|les|ux)|(?:zwischen|del)?su(?:m|mme|mma|ma)|somm[ea]|soma"
+    r"|gesamt(?:summe|ergebnis)?|insgesamt|(?:teil)?ergebnis|i alt|razem|ogółem|celkem|součet|spolu|összesen"
+    r"|yhteensä|toplam|ukupno|итого?|всего|σύνολο)\b|[合小総集总總][計计]|汇总|[합소총]계|요약"
+)
+# These are ordinary labels too, as in a rating.
+_OTHER = (
+    r"\b(?:average|avg|mean|median|all|overall|count|mittelwert|durchschnitt|anzahl|moyenne|promedio|m[eé]dia"
+    r"|gemiddelde|średnia|среднее)\b|平均|평균"
+)
+_WORDS = f"{_TOTAL}|{_OTHER}"
+_FILLERS = r"\b(?:grand|g[eé]n[eé]rale?|geral|genel|końcowa|общий|sub|sous|for|of|für|de|du)\b"
+_EDGE, _EMPTIEST = 12, 2000  # rows at each end, and with the most gaps, that show what totals look like
+_CELLS_SEARCHED = 200_000  # a larger table is searched for labels in the columns where those rows have one
+_FIRST_TRIED, _MOST_SHAPES, _MOST_ROUNDS = 200, 8, 10
+# Minus the log of the chance of a coincidence: for rows that are called nothing but a total, and for others.
+_ENOUGH_IF_CALLED, _ENOUGH = 4.5, 11.5
+_RARELY_EMPTY = 0.05
+
+
+class Totals:
+    """Cells may be text or typed. Rows are given by position, in order."""
+
+    def __init__(self, cells: pl.DataFrame) -> None:
+        self._cells, self._sums = cells, Sums(cells)
+
+    def at_the_foot(self) -> Array:
+        """Those below the last row of data. A row that begins with another label stays: it may be a country's."""
+        foot = Totals(self._cells.tail(_EDGE))
+        unnamed = np.union1d(foot._labelled, foot._gaps.to_series().arg_true().to_numpy()).astype(int)
+        end = len(self._cells)
+        if len(foot._cells) - 1 not in unnamed:
+            return np.zeros(0, int)
+        rows = np.intersect1d(self._that_add_up(), unnamed + end - len(foot._cells))
+        return rows[rows == np.arange(end - len(rows), end)]
+
+    def everywhere(self) -> Array:
+        """Rows that look like totals in every way but do not add up are refused, unless others like them do."""
+        found = self._that_add_up()
+        left = np.setdiff1d(self._labelled, found, assume_unique=True)
+        if 2 * len(left) > len(self._cells):
+            return found
+        left = self.called(left, _WORDS if len(found) else _TOTAL)
+        if not len(left) or not (empty := self._empty_only_in(left, found)):
+            return found
+        if len(found):
+            return np.union1d(found, left)
+        raise InputError(
+            f"Data row {left[0] + 1:,} is called {self.label(left[0])!r} and has no {empty!r}, as a total would, "
+            f"but its figures are not the sums or means of the rows beside it. Delete such rows ({len(left):,} "
+            "in all) or, if they are data, give them another label."
+        )
+
+    def called(self, rows: Array, words: str = _WORDS) -> Array:
+        """Those labelled `Total` or, where `S1` is a label too, `S1 Total`. Not `Total Wine & More`."""
+        called = np.zeros(len(rows), bool)
+        for column in self._label_columns if len(rows) else ():
+            keys = keys_of(column.gather(rows))
+            rest = keys.str.replace_all(f"{_WORDS}|{_FILLERS}", "").str.strip_chars(" -:()[]*=.")
+            bare = rest == ""
+            if not bare.all():
+                bare |= rest.is_in(keys_of(column.unique()).implode())
+            called |= (keys.str.contains(words) & bare).fill_null(False).to_numpy()
+        return rows[called]
+
+    def label(self, row: int) -> str:
+        cells = [
+            str(cell).strip() for cell in self._cells.row(int(row)) if cell is not None and str(cell).strip()
+        ]
+        return next((cell for cell in cells if re.search(_WORDS, key_of(cell))), ", ".join(cells[:3]))
+
+    def _that_add_up(self) -> Array:
+        found = np.zeros(0, int)
+        for _ in range(2):  # a grand total adds up only once the subtotals are set aside
+            for suspects in self._suspects():
+                if len(suspects := np.setdiff1d(suspects, found, assume_unique=True)):
+                    found = np.union1d(found, self._proven(suspects, found))
+            if not len(found):
+                return self._of_few_rows() if len(self._cells) <= _EDGE else found
+        return found
+
+    def _of_few_rows(self) -> Array:
+        """The sum of a row or two is no evidence, but agrees with a total's label and gaps."""
+        rows = self.called(self._labelled[self._gap_counts[self._labelled] > 0], _TOTAL)
+        if (
+            len(rows)
+            and self._empty_only_in(rows, rows[:0])
+            and self._adds_up(rows, self._sums.tally(rows, rows)).all()
+        ):
+            return rows
+        return rows[:0]
+
+    def _suspects(self) -> Iterator[Array]:
+        """Sets of rows that may all be totals. Data can have a total's label, but rarely its gaps too."""
+        labelled = self._labelled
+        with_gaps = labelled[self._gap_counts[labelled] > 0]
+        yield with_gaps
+        if len(with_gaps) < len(labelled):
+            yield labelled
+            yield self.called(labelled) if len(labelled) <= _EMPTIEST else labelled[:0]
+        for rows in (self._edges, self._emptiest):
+            shapes = self._gaps[rows[self._gap_counts[rows] > 0]].unique(maintain_order=True)
+            for shape in sorted(shapes.head(_MOST_SHAPES).rows(), key=sum):
+                empty = [name for name, gap in zip(self._gaps.columns, shape, strict=True) if gap]
+                yield (
+                    self._gaps.select(pl.all_horizontal(self._gaps[empty])).to_series().arg_true().to_numpy()
+                )
+
+    def _proven(self, suspects: Array, known: Array) -> Array:
+        """The suspects that add up, if most of them do and that is no coincidence."""
+        suspects = suspects.astype(int)
+        first = suspects[:_FIRST_TRIED]
+        tally = self._sums.tally(first, np.union1d(suspects[: 2 * _FIRST_TRIED], known))
+        if 4 * np.count_nonzero(tally.evidence) < len(first):
+            return suspects[:0]
+        proven, evidence, left = suspects[:0], np.zeros(0), suspects
+        # A row of data among the suspects spoils the sum that it is in, until it counts as data again.
+        for turn in range(_MOST_ROUNDS):
+            tally = self._sums.tally(left, np.union1d(proven if turn else suspects, known))
+            adds_up = self._adds_up(left, tally)
+            proven, left = np.union1d(proven, left[adds_up]), left[~adds_up]
+            evidence = np.append(evidence, tally.score[adds_up])
+            if not len(left) or (turn and not adds_up.any()):
+                break
+        score = evidence.sum() - MISS * len(left)
+        if len(proven) < len(left) or score < _ENOUGH_IF_CALLED:
+            return suspects[:0]
+        if score >= _ENOUGH:
+            return proven
+        # Less will do for a label that no row of data has.
+        others = np.setdiff1d(self._labelled, np.union1d(proven, known))[:_FIRST_TRIED]
+        taken = set(map(self.label, others))
+        return np.array([row for row in self.called(proven) if self.label(row) not in taken], int)
+
+    def _adds_up(self, rows: Array, tally: Tally) -> Array:
+        fewest = np.where(np.isin(rows, self._labelled), 0, tally.misses)
+        return (tally.matches > fewest) & (tally.score >= 0)
+
+    def _empty_only_in(self, rows: Array, aside: Array) -> str | None:
+        """A column that is empty in all these rows, and in hardly any other."""
+        others = len(self._cells) - len(rows) - len(aside)
+        for gaps in self._gaps:
+            elsewhere = int(gaps.sum()) - len(rows) - int(gaps.gather(aside).sum())
+            if gaps.gather(rows).all() and elsewhere < _RARELY_EMPTY * others:
+                return gaps.name
+        return None
+
+    @cached_property
+    def _gaps(self) -> pl.DataFrame:
+        return pl.DataFrame([_is_empty(column) for column in self._cells])
+
+    @cached_property
+    def _gap_counts(self) -> Array:
+        return sum(
+            (gaps.to_numpy() for gaps in self._gaps if gaps.any()), np.zeros(len(self._cells), np.int16)
+        )
+
+    @cached_property
+    def _edges(self) -> Array:
+        rows = np.arange(len(self._cells))
+        return np.concatenate([rows[::-1][:_EDGE], rows[:_EDGE]])
+
+    @cached_property
+    def _emptiest(self) -> Array:
+        rows = np.flatnonzero(self._gap_counts)
+        return rows[np.argsort(-self._gap_counts[rows], kind="stable")[:_EMPTIEST]]
+
+    @cached_property
+    def _label_columns(self) -> list[pl.Series]:
+        cells = self._cells
+        if len(cells) * cells.width > _CELLS_SEARCHED:
+            cells = cells[np.union1d(self._edges, self._emptiest[: _CELLS_SEARCHED // cells.width])]
+        return [self._cells[column.name] for column in cells if _has_word(column).any()]
+
+    @cached_property
+    def _labelled(self) -> Array:
+        return np.flatnonzero(
+            np.any([_has_word(column).to_numpy() for column in self._label_columns], axis=0)
+        )
+
+
+def _is_empty(cells: pl.Series) -> pl.Series:
+    if cells.dtype == pl.String:
+        return cells.str.len_bytes().fill_null(0) == 0
+    return cells.is_nan().fill_null(True) if cells.dtype.is_float() else cells.is_null()
+
+
+def _has_word(cells: pl.Series) -> pl.Series:
+    if cells.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return pl.repeat(False, len(cells), eager=True)
+    return cells.cast(pl.String).str.contains(f"(?i){_WORDS}").fill_null(False)
