@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import polars as pl
 import pytest
-from by_hand import decided, harness_of, in_two_cells, network, run_of
+from by_hand import decided, harness_of, in_two_cells, network, run_of, with_guard
 from exported import RUNNERS, differences
 
 import evopolicy
@@ -70,6 +70,19 @@ def test_a_network_that_may_read_nothing_holds_no_label(format, tmp_path):
     path = export(harness, network(harness), format, tmp_path)
     assert differences(decided(harness, network(harness), table), RUNNERS[format](path, table)).max() < 1e-5
     assert b"item" not in path.read_bytes().lower().replace(b".items()", b"")
+
+
+@formats
+def test_a_level_that_no_row_can_get_is_left_out(format, tmp_path):
+    table = shop(300).with_columns(price=pl.Series(np.resize([1.25, 2.625, 3.5, 4.75], 300)))
+    harness = harness_of(table, context="x", **PROBLEM)
+    levels, ends = np.array([[1, 0, 1, 1, 0, 1, 1]], bool), harness.space.bounds[None]
+    harness = with_guard(
+        harness, cell_levels=levels, regions=ends, cell_regions=np.ones((1, 1), bool), usual=ends[:, 0]
+    )
+    path = export(harness, policy := network(harness, seed=1), format, tmp_path)
+    assert differences(decided(harness, policy, table), RUNNERS[format](path, table)).max() == 0
+    assert not any(each in path.read_bytes() for each in (b"Mail", b"2.625", np.float64(2.625).tobytes()))
 
 
 def lottery(shares, usual_amounts=False):

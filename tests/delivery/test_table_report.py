@@ -6,10 +6,13 @@ import numpy as np
 import polars as pl
 import pytest
 from browsing import LAPTOP, PHONE, click_point, visit
+from by_hand import contexts_of, harness_of
 from exported import AWKWARD, AWKWARD_ACTIONS, SCRIPT, awkward_run, clinic, fitted
 
 import evopolicy
+from evopolicy.policies.table_policy import Lottery, constant_policies
 from evopolicy.report.portraits import FEWEST_ROWS_A_GROUP, portray
+from evopolicy.report.table_report import table_report
 from evopolicy.tables.actions import to_numbers
 from evopolicy.tables.values import read_values
 
@@ -121,6 +124,49 @@ def test_the_report_holds_no_rows():
     assert len(page.encode()) < 8e6
     for column in ("area", "score"):
         assert len(numbers & {f"{abs(cell):.7g}" for cell in table[column] if cell != -99}) <= 1  # by chance
+
+
+def test_portraits_name_no_hidden_label_no_person_and_no_level_that_only_practice_took():
+    table = clinic(600, np.random.default_rng(0)).with_columns(email=pl.format("{}@example.org", "route"))
+    encoding = {"hidden": ("ward", "email"), "unread": ("email",), "private": ("email",)}
+    harness = harness_of(table, encoding, context="age,ward,email", action="route,dose", maximize="health")
+    members = constant_policies(harness, np.array([[0, 100.0], [1, 300.0]]))
+    taken = to_numbers(harness.space, table.with_columns(pl.col("route").str.to_lowercase()))
+    lottery = Lottery(members=members, shares=np.array([[0.3, 0.7]]))
+    portraits = portray(harness, [lottery], contexts_of(harness, table), taken)
+    assert {name for name, *_ in portraits.groups} == {"", "age"}
+    assert {example["email"] for example in portraits.examples.values()} == {None}
+    route, dose = portraits.actions
+    assert dict(zip(route.labels, route.shares[1], strict=True)) == pytest.approx(
+        {"Drip": 0.3, "Oral": 0.7, "other": 0}
+    )
+    assert all(edge % 10 == 0 for edge in dose.edges)
+
+
+def test_after_worse_the_baseline_is_recommended_beside_the_broken_limit(browser, tmp_path):
+    run, nothing = fitted("choice"), {"health": {"value": 0, "low": 0, "high": 0}}
+    tested = run.summary["policies"][0]
+    practice = tested | {
+        "id": "practice",
+        "kind": "lottery",
+        "gain": nothing,
+        "rules": "Go on as <b>before</b>",
+    }
+    check = {"limit": "health >= 9", "value": 1.25, "low": 1, "high": 1.5, "broken": True}
+    summary = run.summary | {
+        "verdict": "worse",
+        "recommended": "practice",
+        "tested": tested["id"],
+        "rules": None,
+    }
+    summary |= {"policies": [tested, practice], "limit_checks": [check]}
+    (tmp_path / "r.html").write_text(table_report(summary, run.provenance.roles, None).html(), "utf-8")
+    with visit(browser, (tmp_path / "r.html").as_uri()) as page:
+        assert page.inner_text("#policy-name") == "Current practice lottery recommended"
+        assert page.inner_text("#rules") == "Go on as <b>before</b>"
+        verdict = page.inner_text("#verdict")
+        assert "Keep to current practice" in verdict and "1.25, broken" in verdict
+        assert f"{tested['gain']['health']['value']:+.3g}" in verdict
 
 
 def test_a_run_saved_without_portraits_still_reports(tmp_path):

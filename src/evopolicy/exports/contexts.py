@@ -31,7 +31,7 @@ from evopolicy.policies.encoder import (
     Profile,
 )
 from evopolicy.policies.guard import Cells, Guard
-from evopolicy.spaces import Reading, ValueKind
+from evopolicy.spaces import ActionSpace, Reading, ValueKind
 from evopolicy.tables.values import FURTHER_GAPS, GAPS, TRUTH_AS_DIGITS
 
 
@@ -46,7 +46,7 @@ class Nullable(NamedTuple):
 class Tried(NamedTuple):
     cell: Value
     unfamiliar: Value
-    usual: list[Value]  # by action
+    usual: list[Value]  # by action: an amount, or a level's position
     low: list[Value]
     high: list[Value]
 
@@ -140,7 +140,7 @@ def _encode_label(column: LabelEncoding, cell: Nullable) -> tuple[list[Value], V
     return [where(mark, 1, 0) for mark in marks], some(mark for mark, seen in further if not seen)
 
 
-def tried_for(guard: Guard, features: Sequence[Value], unfamiliar: Value) -> Tried:
+def tried_for(guard: Guard, space: ActionSpace, features: Sequence[Value], unfamiliar: Value) -> Tried:
     cell = _cell_of(guard.cells, features)
     shifts = weighted_sums(guard.trend, features, [0] * len(guard.trend), "d")
     usual, low, high = (
@@ -153,6 +153,8 @@ def tried_for(guard: Guard, features: Sequence[Value], unfamiliar: Value) -> Tri
         ]
         for offsets in (guard.usual, guard.band[:, 0], guard.band[:, 1])
     )
+    for index in space.discrete:
+        usual[index] = pick(space.actions[index].positions(guard.usual[:, index]), cell)
     tied = zip(
         weighted_sums(guard.ties, features, [0] * len(guard.ties), "f"), *guard.tie_ranges, strict=True
     )

@@ -25,7 +25,7 @@ _COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
 
 
 def rule_actions(rules: Description, space: ActionSpace, cell: Callable[[str, int], Nullable]) -> list[Value]:
-    """The number that the rules give each action. `cell(column, lag)` is a column's value some steps ago."""
+    """Each action's amount, or its level's position. `cell(column, lag)` is a column's value some steps ago."""
     numbers: dict[int, Value] = {}
     for own in rules.lists:
         for rule in reversed(own.rules):
@@ -58,6 +58,8 @@ def _amount(
     number: float, rule: PlainRule, index: int, space: ActionSpace, cell: Callable[[str, int], Nullable]
 ) -> Value:
     action, amount = space.actions[index], value_of(number)
+    if action.discrete:
+        return value_of(action.levels.index(number))
     addends = [(each.factor, cell(each.column, 0)) for each in rule.addends if each.action == index]
     for factor, own in addends:
         amount += where(own.gap, 0, factor * as_number(own))

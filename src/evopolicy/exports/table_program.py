@@ -7,6 +7,8 @@ from functools import partial, reduce
 from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
+
 from evopolicy.exports.blocks import Candidate, Output, cheapest
 from evopolicy.exports.contexts import Nullable, Tried, encode, observations, read_column, tried_for
 from evopolicy.exports.lotteries import drawn, lot_of
@@ -50,8 +52,9 @@ def table_program(harness: Harness, policy: Policy, lot: str | None = None) -> T
     space, readings = harness.space, harness.encoder.readings
     row = {name: read_column(name, reading) for name, reading in readings.items()}
     features, unfamiliar = encode(harness.encoder, row)
-    tried = tried_for(harness.guard, features, unfamiliar)
-    projection = _Projection(harness, row, tried)
+    tried = tried_for(harness.guard, space, features, unfamiliar)
+    possible = [_possible_levels(harness, index) for index in range(len(space.actions))]
+    projection = _Projection(harness, row, tried, possible)
 
     def said_by(genome: RulesGenome, own: TablePolicy) -> list[Value]:
         return rule_actions(genome.describe(own.individual), space, lambda name, _: row[name])
@@ -72,8 +75,10 @@ def table_program(harness: Harness, policy: Policy, lot: str | None = None) -> T
         if isinstance(policy.genome, RulesGenome):
             point = _as_said(harness, said_by(policy.genome, policy), point, status)
     outputs = [
-        _output(action, amount * unit, status.equals(INFEASIBLE))
-        for action, amount, unit in zip(space.actions, point, units_of(space, row), strict=True)
+        _output(action, amount * unit, status.equals(INFEASIBLE), levels)
+        for action, amount, unit, levels in zip(
+            space.actions, point, units_of(space, row), possible, strict=True
+        )
     ]
     inputs = readings | ({lot: Reading(kind="number")} if lot else {})
     return TableProgram(inputs, [*outputs, Output("status", status, STATUSES)], harness.encoder.columns)
@@ -91,19 +96,30 @@ def _as_said(harness: Harness, said: list[Value], point: list[Value], status: Va
 
 
 def outputs_for(space: ActionSpace, amounts: Sequence[Value]) -> list[Value]:
-    """The outputs that ask for these actions."""
+    """The outputs that ask for these amounts, and for the levels at these positions."""
     return [output for pair in zip(space.actions, amounts, strict=True) for output in _outputs_for(*pair)]
 
 
-def _output(action: Action, amount: Value, infeasible: Value) -> Output:
+def _possible_levels(harness: Harness, index: int) -> list[int]:
+    """The positions of an action's levels that some row could get. The others stay out of the file."""
+    space, guard, action = harness.space, harness.guard, harness.space.actions[index]
+    clauses, levels = harness.requirements.clauses, np.array(action.levels)
+    tested = any(test.action == index for clause in clauses for test in clause.tests)
+    compared = any(index in each.coefficients for clause in clauses for each in clause.comparisons)
+    if tested or compared or ((levels < action.low) | (levels > action.high)).any():
+        return list(range(len(levels)))
+    # A row with none of its cell's levels open gets the usual one, or else the end of a region.
+    last_resorts = np.isin(levels, np.append(guard.usual[:, index], guard.regions[:, :, index]))
+    allowed = guard.cell_levels[:, slice(*space.first_levels[index : index + 2])].any(axis=0)
+    return np.flatnonzero(allowed | last_resorts).tolist()
+
+
+def _output(action: Action, amount: Value, infeasible: Value, possible: list[int]) -> Output:
     if action.discrete:
-        position = amount if action.kind == "choice" else _position(action, amount)
-        return Output(action.name, where(infeasible, len(action.levels), position), action.labels)
+        position = total(where(amount > action.levels[each], 1, 0) for each in possible[:-1])
+        labels = tuple(action.labels[each] for each in possible)
+        return Output(action.name, where(infeasible, len(labels), position), labels)
     return Output(action.name, where(infeasible, math.nan, amount), whole=action.kind == "integer")
-
-
-def _position(action: Action, amount: Value) -> Value:
-    return total(where(amount > level, 1, 0) for level in action.levels[:-1])
 
 
 @dataclass(frozen=True)
@@ -111,6 +127,7 @@ class _Projection:
     harness: Harness
     row: Mapping[str, Nullable]
     tried: Tried
+    possible: list[list[int]]  # by action, the positions of its levels
 
     def of(self, asked: Sequence[Value]) -> tuple[list[Value], Value]:
         space, clauses = self.harness.space, len(self.harness.requirements.clauses)
@@ -177,7 +194,8 @@ class _Projection:
                 low, high = ceiling(low), floor(high)
             if action.discrete:
                 usable = [
-                    own & (low <= at) & (high >= at) for own, at in zip(usable, action.levels, strict=True)
+                    own & (low <= at) & (high >= at) & (position in self.possible[index])
+                    for position, (own, at) in enumerate(zip(usable, action.levels, strict=True))
                 ]
                 pairs = list(zip(usable, action.levels, strict=True))
                 low = reduce(least, (where(own, at, math.inf) for own, at in pairs))
@@ -192,7 +210,7 @@ def _outputs_for(action: Action, amount: Value) -> list[Value]:
     if action.kind == "choice":
         return [where(amount.equals(level), 1, -1) for level in action.levels]
     if action.kind == "ordered":
-        return [single(_position(action, amount) * 2 / (len(action.levels) - 1) - 1)]
+        return [single(amount * 2 / (len(action.levels) - 1) - 1)]
     output = single((amount - action.span[0]) * 2 / (action.span[1] - action.span[0]) - 1)
     return [output, where(amount > action.low, 1, -1)] if action.gated else [output]
 
@@ -217,7 +235,7 @@ def _nearest(
         amount = clip(floor(wish[0] + 0.5) if action.kind == "integer" else wish[0], low, high)
         miss = (amount - wish[0]) * (1 / reach_of(action))
         return amount, miss * miss
-    amount, gap = value_of(action.levels[0]), value_of(math.inf)
+    amount, gap = value_of(action.low), value_of(math.inf)
     for level, miss, own in zip(action.levels, wish, usable, strict=True):
         nearer = own & (miss < gap)
         amount, gap = where(nearer, level, amount), where(nearer, miss, gap)

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from evopolicy.genomes.rules.rounding import clean, round_step
 from evopolicy.policies.encoder import MICROSECONDS_A_DAY, Encoding
 from evopolicy.policies.projection import INFEASIBLE
-from evopolicy.policies.table_policy import Harness, TablePolicy, decide
+from evopolicy.policies.table_policy import Harness, Policy, decide
 from evopolicy.report.shell import figure
 from evopolicy.runs.record import Array, Record
 from evopolicy.spaces import Action, Label
@@ -18,7 +19,8 @@ from evopolicy.tables.contexts import Contexts
 
 FEWEST_ROWS_A_GROUP = 10
 _MOST_ROWS, _MOST_CELLS = 4096, 1 << 22
-_MOST_COLUMNS, _MOST_LABELS, _MOST_LEVELS, _LEVELS_IN_ALL, _BINS = 8, 5, 7, 96, 12
+_MOST_COLUMNS, _MOST_LABELS, _MOST_LEVELS, _LEVELS_IN_ALL, _BINS = 8, 5, 7, 96, 20
+_EDGE = 1e-4  # of a bin, so that an amount on an edge falls above it in float32 too
 _COLUMNS_WITH_EXAMPLES = 3
 
 
@@ -68,7 +70,7 @@ class _Column(NamedTuple):
         return np.round(numbers, 1 - int(np.floor(np.log10(self.encoding.scale))))
 
 
-def portray(harness: Harness, front: Sequence[TablePolicy], contexts: Contexts, taken: Array) -> Portraits:
+def portray(harness: Harness, front: Sequence[Policy], contexts: Contexts, taken: Array) -> Portraits:
     """From rows in random order, and the actions (actions, rows) that were `taken` on them."""
     space = harness.space
     levels = int(np.clip(_LEVELS_IN_ALL // max(1, len(space.discrete)), 3, _MOST_LEVELS))
@@ -81,10 +83,10 @@ def portray(harness: Harness, front: Sequence[TablePolicy], contexts: Contexts, 
     amounts = np.nan_to_num(np.concatenate([taken[None], prescribed]) * units(space, contexts.values))
     measured = [_measure(action, amounts[:, index], levels) for index, action in enumerate(space.actions)]
 
-    columns = [
-        _column(harness, encoding, contexts.values[encoding.name]) for encoding in harness.encoder.columns
-    ]
-    grouped = {column.encoding.name: own for column in columns if len(own := _groups(column)) > 1}
+    encoder = harness.encoder
+    columns = [_column(harness, encoding, contexts.values[encoding.name]) for encoding in encoder.columns]
+    visible = (column for column in columns if column.encoding.name not in encoder.hidden)
+    grouped = {column.encoding.name: own for column in visible if len(own := _groups(column)) > 1}
     telling = _telling(grouped, [measures[1:] for _, measures in measured])
     shown = sorted(telling, key=lambda name: -np.mean(telling[name]))[:_MOST_COLUMNS]
     groups = [("", "All rows", np.ones(len(contexts), bool))]
@@ -98,7 +100,7 @@ def portray(harness: Harness, front: Sequence[TablePolicy], contexts: Contexts, 
             for action, (labels, measures) in zip(space.actions, measured, strict=True)
         ),
         examples={
-            f"{name}: {label}" if name else label: _typical(columns, inside)
+            f"{name}: {label}" if name else label: _typical(columns, inside) | dict.fromkeys(encoder.private)
             for name, label, inside in groups
             if name in ("", *shown[:_COLUMNS_WITH_EXAMPLES])
         },
@@ -110,9 +112,12 @@ def _measure(action: Action, amounts: Array, most: int) -> tuple[list[str], Arra
     if not action.discrete:
         return [], amounts[:, None].astype(np.float32)
     positions, labels = action.positions(amounts), [str(label) for label in action.labels]
-    if len(labels) > most:
-        commonest = np.sort(np.argsort(-np.bincount(positions.ravel(), minlength=len(labels)))[: most - 1])
-        positions = np.where(np.isin(positions, commonest), np.searchsorted(commonest, positions), most - 1)
+    counts = np.bincount(positions[1:].ravel(), minlength=len(labels))
+    if len(labels) > most or not counts.all():  # a level that no policy gives is not named
+        commonest = np.sort(np.argsort(-counts, kind="stable")[: min(most - 1, np.count_nonzero(counts))])
+        positions = np.where(
+            np.isin(positions, commonest), np.searchsorted(commonest, positions), len(commonest)
+        )
         labels = [*(labels[position] for position in commonest), "other"]
     return labels, (positions[:, None] == np.arange(len(labels))[:, None]).astype(np.float32)
 
@@ -123,16 +128,14 @@ def _portrait(action: Action, labels: list[str], measures: Array, weights: Array
         return ActionPortrait(
             name=action.name, labels=tuple(labels), edges=(), shares=by_group[:, 0], by_group=by_group
         )
-    # The outer bins take in the far ends, so that no single row's amount is an edge.
+    # Edges are round, and the outer bins take in the far ends, so that no single row's amount is an edge.
     low, high = np.quantile(measures[:: max(1, len(measures) // 8)], [0.005, 0.995]).astype(float)
-    step = (high - low) / _BINS or 1.0
-    step = float(np.ceil(step)) if action.kind == "integer" else step
-    bins = np.clip((measures[:, 0] - low) / step, 0, _BINS - 1).astype(np.int64)
-    count = min(_BINS, int((high - low) / step) + 1)
-    shares = (
-        np.array([np.bincount(np.minimum(own, count - 1), minlength=count) for own in bins]) / bins.shape[1]
-    )
-    edges = tuple(float(f"{low + step * index:.4g}") for index in range(count + 1))
+    step = round_step(max((high - low) / _BINS, action.kind == "integer") or 1.0)
+    low = step * np.floor(low / step + _EDGE)
+    count = int((high - low) / step + _EDGE) + 1
+    bins = np.clip((measures[:, 0] - low) / step + _EDGE, 0, count - 1).astype(np.int64)
+    shares = np.array([np.bincount(own, minlength=count) for own in bins]) / bins.shape[1]
+    edges = tuple(clean(low + step * index) for index in range(count + 1))
     return ActionPortrait(name=action.name, labels=(), edges=edges, shares=shares, by_group=by_group)
 
 

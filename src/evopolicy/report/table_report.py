@@ -12,14 +12,18 @@ from evopolicy.runs.record import Array
 from evopolicy.tables.roles import Roles
 
 _MOST_MOMENTS = 1000
+_LEAST_TELLING = 0.005  # of a policy's variation, for a column to be shown
 
 
 def table_report(summary: Mapping[str, Any], roles: Roles, portraits: Portraits | None) -> Page:
     progress = summary["progress"]
     moments = np.unique(np.linspace(0, len(progress) - 1, min(len(progress), _MOST_MOMENTS)).astype(int))
+    tested = summary.get("tested", summary["recommended"])
     data = {
         **front_data(summary, roles),
-        "chosen": next((each for each in summary["policies"] if each["id"] == summary["recommended"]), None),
+        "tested": next((each for each in summary["policies"] if each["id"] == tested), None),
+        "instead": summary["recommended"] != tested and BASELINE_NAMES.get(summary["recommended"]),
+        "least_telling": _LEAST_TELLING,
         "baseline": BASELINE_NAMES[summary["baseline"]],
         "design": _design(roles, summary.get("update")),
         "context": roles.context,
@@ -38,9 +42,13 @@ def table_report(summary: Mapping[str, Any], roles: Roles, portraits: Portraits 
 
 def front_data(summary: Mapping[str, Any], roles: Roles) -> dict[str, Any]:
     """What front.js draws."""
-    goals = roles.goals
+    goals, run = roles.goals, {name: value for name, value in summary.items() if name != "progress"}
+    if run.get(
+        "rules"
+    ):  # no page shows the rule sets that were passed over, and they have labels of their own
+        run["rules"] = {name: value for name, value in run["rules"].items() if name not in ("front", "lists")}
     return {
-        "run": {name: value for name, value in summary.items() if name != "progress"},
+        "run": run,
         "limits": [{**each.model_dump(), "objective": goals.names[each.objective]} for each in goals.limits],
     }
 
@@ -68,11 +76,13 @@ def _plain(portraits: Portraits) -> dict[str, Any]:
             numbers.astype(float).round(min(digits, 3) if np.abs(numbers).max() >= 0.1 else digits).tolist()
         )
 
+    telling = {name: own for name, own in portraits.telling.items() if max(own) >= _LEAST_TELLING}
+    shown = [place for place, (name, *_) in enumerate(portraits.groups) if not place or name in telling]
     return {
-        "groups": portraits.groups,
-        "telling": portraits.telling,
+        "groups": [portraits.groups[place] for place in shown],
+        "telling": telling,
         "actions": [
-            {**dict(action), "shares": short(action.shares), "by_group": short(action.by_group)}
+            {**dict(action), "shares": short(action.shares), "by_group": short(action.by_group[:, shown])}
             for action in portraits.actions
         ],
     }

@@ -3,9 +3,11 @@
 const RUN = DATA.run;
 const POLICIES = RUN.policies;
 const OTHERS = RUN.objectives.map((each) => each.name).filter((name) => name !== RUN.main);
-const FIRST_PLACE = POLICIES.findIndex((each) => each.id === (RUN.recommended ?? POLICIES.at(-1).id));
+const TESTED = RUN.tested ?? RUN.recommended;
+const BASELINES = { practice: "Current practice", untargeted: "Untargeted action" };
+const FIRST_PLACE = POLICIES.findIndex((each) => each.id === (RUN.recommended ?? TESTED ?? POLICIES.at(-1).id));
 
-// The rules that are offered for a network stand beside the front, not on it.
+// The rules that are offered for a network stand beside the front, not on it. So does current practice.
 const isOffered = (policy) => policy.id === RUN.rules?.policy && policy.id !== RUN.rules.of;
 const senseOf = (name) => (RUN.objectives.find((each) => each.name === name).sense === "maximize" ? 1 : -1);
 const titleOf = (name) => `${name} (${senseOf(name) > 0 ? "higher" : "lower"} is better)`;
@@ -63,7 +65,7 @@ function drawFront(id, across, place, choose, compact = false) {
       marker: { color: COLOURS.policy, size: 7 },
       error_y: whiskers(measured.map(gainOf), COLOURS.faint),
     }),
-    policies(POLICIES.filter((each) => !blended || !isOffered(each)), (each) => each.predicted[main], {
+    policies(POLICIES.filter((each) => !blended || !(isOffered(each) || each.id === "practice")), (each) => each.predicted[main], {
       name: "Predicted",
       mode: blended ? "lines+markers" : "markers",
       marker: { color: compact ? COLOURS.policy : COLOURS.ink, size: compact || !blended ? 5 : 3 },
@@ -108,7 +110,12 @@ function drawFront(id, across, place, choose, compact = false) {
 function policyName(policy) {
   const badge = (tone, text) => [" ", el("span", { className: `badge ${tone}` }, text)];
   const tone = ["better", "promising"].includes(RUN.verdict) ? "good" : "neutral";
-  return [`Policy ${policy.id}`, policy.id !== policy.kind && badge("neutral", policy.kind), policy.id === RUN.recommended && badge(tone, "recommended")];
+  return [
+    BASELINES[policy.id] ?? `Policy ${policy.id}`,
+    policy.id !== policy.kind && badge("neutral", policy.kind),
+    policy.id === RUN.recommended && badge(tone, "recommended"),
+    policy.id === TESTED && RUN.verdict === "worse" && badge("bad", "worse"),
+  ];
 }
 
 // Wires up the slider #place and the menu #across. Returns a function that chooses a policy.

@@ -27,7 +27,7 @@ function meterOf(action, amount, usual) {
 }
 
 function showWhat(place) {
-  const sides = [[POLICIES[place].id, place + 1, COLOURS.policy], ["Practice", 0, "#b4bcc7"]];
+  const sides = [[POLICIES[place].id, place + 1, COLOURS.policy], [POLICIES[place].id === "practice" ? "As recorded" : "Practice", 0, "#b4bcc7"]];
   PORTRAITS.actions.forEach((action, index) => {
     const id = `what-${index}`;
     if (!byId(id)) byId("what").append(el("h3", { className: "note", style: { marginTop: "12px" } }, action.name), el("div", { id }));
@@ -52,8 +52,9 @@ function showWhat(place) {
 
 function showWhom(place) {
   const telling = Object.entries(PORTRAITS.telling).map(([name, shares]) => [name, shares[place]]);
-  const columns = telling.filter(([, share]) => share >= 0.005).sort((a, b) => b[1] - a[1]);
-  if (!columns.length) return fill("whom", el("p", {}, "No single column sets rows apart under this policy."));
+  const columns = telling.filter(([, share]) => share >= DATA.least_telling).sort((a, b) => b[1] - a[1]);
+  const none = POLICIES[place].kind === "lottery" ? "It goes by lot, and no single column sets rows apart." : "No single column sets rows apart under this policy.";
+  if (!columns.length) return fill("whom", el("p", {}, none));
   const cell = (action, group) => {
     const [own, usual] = [place + 1, 0].map((at) => action.by_group[at][group]);
     return action.labels.length ? stackOf(own, action.labels) : meterOf(action, own[0], usual[0]);

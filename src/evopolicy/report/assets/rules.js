@@ -1,4 +1,4 @@
-// A policy's rules: its own text if it is a rule set, or else the rules that were distilled from it.
+// A policy's rules: its own text if it is a rule set or a lottery, or else the rules that were distilled from it.
 
 function showRules(policy, choose) {
   const offer = RUN.rules, distilled = offer && [offer.of, offer.policy].includes(policy.id) && offer.of !== offer.policy;
@@ -7,7 +7,7 @@ function showRules(policy, choose) {
   if (text === null) {
     const command = el("code", {}, `evopolicy rules RUN --policy ${policy.id}`);
     const others = offer?.policy && ["The run holds rules for ", link(offer.of), ". "];
-    return fill("rules", note(policy.kind === "constant" ? "It asks for one action for every row. " : others, "For this policy's rules, run ", command, "."));
+    return fill("rules", note(policy.kind === "constant" ? "It asks for one action for every row, and the guard may move it. " : others, "For this policy's rules, run ", command, "."));
   }
   const givenUp = Object.entries((distilled && offer.given_up) || {}).map(([name, loss]) => `${name} ${signed(-senseOf(name) * loss)}`);
   fill(

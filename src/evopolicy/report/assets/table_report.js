@@ -24,7 +24,8 @@ function showPolicy(place) {
     note(
       fallback > 0 && `It falls back to the usual action on ${percent(fallback)} of test rows. `,
       infeasible > 0 && `No action keeps the requirements on ${percent(infeasible)}. `,
-      policy.id !== RUN.recommended && "Only the recommended policy was chosen before the test rows were opened; a gain picked from many looks better than it is.",
+      policy.id === RUN.baseline && "It is the baseline, so its gain is 0. ",
+      ![TESTED, RUN.baseline].includes(policy.id) && "Only the policy of the verdict was chosen before the test rows were opened; a gain picked from many looks better than it is.",
     ),
   );
   showRules(policy, choose);
