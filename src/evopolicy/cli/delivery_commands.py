@@ -24,6 +24,10 @@ def export(
     policy: Annotated[
         str | None, Option(metavar="ID", help="The policy to write.  [default: the recommended one]")
     ] = None,
+    lot: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Where a lottery finds each row's lot.  [default: it draws its own]"),
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write a policy that runs without evopolicy."""
