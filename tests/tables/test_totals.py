@@ -83,7 +83,7 @@ def test_a_table_with_subtotals_is_the_clean_one(form, tmp_path):
 
 def test_subtotals_in_a_sheet_and_with_decimal_commas(tmp_path):
     assert read_back(FORMS["{} Total"], tmp_path / "a.xlsx").equals(CLEAN)
-    FORMS["no label"].write_csv(tmp_path / "a.csv", separator=";", decimal_comma=True)
+    FORMS["no label"].write_csv(tmp_path / "a.csv", separator=";", decimal_comma=True, null_value="NA")
     assert len(read_table(tmp_path / "a.csv", drop_subtotals=True)) == len(CLEAN)
 
 
@@ -112,6 +112,11 @@ def test_gaps_and_labels_alone_drop_nothing(seed):
     )
     for columns in (table.columns, ["store", "sales"], ["rating", "age"]):
         assert len(read_table(table[columns], drop_subtotals=True)) == rows
+
+
+def test_a_country_below_its_regions_is_no_total(tmp_path):
+    (tmp_path / "a.csv").write_text("country,region,people\nUK,England,56001\nUK,Wales,3107\nUK,,59108\n")
+    assert len(read_table(tmp_path / "a.csv")) == 3
 
 
 def test_totals_that_do_not_add_up_are_refused():

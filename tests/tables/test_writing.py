@@ -179,6 +179,15 @@ def test_writing_onto_the_workbook_only_adds_columns(book):
     assert read_table(book)["x"].to_list() == [1, 2]
 
 
+def test_added_columns_go_past_formulas_without_a_saved_result(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["name", "x"], ["Ann", 1, "=B2*2"]):
+        book.active.append(row)
+    book.save(path := tmp_path / "a.xlsx")
+    hand_back(path, path)
+    assert list(openpyxl.load_workbook(path).active.values)[1] == ("Ann", 1, "=B2*2", "p1")
+
+
 def test_a_file_is_not_replaced_by_less_than_it_holds(book, tmp_path):
     (titled := tmp_path / "a.csv").write_text("Customers\n\nname,x\nAnn,1\nBo,2\n")
     before = book.read_bytes(), titled.read_bytes()

@@ -72,3 +72,9 @@ def test_rounding_does_not_make_new_rows_of_a_narrow_table_old(decimals):
     new = NEW["price", "mail"].with_columns(cut)
     assert not repeated_rows(new, marked(old, 0, None)).any()
     assert repeated_rows(pl.concat([old.with_columns(cut), new]), marked(old, 0, None)).sum() == len(old)
+
+
+def test_one_batch_of_a_coarse_table_given_again_takes_no_other_rows_with_it():
+    first, second, new = (rows(300, seed).select(pl.col("price").round(), "mail") for seed in range(3))
+    ledger = pl.concat([marked(first, 0, None), marked(second, 1, None)])
+    assert np.array_equal(repeated_rows(pl.concat([second, new]), ledger), np.arange(600) < 300)

@@ -31,6 +31,9 @@ class Figures:
     def of(cells: pl.Series) -> "Figures | None":
         if cells.dtype == pl.String:
             sample = _spread_over(cells.drop_nulls())
+            sample = sample.filter(sample.str.contains(r"\d"))
+            if sample.is_empty():
+                return None
             if not are_plain(sample) or decimal_mark_habit(sample) is not None:
                 keys = keys_of(sample)
                 comma = decimal_mark_evidence(keys)
@@ -112,8 +115,9 @@ class Sums:
         return Tally(*(each[best, np.arange(len(rows))] for each in tally))
 
     def _filled(self, rows: Array) -> Iterator[Figures]:
-        # What is summed mostly stands to the right.
-        for cells in reversed(self._cells.get_columns()):
+        # What is summed mostly stands to the right, and what was read already costs nothing.
+        from_the_right = self._cells.get_columns()[::-1]
+        for cells in sorted(from_the_right, key=lambda own: own.name not in self._figures):
             if cells.gather(rows).count():
                 if cells.name not in self._figures:
                     self._figures[cells.name] = Figures.of(cells)

@@ -30,6 +30,7 @@ _FIRST_TRIED, _MOST_SHAPES, _MOST_ROUNDS = 200, 8, 10
 # Minus the log of the chance of a coincidence: for rows that are called nothing but a total, and for others.
 _ENOUGH_IF_CALLED, _ENOUGH = 4.5, 11.5
 _RARELY_EMPTY = 0.05
+_NOTHING = ["", "-", "NA", "NULL"]  # as spreadsheets, R and SQL's ROLLUP fill a total's other cells
 
 
 class Totals:
@@ -195,7 +196,7 @@ class Totals:
 
 def _is_empty(cells: pl.Series) -> pl.Series:
     if cells.dtype == pl.String:
-        return cells.str.len_bytes().fill_null(0) == 0
+        return cells.is_in(_NOTHING).fill_null(True)
     return cells.is_nan().fill_null(True) if cells.dtype.is_float() else cells.is_null()
 
 

@@ -20,7 +20,7 @@ _ESCAPED = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
 def with_cells(path: Path, sheet: str, first: int, rows: Mapping[int, Sequence[Any]]) -> bytes:
-    """The file with cells added to `rows`, from the column `first`. No row has a value there yet."""
+    """The file with cells added to `rows`, from the first free column at or after `first`."""
     with zipfile.ZipFile(path) as old, zipfile.ZipFile(content := BytesIO(), "w") as new:
         part = _sheet_part(old, sheet)
         root = etree.fromstring(old.read(part), _PARSER)
@@ -43,6 +43,9 @@ def _sheet_part(archive: zipfile.ZipFile, name: str) -> str:
 
 
 def _add(root: Any, first: int, rows: Mapping[int, Sequence[Any]]) -> None:
+    # A formula whose result was never saved looks like an empty cell.
+    for formula in root.iterfind("{*}sheetData/{*}row/{*}c/{*}f"):
+        first = max(first, _column(formula.getparent()) + 1)
     number, last = -1, first + max(map(len, rows.values())) - 1
     for row in root.find("{*}sheetData"):
         number = int(row.get("r", number + 2)) - 1
@@ -51,11 +54,11 @@ def _add(root: Any, first: int, rows: Mapping[int, Sequence[Any]]) -> None:
         row.attrib.pop("spans", None)
         # Empty cells may stand there, for their colour or border.
         beyond = {}
-        while len(row) and (column := xl_cell_to_rowcol(row[-1].get("r", "A1"))[1]) >= first:
+        while len(row) and (column := _column(row[-1])) >= first:
             beyond[column] = row[-1]
             row.remove(row[-1])
         for column, value in enumerate(rows[number], first):
-            if value is not None and not (column in beyond and beyond[column].find("{*}f") is not None):
+            if value is not None:
                 style = beyond[column].get("s") if column in beyond and isinstance(value, str) else None
                 beyond[column] = _cell(row, xl_rowcol_to_cell(number, column), value, style)
         row.extend(beyond[column] for column in sorted(beyond))
@@ -63,6 +66,10 @@ def _add(root: Any, first: int, rows: Mapping[int, Sequence[Any]]) -> None:
         corners = extent.get("ref").split(":")
         bottom, right = xl_cell_to_rowcol(corners[-1])
         extent.set("ref", f"{corners[0]}:{xl_rowcol_to_cell(bottom, max(right, last))}")
+
+
+def _column(cell: Any) -> int:
+    return xl_cell_to_rowcol(cell.get("r", "A1"))[1]
 
 
 def _cell(row: Any, place: str, value: Any, style: str | None) -> Any:

@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 from evopolicy.runs.record import Array
 from evopolicy.tables.ledger import BATCH
 
-_SAMPLE = 2000
+_SAMPLE, _MOST_ROUNDS = 2000, 50
 # Digits that outlast any saving: of fractions in a float32, and of whole numbers in a sheet.
 _FRACTION_DIGITS, _WHOLE_DIGITS = 6, 14
 _CLOCKS = (86_400, 60, 1)  # seconds, to which times are cut
@@ -96,7 +96,7 @@ def repeated_rows(new: pl.DataFrame, ledger: pl.DataFrame) -> Array:
 
 
 def _given_again(theirs: Array, ours: Array, firsts: Array) -> tuple[Array, Array]:
-    """From their hashes: the new rows that are old ones, and those old ones.
+    """From their hashes: the new rows that are old ones, and the old ones that need no more search.
 
     Equal rows are common where columns have few values, so an old table counts as given again only if it
     opens the new one in order, or if far more of the rows that occur once in it recur than chance explains.
@@ -107,12 +107,12 @@ def _given_again(theirs: Array, ours: Array, firsts: Array) -> tuple[Array, Arra
     if recurring > 2 * by_chance + 5:
         return _paired(theirs, ours), _paired(ours, theirs)
     known = np.flatnonzero(np.isin(theirs, kinds))
-    repeated, found = np.zeros(len(theirs), bool), np.zeros(len(ours), bool)
+    repeated = np.zeros(len(theirs), bool)
     for first in firsts:
         if np.array_equal(theirs[known[: len(ours) - first]], ours[first:]):
-            repeated[known[: len(ours) - first]] = found[first:] = True
+            repeated[known[: len(ours) - first]] = True
             break
-    return repeated, found
+    return repeated, np.ones(len(ours), bool)
 
 
 def _paired(rows: Array, others: Array) -> Array:
@@ -146,7 +146,10 @@ def _add_near_misses(
     new: pl.DataFrame, old: pl.DataFrame, repeated: Array, found: Array, precisions: dict[str, _Precision]
 ) -> None:
     """Programs round 2.675 either way, so the old rows that are left look for the nearest new ones."""
-    while len(theirs := np.flatnonzero(~repeated)) and len(ours := np.flatnonzero(~found)):
+    for _ in range(_MOST_ROUNDS):
+        theirs, ours = np.flatnonzero(~repeated), np.flatnonzero(~found)
+        if not len(theirs) or not len(ours):
+            break
         places = []
         for column in pl.concat([new[theirs], old[ours]]):
             if column.name in precisions:
