@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from evopolicy.errors import InputError, listed
-from evopolicy.progress import say
+from evopolicy.progress import warn
 from evopolicy.runs.record import Array
 from evopolicy.studies.columns import label_of
 from evopolicy.studies.covid.history import History, Place, name_of
@@ -70,7 +70,7 @@ def read_plan(table: Table) -> DailyRows:
     rows = once_each(read_rows(table, what, NAMES, optional=NAMES[-1:]), [COUNTRY, REGION, DATE], what)
     check_levels(rows, what)
     if empty := [name for name in NAMES if not rows[name].count()]:
-        say(f"{what} says nothing of {listed(empty)}, so the last known levels are kept.")
+        warn(f"{what} says nothing of {listed(empty)}, so the last known levels are kept.")
     return DailyRows(what, rows)
 
 
@@ -107,7 +107,7 @@ def read_costs(table: Table, places: Sequence[Place], otherwise: Array | None = 
     if missing := [name_of(place) for place, found in zip(places, position, strict=True) if found < 0]:
         if otherwise is None or len(missing) == len(places):
             raise InputError(f"{what} has no costs for {listed(missing, 5)}. Add a row for each place.")
-        say(f"{what} has no costs for {listed(missing, 5)}, so each intervention costs 1 there.")
+        warn(f"{what} has no costs for {listed(missing, 5)}, so each intervention costs 1 there.")
     return np.where(position >= 0, costs[:, position], 0 if otherwise is None else otherwise).astype(
         np.float32
     )

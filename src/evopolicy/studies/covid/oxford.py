@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from evopolicy.errors import InputError, listed
-from evopolicy.progress import say
+from evopolicy.progress import warn
 from evopolicy.runs.record import Array
 from evopolicy.studies.columns import column_called, label_of, numbers_in, require_columns
 from evopolicy.studies.covid.history import History, Place, name_of
@@ -170,7 +170,7 @@ def read_history(data: Table, populations: Table | Sequence[Table] | dict[Place,
             f"a table with {COUNTRY}, Population and, for regions, {REGION}."
         )
     if left_out := [name_of(place) for place in found if key_of_place(place) not in people]:
-        say(f"Left out, for want of a population: {listed(left_out, 5)}.")
+        warn(f"Left out, for want of a population: {listed(left_out, 5)}.")
     first, last = rows.select(first=pl.min(DATE), last=pl.max(DATE)).row(0)
     if (span := (last - first).days + 1) > MOST_DAYS:
         raise InputError(

@@ -12,7 +12,7 @@ import polars as pl
 from evopolicy.errors import InputError, check_range, listed
 from evopolicy.judges.rollout import roll_out
 from evopolicy.policies.timed_policy import Window, choose_levels
-from evopolicy.progress import say
+from evopolicy.progress import say, warn
 from evopolicy.runs.files import check_free
 from evopolicy.runs.record import Array
 from evopolicy.search.fronts import front_of, spread_evenly
@@ -58,7 +58,7 @@ def morning_of(run: CovidRun, data: Table | None, start: date, end: date) -> tup
             f"What is known ends on {known.date_of(known.days - 1)}, so the {gap} days after it are predicted too."
         )
     if start < run.study.history.date_of(run.study.known):
-        say(
+        warn(
             f"The model was trained on days up to {run.summary['until']}, so it has seen some of those asked for."
         )
     return known, gap, days
@@ -101,7 +101,7 @@ def predict(
     position = positions_of(places, known.places)
     found = (position >= 0) & (known.reported(model.outcome)[position] > 0)
     if not found.all():
-        say(f"Predicted 0, for want of a history: {_named(places, ~found)}.")
+        warn(f"Predicted 0, for want of a history: {_named(places, ~found)}.")
     names = [
         PREDICTED.replace("Cases", model.outcome.title()),
         *(f"WeeklyMeanP{each:02}" for each in PERCENTILES if bands),
@@ -193,7 +193,7 @@ def _standing_in(history: History, places: Sequence[Place]) -> History:
     position = np.where(own >= 0, own, positions_of([(country, "") for country, _ in places], history.places))
     for note, some in (("its country's", (own < 0) & (position >= 0)), ("one without cases", position < 0)):
         if some.any():
-            say(f"For want of a history, each of these gets {note}: {_named(places, some)}.")
+            warn(f"For want of a history, each of these gets {note}: {_named(places, some)}.")
     taken, found = history.take(position), position >= 0
     return History(
         places=tuple(places),
