@@ -70,10 +70,10 @@ def test_an_amount_is_printed_as_the_guard_leaves_it():
 
 def test_a_rule_that_rows_keep_differently_says_what_the_others_get():
     assert printed(prices(3.59, 2.69), "ALWAYS price = 3.87") == [
-        "ALWAYS price = 3.59 # 100% of rows, overridden on 25% with price = 2.69"
+        "ALWAYS price = 3.59 # 100% of rows, overridden on 25% with price = 2.69 where brand = 'Top'"
     ]
     assert printed(prices(2.69, 3.59), "ALWAYS price = 3.87") == [
-        "ALWAYS price ~ 3.59 # 100% of rows, overridden on 75% with price = 2.69"
+        "ALWAYS price ~ 3.59 # 100% of rows, overridden on 75% with price = 2.69 where brand = 'Own'"
     ]
     low, high = 2 + TABLE["x"].min(), 2 + TABLE["x"].max()
     assert printed(prices(3.59, 3.59, require="price <= 2 + x"), "ALWAYS price = 3.87") == [

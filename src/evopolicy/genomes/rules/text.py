@@ -26,7 +26,7 @@ KEYWORDS = frozenset(
 )
 EPOCH = datetime(1970, 1, 1)
 _WIDEST_ALIGNED = 72
-_MOST_LISTED = 3
+MOST_LISTED = 3
 
 
 class Line(Record):
@@ -87,7 +87,9 @@ def as_text(lists: Sequence[Sequence[Line]], rows: str = "rows") -> str:
     return "\n\n".join("\n".join(map(written, lines)) for lines in lists)
 
 
-def range_of(actions: Sequence[int], taken: Array, vocabulary: Vocabulary) -> str:
+def range_of(
+    actions: Sequence[int], taken: Array, vocabulary: Vocabulary, whom: Condition | None = None
+) -> str:
     """What some rows get, (actions, rows): each combination if they are few, else each action's values or ends."""
     space = vocabulary.space
 
@@ -98,19 +100,19 @@ def range_of(actions: Sequence[int], taken: Array, vocabulary: Vocabulary) -> st
         return _value(index, number, vocabulary)
 
     def values(index: int, numbers: Array) -> str:
-        if len(numbers) <= _MOST_LISTED or space.actions[index].kind == "choice":
+        if len(numbers) <= MOST_LISTED or space.actions[index].kind == "choice":
             return " or ".join(value(index, number) for number in numbers.tolist())
         return " to ".join(value(index, number, 4) for number in numbers[[0, -1]].tolist())
 
     combinations = np.unique(taken, axis=1).T
-    few = len(actions) > 1 and len(combinations) <= _MOST_LISTED
+    few = len(actions) > 1 and len(combinations) <= MOST_LISTED
     return "; or ".join(
         ", ".join(
             f"{_name(space.actions[index].name)} = {values(index, np.unique(numbers))}"
             for index, numbers in zip(actions, own, strict=True)
         )
         for own in (combinations if few else [taken])
-    )
+    ) + (f" where {_condition(whom, vocabulary)}" if whom else "")
 
 
 def percent(share: float) -> str:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from evopolicy.genomes.rules.coverage import Coverage
-from evopolicy.genomes.rules.grammar import RuleSet, Vocabulary
-from evopolicy.genomes.rules.text import Line, as_text, list_lines, range_of
+from evopolicy.genomes.rules.grammar import AMONG, Condition, Operand, RuleSet
+from evopolicy.genomes.rules.text import MOST_LISTED, Line, as_text, list_lines, range_of
 from evopolicy.policies.projection import INFEASIBLE
 from evopolicy.runs.record import Array, Record
 from evopolicy.workflows.ruling.guarded import Prescribed
@@ -63,9 +63,16 @@ class Rules(Record):
 
 
 def measured_lines(
-    rule_set: RuleSet, coverage: Coverage, given: Prescribed | None = None, rows: slice = slice(None)
+    rule_set: RuleSet,
+    coverage: Coverage,
+    given: Prescribed | None = None,
+    rows: slice = slice(None),
+    guarded_by: Coverage | None = None,
 ) -> tuple[tuple[Line, ...], ...]:
-    """With the share of `rows` that each rule decides, and what is `given` where its word does not stand."""
+    """With the share of `rows` that each rule decides, and what is `given` where its word does not stand.
+
+    `guarded_by` has the same rows in all the columns that the guard reads, which may tell who gets what.
+    """
     lists, vocabulary = [], coverage.vocabulary
     at_an_end = (coverage.actions([rule_set]) == vocabulary.space.bounds[:, :, None]).max(axis=0)
     for own in rule_set:
@@ -83,19 +90,35 @@ def measured_lines(
                 text=lines[place].text,
                 share=float(its[rows].mean()),
                 overridden=None if lost is None else float(lost[rows].mean()),
-                instead=_instead(given, actions, its, vocabulary) if given else "",
+                instead=_instead(given, actions, its, guarded_by or coverage) if given else "",
                 note=lines[place].note if at_an_end[actions][:, its].any() else "",
             )
         lists.append(tuple(lines))
     return tuple(lists)
 
 
-def _instead(given: Prescribed, actions: list[int], decided: Array, vocabulary: Vocabulary) -> str:
+def _instead(given: Prescribed, actions: list[int], decided: Array, coverage: Coverage) -> str:
     feasible = decided & (given.statuses != INFEASIBLE)
     moved = [action for action in actions if given.moved[action, feasible].any()]
     rows = feasible & given.moved[moved].any(axis=0)
-    parts = [range_of(moved, given.actions[moved][:, rows], vocabulary)] if moved else []
+    parts = _by_label(moved, given.actions[moved], rows, feasible, coverage) if moved else []
     return "; or ".join(parts + ["nothing feasible"] * bool((decided != feasible).any()))
+
+
+def _by_label(actions: list[int], taken: Array, rows: Array, decided: Array, coverage: Coverage) -> list[str]:
+    """What `rows` get, and for which labels if one column tells that of all the `decided` rows."""
+    vocabulary = coverage.vocabulary
+    combinations, combination = np.unique(taken[:, rows], axis=1, return_inverse=True)
+    for column, labels in enumerate(coverage.values if combinations.shape[1] <= MOST_LISTED else ()):
+        if not vocabulary.columns[column].keys or not (labels[rows] >= 0).all():
+            continue
+        sets = [np.unique(labels[rows][combination.ravel() == each]) for each in range(combinations.shape[1])]
+        if sum(np.isin(labels[decided], own).sum() for own in sets) == rows.sum():
+            whom = (
+                Condition(Operand(column), AMONG, labels=sum(1 << int(bit) for bit in own)) for own in sets
+            )
+            return [range_of(actions, own[:, None], vocabulary, next(whom)) for own in combinations.T]
+    return [range_of(actions, taken[:, rows], vocabulary)]
 
 
 def as_front(rules: Rules) -> Rules:

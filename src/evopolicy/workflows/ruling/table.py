@@ -65,6 +65,12 @@ class Classroom:
         return self._coverage_of(slice(None))
 
     @cached_property
+    def _as_guard_reads(self) -> Coverage:
+        encoder = self.harness.encoder
+        vocabulary = table_vocabulary(encoder, self.harness.space, without=encoder.unread)
+        return Coverage(vocabulary, rule_values(vocabulary.columns, self.contexts.values))
+
+    @cached_property
     def _restrict(self) -> Restrict:
         return self.harness.restrictor(self.contexts)
 
@@ -132,7 +138,9 @@ class Classroom:
         return Guarded(self._everywhere, self._restrict, before)
 
     def _lines(self, rule_set: RuleSet, given: Prescribed) -> tuple[tuple[Line, ...], ...]:
-        return measured_lines(rule_set, self._everywhere, given, slice(self.sample.training, None))
+        return measured_lines(
+            rule_set, self._everywhere, given, slice(self.sample.training, None), self._as_guard_reads
+        )
 
     def texts(self, rule_sets: Sequence[RuleSet]) -> list[str]:
         """What each prescribes, once the guard and the requirements have acted."""
