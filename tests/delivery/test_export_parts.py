@@ -76,7 +76,7 @@ def test_a_network_that_may_read_nothing_holds_no_label(format, tmp_path):
 def test_a_level_that_no_row_can_get_is_left_out(format, tmp_path):
     table = shop(300).with_columns(price=pl.Series(np.resize([1.25, 2.625, 3.5, 4.75], 300)))
     harness = harness_of(table, context="x", **PROBLEM)
-    levels, ends = np.array([[1, 0, 1, 1, 0, 1, 1]], bool), harness.space.bounds[None]
+    levels, ends = np.array([[1, 0, 1, 1, 0, 1, 1]], bool), harness.space.bounds[None].copy()
     harness = with_guard(
         harness, cell_levels=levels, regions=ends, cell_regions=np.ones((1, 1), bool), usual=ends[:, 0]
     )

@@ -97,7 +97,7 @@ function drawFront(id, across, place, choose, compact = false) {
     .map(({ objective, bound, text }) => ({
       type: "line",
       line: { color: SERIES[4], width: 1, dash: "dash" },
-      label: { text: plain(text), textposition: "start", font: { size: 11, color: SERIES[4] } },
+      label: { text: plain(text), textposition: "middle", yanchor: "bottom", font: { size: 11, color: SERIES[4] } },
       ...(objective === main
         ? { xref: "paper", x0: 0, x1: 1, y0: bound, y1: bound }
         : { yref: "paper", y0: 0, y1: 1, x0: bound, x1: bound }),

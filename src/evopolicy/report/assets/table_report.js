@@ -19,12 +19,12 @@ function showPolicy(place) {
   fill("policy-name", policyName(policy));
   fill(
     "policy",
-    tableOf(["Mean a row", "Practice", "Predicted", "Held-out gain"], objectives),
+    tableOf(["Mean a row", "Practice", "Predicted", "Held out, against practice"], objectives),
     tableOf([`Gain in ${RUN.main} over`, ""], others),
     note(
       fallback > 0 && `It falls back to the usual action on ${percent(fallback)} of test rows. `,
       infeasible > 0 && `No action keeps the requirements on ${percent(infeasible)}. `,
-      policy.id === RUN.baseline && "It is the baseline, so its gain is 0. ",
+      policy.id === RUN.baseline && "It is the baseline that a policy has to beat. ",
       ![TESTED, RUN.baseline].includes(policy.id) && "Only the policy of the verdict was chosen before the test rows were opened; a gain picked from many looks better than it is.",
     ),
   );
