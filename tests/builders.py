@@ -7,14 +7,17 @@ from evopolicy.policies.clauses import state_requirements
 from evopolicy.policies.encoder import fit_encoder
 from evopolicy.policies.guard import open_guard
 from evopolicy.policies.table_policy import Harness
-from evopolicy.tables.decisions import read_decisions
+from evopolicy.tables.decisions import decisions_from, read_cells, usable_rows
 from evopolicy.tables.problem import state_problem
 from evopolicy.tables.roles import assign_roles
 
 
 def decisions_of(frame, **problem):
     frame = pl.DataFrame(frame)
-    return read_decisions(frame, assign_roles(state_problem(None, problem), frame.columns))
+    roles = assign_roles(state_problem(None, problem), frame.columns)
+    readings, values, labels = read_cells(frame, roles)
+    usable, _, left_out = usable_rows(values, roles)
+    return decisions_from(values.filter(usable), roles, readings, labels, left_out)
 
 
 def open_harness(decisions):
@@ -42,6 +45,28 @@ MAILING = {
     "minimize": "mail = 'Mail' AS mails",
     "randomized": True,
 }
+
+
+def trial(rows, effect, seed=0, share=0.5, noise=1.0):
+    """Randomized, with `effect(age, x)` for a mail."""
+    rng = np.random.default_rng(seed)
+    age, x, mailed = rng.integers(18, 80, rows), rng.standard_normal(rows).round(3), rng.random(rows) < share
+    sales = 20 + mailed * effect(age, x) + rng.normal(0, noise, rows)
+    return pl.DataFrame({"age": age, "x": x, "mail": np.where(mailed, "yes", "no"), "sales": sales})
+
+
+TRIAL = {"context": "age,x", "action": "mail", "maximize": "sales", "randomized": True}
+BUDGET = {"minimize": "mail = 'yes' AS mails", "limit": "mails <= 0.3"}
+MAILED = pl.col("mail") == "yes"
+
+
+def mailed_share(run, table, **options):
+    return (run.prescribe(table, **options)["prescribed_mail"] == "yes").mean()
+
+
+def covered(gain, truth):
+    """Within three standard errors, since one 95% interval in twenty must miss."""
+    return abs(gain["value"] - truth) <= 1.5 * (gain["high"] - gain["value"])
 
 
 def dosing(rows=6000, seed=0):

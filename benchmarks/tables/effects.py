@@ -15,10 +15,10 @@ from benchmarks.tables.common import print_table, silence
 from benchmarks.tables.public import PROBLEMS
 from benchmarks.tables.trust import FRESH_ROWS, FRESH_SEED, one_run, true_gain
 from benchmarks.tables.trust_worlds import ARMS, TRUST_WORLDS, TrustWorld
-from evopolicy.tables.decisions import read_decisions
 from evopolicy.tables.problem import state_problem
 from evopolicy.tables.roles import assign_roles
 from evopolicy.tables.splitting import split_rows
+from evopolicy.workflows.fitting.vetting import read_decisions
 
 ROWS = 20_000
 WITH_GAIN = ["confounded dose", "saturating dose", "confounded choice", "thin overlap", "heavy tails"]
@@ -82,7 +82,7 @@ def mail_split(python: Path, table: pl.DataFrame, split_seed: int) -> np.ndarray
     """(shares, 5): the gain in visit points of ours, EconML's and random mails, the noise, and our share mailed."""
     problem = PROBLEMS["hillstrom_email.csv.gz"] | {"split_seed": split_seed}
     roles = assign_roles(state_problem(None, problem), table.columns)
-    split = split_rows(read_decisions(table, roles))
+    split = split_rows(read_decisions(table, roles)[0])
     known, test = split.known.values, split.test.open().values
     sent_before, sent = (rows["segment"].replace_strict(MAILS, range(3)).to_numpy() for rows in (known, test))
     matrices = {

@@ -39,7 +39,7 @@ def profiled(hidden=("email",)):
     keys = {name: sorted(set(table[name].str.to_lowercase())) for name in ("product", "email")}
     keys |= {name: np.unique(as_numbers(table[name])).tolist() for name in ("store", "day")}
     profiles = tuple(
-        Profile(name=name, keys=own, table=rng.normal(size=(2, len(own))).astype("f"), confounds=0, steers=0)
+        Profile(name=name, keys=own, table=rng.normal(size=(2, len(own))).astype("f"), matters=0, steers=0)
         for name, own in keys.items()
     )
     encoding = {"profiles": profiles, "hidden": hidden, "unread": hidden, "private": ("email",)}

@@ -3,10 +3,11 @@ import pytest
 from builders import decisions_of
 from scipy import stats
 
-from evopolicy.evidence.baselines import untargeted_at_cost, untargeted_within_limits
-from evopolicy.evidence.choice import recommend
-from evopolicy.evidence.gains import Gain, HeldOut, Valued
-from evopolicy.evidence.verdict import judge, pilot_rows, sensitivity
+from evopolicy.evidence.baselines import best_blend, dearer_than
+from evopolicy.evidence.candidates import Entry
+from evopolicy.evidence.choice import Chooser
+from evopolicy.evidence.gains import Gain, HeldOut, Valued, blend
+from evopolicy.evidence.verdict import credible, judge, pilot_rows, sensitivity
 from evopolicy.evidence.weights import Observed, Weigher
 from evopolicy.predictors.practice import Bundle, Habits
 from evopolicy.spaces import Action, ActionSpace
@@ -127,28 +128,85 @@ def test_the_five_verdicts(ends, objective, randomized, verdict):
 
 def test_untargeted_action_blends_the_best_constants():
     constants = np.array([[10.0, 0], [12, 1], [15, 1]])
-    np.testing.assert_allclose(untargeted_within_limits(GOALS, constants), [0.7, 0, 0.3])
-    np.testing.assert_allclose(untargeted_at_cost(GOALS, constants, np.array([99, 0.5])), [0.5, 0, 0.5])
-    assert untargeted_at_cost(GOALS, constants, np.array([99, -1])) is None
+    np.testing.assert_allclose(best_blend(GOALS, constants, GOALS.overshoots(constants)), [0.7, 0, 0.3])
+    at_cost = [
+        best_blend(GOALS, constants, dearer_than(GOALS, constants, np.array([99, cost])))
+        for cost in (0.5, -1)
+    ]
+    np.testing.assert_allclose(at_cost[0], [0.5, 0, 0.5])
+    assert at_cost[1] is None
 
 
-@pytest.mark.parametrize(("lead", "winner"), [(0.02, 0), (0.2, 1)])
-def test_a_constant_wins_within_one_standard_error(lead, winner):
+@pytest.mark.parametrize(("ahead", "winner"), [(0.02, 0), (0.2, 1)])
+def test_rules_win_within_one_standard_error(ahead, winner):
     noise = np.tile([1.0, -1.0], 200)  # a standard error of 0.05
-    valued = [Valued(np.array([own, noise]), np.ones(400)) for own in (0 * noise, noise + lead, noise + 9)]
+    scores = {"practice": 0 * noise - 5, "rules": 0 * noise, "network": noise + ahead, "dear": noise + 9}
     rows = held_out(two_arms(np.full(400, 0.5)), np.zeros(400), noise, np.zeros_like)
-    means = np.array([[1, 0], [2, 0.3], [9, 0.31]])
-    assert (
-        recommend(
-            GOALS, means, np.zeros(2), np.array([0, 2, 2]), rows, lambda some: [valued[i] for i in some]
-        )
-        == winner
-    )
+
+    class Scored:
+        def __init__(self):
+            self.rows = rows
+
+        def value(self, policy):
+            return Valued(np.array([scores[policy], noise]), np.ones(400))
+
+        def each(self, policies):
+            return ((self.value(policy), None) for policy in policies)
+
+    entries = [
+        Entry("rules", "rules", np.array([1, 0.3]), size=2),
+        Entry("network", "network", np.array([2, 0.3])),
+        Entry("dear", "network", np.array([9, 0.31])),
+    ]
+    practice = Entry("practice", "lottery", np.zeros(2))
+    choice = Chooser(GOALS, Scored(), Scored(), effects_vary=True).choose(entries, practice, True)
+    assert (choice.recommended, choice.baseline) == (entries[winner], practice)
 
 
 def test_the_pilot_has_the_textbook_size():
-    # Half a standard deviation takes 63 rows an arm.
-    assert pilot_rows(0.5, np.tile([1.0, -1.0], 500), np.arange(1000)) == 126
+    # Half a standard deviation takes 64 rows an arm, by the t test.
+    assert pilot_rows(0.5, np.tile([1.0, -1.0], 5000), np.arange(10_000)) == 128
+
+
+@pytest.mark.parametrize("groups", [4, 8, 20])
+def test_a_pilot_sized_from_a_few_groups_has_its_power(groups):
+    rng, group, found = np.random.default_rng(groups), np.repeat(np.arange(groups), 50), []
+    for _ in range(150):
+        observed = rng.standard_normal(groups)[group] + rng.standard_normal(len(group))
+        arm = round(pilot_rows(1.5, observed, group) / 100)
+        means = rng.normal(0, np.sqrt(1.02), (2, 10, arm))
+        found.append(stats.ttest_ind(means[0] + 1.5, means[1], axis=1).pvalue < 0.05)
+    assert 0.76 <= np.mean(found) <= 0.9
+
+
+@pytest.mark.parametrize(
+    ("share", "draw"),
+    [(0.02, lambda rng: 1.0 * (rng.random(5000) < 0.005)), (0.1, lambda rng: rng.lognormal(0, 2, 1000))],
+)
+def test_intervals_hold_with_rare_events_and_heavy_tails_in_a_small_arm(share, draw):
+    gains = []
+    for rng in map(np.random.default_rng, range(300)):
+        outcome = draw(rng)
+        taken = 1.0 * (rng.random(len(outcome)) < share)
+        rows = held_out(
+            two_arms(np.full(len(taken), share)), taken, outcome, lambda a, y=outcome: 0 * a + y.mean()
+        )
+        gains.append(gain_of(rows, np.ones(len(taken))))
+    assert covers(gains, 0) >= 0.95
+
+
+def test_a_policy_gains_exactly_nothing_over_itself():
+    rng = np.random.default_rng(0)
+    rows = held_out(
+        two_arms(np.full(900, 0.5)), rng.integers(2, size=900) * 1.0, rng.random(900), np.zeros_like
+    )
+    (own,) = rows.value(np.ones((1, 1, 900)), np.zeros((1, 900)))
+    assert rows.gains(own, blend([own, own], np.array([0.3, 0.7 + 2e-10]))) == [Gain(value=0, low=0, high=0)]
+
+
+@pytest.mark.parametrize(("claimed", "rows", "believed"), [(1, 50, False), (5, 50, True), (1, 500, True)])
+def test_a_few_rows_cannot_show_ten_times_the_predicted_gain(claimed, rows, believed):
+    assert credible(Gain(value=10, low=2, high=18), claimed, rows, GOALS.objectives[0]) == believed
 
 
 def test_a_cause_of_the_stated_strength_biases_by_the_whole_gain():

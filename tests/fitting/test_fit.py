@@ -1,7 +1,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from builders import DOSING, MAILING, dose_effect, dosing, mailing, recommended
+from builders import DOSING, MAILING, covered, dose_effect, dosing, mailing, recommended
 
 import evopolicy
 from evopolicy import InputError
@@ -16,11 +16,6 @@ def mail_gain(run, policy=None):
     """The true gain over mailing half at random."""
     rows = run.prescribe(mailing(20_000, seed=9), policy=policy)
     return float(np.mean((rows["prescribed_mail"] == "Mail").to_numpy() * np.sign(rows["x"].to_numpy())))
-
-
-def covered(gain, truth):
-    """Within three standard errors, since one 95% interval in twenty must miss."""
-    return abs(gain["value"] - truth) <= 1.5 * (gain["high"] - gain["value"])
 
 
 def test_a_trial_earns_better_and_its_interval_holds_the_truth(mail_run):
@@ -59,8 +54,9 @@ def test_nothing_is_fitted_or_chosen_on_the_test_rows():
     late = pl.col("day") >= 2250
     spoilt = table.with_columns(sales=pl.when(late).then(-pl.col("sales")).otherwise("sales"))
     honest, turned = (evopolicy.fit(each, time="day", **MAILING) for each in (table, spoilt))
-    assert honest.recommended == turned.recommended
-    assert honest.prescribe(table, policy="all").equals(turned.prescribe(table, policy="all"))
+    assert honest.tested == turned.tested
+    everything = turned.prescribe(table, policy="all").filter(pl.col("policy") != "practice")
+    assert honest.prescribe(table, policy="all").equals(everything)
     assert (honest.verdict, turned.verdict) == ("better", "worse")
 
 
@@ -77,13 +73,14 @@ def test_a_confounded_dose_is_only_promising_and_truly_better():
     assert run.summary["pilot_rows"] > 100
 
 
-def test_an_action_without_effect_gets_no_credit_and_a_constant_policy():
+def test_an_action_without_effect_gets_no_credit_and_no_targeting():
     table = dosing().with_columns(
         health=-3 * pl.col("severity") + np.random.default_rng(5).standard_normal(6000)
     )
     run = evopolicy.fit(table, **DOSING)
     assert run.verdict not in ("better", "promising")
-    assert recommended(run)["kind"] == "constant"
+    assert recommended(run)["kind"] in ("constant", "lottery")
+    assert run.summary["columns"]["used"] == []
     assert abs(recommended(run)["claimed"]["health"]) < 0.1
 
 
@@ -151,18 +148,9 @@ def test_a_false_claim_of_randomization_is_refused_and_strata_mend_it():
 def test_many_weak_ties_are_refused_too():
     rng = np.random.default_rng(0)
     x = rng.standard_normal((4000, 30))
-    table = pl.DataFrame(x).with_columns(a=x.sum(axis=1) / 8 + rng.standard_normal(4000), y=x[:, 0])
+    table = pl.DataFrame(x).with_columns(a=x.sum(axis=1) / 8 + rng.standard_normal(4000), y=rng.random(4000))
     with pytest.raises(InputError, match="as a whole"):
         evopolicy.fit(table, context=table.columns[:30], action="a", maximize="y", randomized=True)
-
-
-def test_a_column_that_gives_the_outcome_away_is_named(mail_run):
-    run = evopolicy.fit(
-        mailing().with_columns(tax=pl.col("sales").exp()),
-        **MAILING | {"context": "x,tax", "randomized": False},
-    )
-    assert [warning.split(" gives")[0] for warning in run.summary["warnings"]] == ["Context column 'tax'"]
-    assert not mail_run.summary["warnings"]
 
 
 @pytest.mark.parametrize(

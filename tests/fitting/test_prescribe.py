@@ -39,9 +39,9 @@ def test_all_policies_repeat_the_rows(run):
     assert (
         everything.filter(policy="p07").drop("policy").equals(evopolicy.prescribe(run, table, policy="p07"))
     )
-    assert everything["policy"].unique(maintain_order=True).to_list() == list(
-        evopolicy.load(run).policies.front
-    )
+    assert everything["policy"].unique(maintain_order=True).to_list() == [
+        each["id"] for each in evopolicy.load(run).summary["policies"]
+    ]
 
 
 def test_expected_outcomes_are_right_and_their_intervals_cover(run):

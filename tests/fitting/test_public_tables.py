@@ -55,6 +55,8 @@ def test_juice_prices_stay_in_each_brands_range_and_were_not_randomized(shared_d
     assert rows.select(
         pl.col("prescribed_price").is_between(price.min().over("brand"), price.max().over("brand")).all()
     ).item()
-    assert run.verdict == "promising"
+    # The stores share each week's price, so a few weeks lie behind any one price.
+    assert run.summary["rows"]["groups"] < 1000
+    assert run.verdict in ("cannot-judge", "no-evidence")
     with pytest.raises(evopolicy.InputError, match="brand"):
         fitted(shared_data, "orange_juice.csv", randomized=True)

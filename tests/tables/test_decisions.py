@@ -20,7 +20,11 @@ def action_of(values, **problem):
     ("values", "stated", "kind", "labels"),
     [
         (ROWS % 3 * 5.0, {}, "ordered", (0, 5, 10)),
-        ((ROWS % 3).astype(str), {}, "ordered", (0, 1, 2)),
+        ((ROWS % 3).astype(str), {}, "choice", (0, 1, 2)),
+        (ROWS % 4 + 1, {"minimize": "a != 1 AS treated"}, "choice", (1, 2, 3, 4)),
+        (ROWS % 3, {"minimize": "a"}, "ordered", (0, 1, 2)),
+        (ROWS % 3, {"require": "a <= x / 10"}, "ordered", (0, 1, 2)),
+        (ROWS % 3, {"ordered": "a"}, "ordered", (0, 1, 2)),
         (np.array(["5%", "10%"])[ROWS % 2], {}, "ordered", ("5%", "10%")),
         (ROWS % 13 * 1.0, {}, "integer", ()),
         (ROWS / 7, {}, "real", ()),

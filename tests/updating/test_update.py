@@ -36,7 +36,7 @@ def deployed(misled):
 def pooled(run, table, window=None):
     roles = run.provenance.roles
     intake = take_in(table, run.ledger, roles, run.policies.harness.space, None, False)
-    return pool_rows(intake.ledger, roles, window, intake.left_out)
+    return pool_rows(intake, roles, window)
 
 
 def test_exploring_undoes_an_unrecorded_cause(misled, deployed):

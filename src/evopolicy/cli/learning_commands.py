@@ -9,7 +9,10 @@ import evopolicy
 from evopolicy.cli.options import (
     Cluster,
     Encoding,
+    Gaps,
     Generations,
+    KeepExtremes,
+    KnownBefore,
     Overwrite,
     PopulationSize,
     Run,
@@ -62,6 +65,9 @@ def update(
     window: Annotated[
         str | None, Option(metavar="ROWS|SPAN", help="Fit on the latest rows only: 5000, 90d or 12w.")
     ] = None,
+    gaps: Gaps = None,
+    known_before: KnownBefore = None,
+    keep_extremes: KeepExtremes = None,
     predictor: Annotated[str | None, Option(help="As for fit.  [default: as in the old run]")] = None,
     expert: Annotated[
         list[str] | None, Option(metavar="FILE", help="A further policy to start from.")

@@ -25,3 +25,13 @@ Timeout = Annotated[
         help="Seconds after which an episode or a call of your predictor is stopped.  [on a cluster: 600]"
     ),
 ]
+Gaps = Annotated[
+    list[str] | None, Option(metavar="COL=zero|unknown", help="What a blank means in this outcome.")
+]
+KnownBefore = Annotated[
+    list[str] | None,
+    Option(metavar="COLS", help="Context that was known before, though it foretells the outcome."),
+]
+KeepExtremes = Annotated[
+    list[str] | None, Option(metavar="COLS", help="Outcomes or actions whose freak values are real.")
+]

@@ -11,7 +11,10 @@ import evopolicy
 from evopolicy.cli.options import (
     Cluster,
     Encoding,
+    Gaps,
     Generations,
+    KeepExtremes,
+    KnownBefore,
     Overwrite,
     PopulationSize,
     Run,
@@ -97,6 +100,12 @@ def fit(
     choice: Annotated[Texts, _columns("Actions that are choices.")] = None,
     ordered: Annotated[Texts, _columns("Actions that are ordered levels.")] = None,
     real: Annotated[Texts, _columns("Actions that are real amounts.")] = None,
+    gaps: Gaps = None,
+    known_before: KnownBefore = None,
+    keep_extremes: KeepExtremes = None,
+    reveal: Annotated[
+        Texts, _columns("Let policies, reports and exports use these, though they identify people.")
+    ] = None,
     mixtures: Annotated[
         Texts, Option("--mixture", metavar="COLS[=SUM]", help="Actions that are shares of a sum.")
     ] = None,
@@ -151,9 +160,7 @@ def prescribe(
     explore: Annotated[
         float | None, Option(metavar="P", help="Randomize this share of rows, and log `propensity`.")
     ] = None,
-    seed: Annotated[
-        int | None, Option(help="Fixes the draws of --explore.  [default: new each time]")
-    ] = None,
+    seed: Annotated[int | None, Option(help="Fixes the draws of --explore and of a lottery.")] = None,
     outcomes: Annotated[bool, Option("--outcomes", help="Add expected outcomes with 90% intervals.")] = False,
     predictor: Annotated[
         str | None, Option(metavar="file.py:NAME", help="Your own predictor again, for --outcomes.")

@@ -9,7 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from evopolicy.evidence.verdict import called, signed
+from evopolicy.evidence.verdict import BASELINE_NAMES, called, signed
 
 _SHOWN = 7
 _console = Console(markup=False, highlight=False, emoji=False)
@@ -19,9 +19,21 @@ def show_fit(summary: dict[str, Any], out: Path | None) -> None:
     _console.print(_front(summary))
     if summary["experts"]:
         _console.print(_experts(summary))
-    if summary["rules"]:
+    chosen = next((each for each in summary["policies"] if each["id"] == summary["recommended"]), None)
+    if summary["rules"] and summary["verdict"] != "worse":
         _show_rules(summary)
+    if chosen and chosen["kind"] == "lottery":
+        paragraph(f"The recommendation is {called(chosen['id'])}:")
+        _console.print(f"\n{textwrap.indent(chosen['rules'], '  ')}\n", soft_wrap=True)
+    if columns := summary.get("columns"):
+        used = ", ".join(columns["used"]) or "no context, since none is shown to change what the actions do"
+        paragraph(f"The policies act on {used}.")
     paragraph(f"Verdict: {summary['verdict']}. {summary['sentence']} {summary['targeting'] or ''}")
+    for check in summary.get("limit_checks", ()):
+        paragraph(
+            f"The limit {check['limit']} on the test rows: {number(check['value'])} "
+            f"({number(check['low'])} to {number(check['high'])})."
+        )
     if previous := summary.get("update", {}).get("previous"):
         paragraph(previous["sentence"])
     if summary["verdict"] == "promising":
@@ -40,6 +52,12 @@ def show_fit(summary: dict[str, Any], out: Path | None) -> None:
     if out is not None:
         policy = "" if summary["recommended"] else f" --policy {summary['policies'][-1]['id']}"
         command = f"evopolicy prescribe {shlex.quote(str(out))} NEW_ROWS.csv --out prescribed.csv{policy}"
+        if summary["verdict"] == "worse" or summary["recommended"] == "practice":
+            command = (
+                f"keep {BASELINE_NAMES[summary['baseline']]}."
+                if summary["recommended"]
+                else "deploy nothing."
+            )
         _console.print(f"\nReport: {out / 'report.html'}\nNext: {command}", soft_wrap=True)
 
 
@@ -89,17 +107,28 @@ def show_truth(summary: dict[str, Any]) -> None:
 def _front(summary: dict[str, Any]) -> Table:
     policies, main = summary["policies"], summary["main"]
     places = {round(index * (len(policies) - 1) / (_SHOWN - 1)) for index in range(_SHOWN)}
-    named = (summary["recommended"], "rules", summary["rules"] and summary["rules"]["of"])
+    named = (
+        summary["recommended"],
+        summary.get("tested"),
+        "rules",
+        summary["rules"] and summary["rules"]["of"],
+    )
     shown = [each for place, each in enumerate(policies) if place in places or each["id"] in named]
     table = new_table(
         f"{len(shown)} of {len(policies)} policies, with predicted means; * is recommended", "policy"
     )
     for heading in (*summary["practice"], f"held-out gain in {main} over {summary['baseline']} (95%)"):
         table.add_column(heading, justify="right", overflow="fold")
-    table.add_row("practice", *map(number, summary["practice"].values()), "")
+    if summary["recommended"] != "practice":
+        table.add_row("practice", *map(number, summary["practice"].values()), "")
     for policy in shown:
         chosen = policy["id"] == summary["recommended"]
-        name = policy["id"] + "*" * chosen + " constant" * (policy["kind"] == "constant")
+        name = (
+            policy["id"]
+            + "*" * chosen
+            + f" {policy['kind']}"
+            * (policy["kind"] in ("constant", "lottery") and policy["id"] not in BASELINE_NAMES)
+        )
         table.add_row(
             name,
             *map(number, policy["predicted"].values()),

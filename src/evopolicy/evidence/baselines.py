@@ -14,24 +14,14 @@ def best_constant(goals: Goals, constants: Array) -> int:
     )
 
 
-def untargeted_within_limits(goals: Goals, constants: Array) -> Array | None:
-    """The shares of the best blend of constants that keeps the limits, if any does."""
-    senses = np.array([1.0 if limit.at_most else -1.0 for limit in goals.limits])
-    bounded = constants[:, [limit.objective for limit in goals.limits]] - [
-        limit.bound for limit in goals.limits
-    ]
-    return _best_blend(goals, constants, bounded * senses)
+def dearer_than(goals: Goals, means: Array, policy: Array) -> Array:
+    """(policies, other objectives) how much worse `means` are than a policy's."""
+    return np.delete((means - policy) * goals.signs, goals.main, axis=1)
 
 
-def untargeted_at_cost(goals: Goals, constants: Array, policy: Array) -> Array | None:
-    """The shares of the best blend that is no worse than a policy's means on the other objectives."""
-    others = np.arange(len(policy)) != goals.main
-    return _best_blend(goals, constants, ((constants - policy) * goals.signs)[:, others])
-
-
-def _best_blend(goals: Goals, constants: Array, excess: Array) -> Array | None:
-    """The best shares under which no column of `excess` (constants, conditions) has a positive mean."""
-    loss = constants[:, goals.main] * goals.signs[goals.main]
+def best_blend(goals: Goals, means: Array, excess: Array) -> Array | None:
+    """The best shares of some policies under which no column of `excess` (policies, conditions) has a positive mean."""
+    loss = means[:, goals.main] * goals.signs[goals.main]
     excess = excess / np.maximum(np.abs(excess).max(axis=0), 1e-300)
     solution = linprog(
         (loss - loss.min()) / (np.ptp(loss) or 1.0),

@@ -1,6 +1,6 @@
-"""What the rows themselves say about the user's claims: random actions, and context known beforehand."""
+"""What the rows themselves say about the claim that actions were drawn at random."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
@@ -9,8 +9,8 @@ from scipy.special import ndtri
 from evopolicy.errors import InputError
 from evopolicy.predictors.coding import code_actions, coded_actions
 from evopolicy.predictors.practice import Habits
+from evopolicy.predictors.recurrence import key_codes, likeness
 from evopolicy.runs.record import Array
-from evopolicy.tables.contexts import Contexts
 from evopolicy.tables.decisions import Rows
 
 _MOST_ROWS = 50_000
@@ -22,7 +22,7 @@ _FAR_BEYOND_CHANCE = 8.0
 _MOST_LABELS = 30
 
 
-def check_randomized(rows: Rows, contexts: Contexts, habits: Habits, columns: Sequence[str]) -> None:
+def check_randomized(rows: Rows, features: Array, habits: Habits, columns: Sequence[str]) -> None:
     """Refuse if, within strata, some context goes with some action both beyond chance and by a clear amount.
 
     The test is one of balance, not of any pattern at all: a field trial's strips can be read off its
@@ -30,12 +30,13 @@ def check_randomized(rows: Rows, contexts: Contexts, habits: Habits, columns: Se
     """
     space, some = habits.space, slice(_MOST_ROWS)
     surprises = (code_actions(space, rows.actions) - habits.expected())[:, some]
+    surprises *= 1.0 if rows.weights is None else rows.weights[some]
     surprises -= surprises.mean(axis=1, keepdims=True)
     units = _units_of_assignment(rows.groups[some], surprises)
     signs = [
         (f"{name} {label}", inside)
         for name in columns
-        for label, inside in _parts(rows.values[name][some], 4)
+        for label, inside in parts_of(rows.values[name][some], 4)
     ]
     sizes = np.maximum(np.linalg.norm(surprises, axis=1), 1e-300)
     findings = []
@@ -44,10 +45,16 @@ def check_randomized(rows: Rows, contexts: Contexts, habits: Habits, columns: Se
         findings.append(
             (*_association(inside.astype(float), surprises[column], units), f"{what} goes with", column)
         )
+    single = np.unique(units, return_index=True)[1]
+    for name in (name for name in columns if rows.values[name].dtype == pl.String):
+        if (codes := key_codes(rows.values[name][some][single])).max() >= _MOST_LABELS:
+            shares, scores = likeness(codes, surprises[:, single])
+            column = int(scores.argmax())
+            findings.append((np.sqrt(max(shares[column], 0)), scores[column], f"{name} goes with", column))
     # Many weak ties together: each feature's imbalance on one half of the units, summed on the other.
     first = units % 2 == 0
     if first.any() and not first.all():
-        features = contexts.features[:, some]
+        features = features[:, some]
         features = (features - features.mean(axis=1, keepdims=True)) / (
             features.std(axis=1, keepdims=True) + 1e-9
         )
@@ -57,10 +64,11 @@ def check_randomized(rows: Rows, contexts: Contexts, habits: Habits, columns: Se
             for column, (guess, surprise) in enumerate(zip(fitted, surprises, strict=True))
         ]
     threshold = -ndtri(_FALSE_REFUSALS / 2 / ((len(signs) + 1) * len(surprises)))
+    # Weights for gaps are estimates, and leave weak ties of their own.
     clear = [
         (correlation, score, what, column)
         for correlation, score, what, column in findings
-        if abs(correlation) >= _WEAK_CORRELATION
+        if abs(correlation) >= (_WEAK_CORRELATION if rows.weights is None else _STRONG_CORRELATION)
         and abs(score) >= (threshold if abs(correlation) >= _STRONG_CORRELATION else _FAR_BEYOND_CHANCE)
     ]
     if clear:
@@ -76,43 +84,7 @@ def check_randomized(rows: Rows, contexts: Contexts, habits: Habits, columns: Se
         )
 
 
-def find_leaks(rows: Rows, columns: Sequence[str], names: Mapping[str, str]) -> list[str]:
-    """A warning for each context column that all but determines an outcome, on all rows or on a part."""
-    warnings = []
-    ranks = {
-        target: pl.Series(values[:_MOST_ROWS]).rank().to_numpy() for target, values in rows.targets.items()
-    }
-    for column in columns:
-        parts = [
-            (label, inside) for label, inside in _parts(rows.values[column][:_MOST_ROWS], 20) if inside.any()
-        ]
-        for target, values in rows.targets.items():
-            if how := _gives_away(parts, values[:_MOST_ROWS], ranks[target], column):
-                warnings.append(
-                    f"Context column {column!r} gives the outcome {names[target]!r} away: {how}. If it is only "
-                    "known after the decision, take it out of --context."
-                )
-    return warnings
-
-
-def _gives_away(parts: list[tuple[str, Array]], outcome: Array, ranks: Array, column: str) -> str | None:
-    if not np.ptp(ranks):
-        return None
-    covered = np.any([np.zeros(len(outcome), bool), *(inside for _, inside in parts)], axis=0)
-    left = sum(ranks[inside].var() * inside.sum() for _, inside in parts) + ranks.var() * np.sum(~covered)
-    explained = 1 - left / max(len(ranks) - len(parts), 1) / ranks.var()
-    if explained >= 0.95:
-        return f"it alone explains {explained:.0%} of its variation"
-    for label, inside in parts:
-        if inside.sum() >= max(50, 0.05 * len(outcome)):
-            value = np.median(outcome[inside])
-            elsewhere = np.mean(outcome[~inside] != value) if not inside.all() else 0.0
-            if np.mean(outcome[inside] != value) <= elsewhere / 100 and elsewhere * inside.sum() >= 50:
-                return f"it is {value:g} in practically every row where {column} {label}"
-    return None
-
-
-def _parts(values: pl.Series, bins: int) -> list[tuple[str, Array]]:
+def parts_of(values: pl.Series, bins: int) -> list[tuple[str, Array]]:
     """A column's common values or, for many numbers, its quantile ranges; and its gaps."""
     parts = [("empty", values.is_null().to_numpy())] if values.null_count() else []
     if values.dtype in (pl.String, pl.Boolean) or values.n_unique() <= max(bins, 12):

@@ -1,17 +1,21 @@
 """Opening the test rows: what they say about every policy on the front, and the verdict."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal, TypeAlias, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from evopolicy.evidence.baselines import best_constant, untargeted_at_cost, untargeted_within_limits
+from evopolicy.evidence.baselines import best_blend, best_constant, dearer_than
+from evopolicy.evidence.candidates import Entry, PolicyKind, shortfalls
 from evopolicy.evidence.gains import Gain, HeldOut, Valued, blend
+from evopolicy.evidence.valuation import Evaluator
 from evopolicy.evidence.verdict import (
     Baseline,
     Sensitivity,
     Verdict,
+    called,
+    credible,
     judge,
     pilot_rows,
     sensitivity,
@@ -19,28 +23,11 @@ from evopolicy.evidence.verdict import (
     targeting_sentence,
 )
 from evopolicy.policies.projection import STATUSES
-from evopolicy.policies.table_policy import TablePolicy
 from evopolicy.runs.record import Array, Record
-from evopolicy.tables.contexts import chunks
 from evopolicy.tables.objectives import Goals
 
 Item = TypeVar("Item")
 Gains: TypeAlias = dict[str, Gain | None]
-PolicyKind: TypeAlias = Literal["constant", "rules", "network"]
-
-_POLICY_ROWS_A_BATCH = 2_000_000
-
-
-@dataclass(frozen=True)
-class Entry:
-    """A policy that could be listed, with the predictor's means for it."""
-
-    policy: TablePolicy
-    kind: PolicyKind
-    means: Array
-    individual: int | None = None  # its id in the lineage
-    size: int | None = None  # of rules
-    constant: Array | None = None  # the actions of a constant
 
 
 class PolicyFindings(Record):
@@ -56,14 +43,26 @@ class PolicyFindings(Record):
     statuses: dict[str, float]  # the share of test rows with each
 
 
+class LimitCheck(Record):
+    """A limited outcome's mean on the test rows, with its 95% interval."""
+
+    limit: str
+    value: float
+    low: float
+    high: float
+    broken: bool  # the whole interval lies beyond the limit
+
+
 class Findings(Record):
     verdict: Verdict
     sentence: str
     targeting: str | None = None
     recommended: str | None
+    tested: str | None  # the policy that the verdict is on
     baseline: Baseline
     practice: dict[str, float]  # the table's own means, outside the test rows
     constants: list[dict[str, float]]  # the best constant actions' predicted means
+    limit_checks: list[LimitCheck] = []  # noqa: RUF012
     sensitivity: Sensitivity | None = None
     pilot_rows: int | None = None
     policies: list[PolicyFindings]
@@ -75,45 +74,38 @@ class Proposal:
     """All that is settled before the test rows are opened."""
 
     goals: Goals
-    front: Sequence[Entry]
-    ids: Sequence[str]  # of the front
+    front: Mapping[str, Entry]  # by id, the best on the main objective first
+    baselines: Mapping[str, Entry]  # practice and, if any keeps the limits, untargeted action
+    baseline: Baseline
     constants: Sequence[Entry]
-    recommended: int | None  # its place in the front
+    recommended: str | None
     why_none: str
-    practice: Array  # observed means
-    predicted_practice: Array
+    observed: Array  # the table's own means
     chances_known: bool
 
+    def listing(self, name: str | None, entry: Entry | None = None) -> "Proposal":
+        """With one more policy in the front, by default the baseline of that name."""
+        if name is None or name in self.front:
+            return self
+        named, goals = {**self.front, name: entry or self.baselines[name]}, self.goals
+        order = sorted(named, key=lambda each: -goals.signs[goals.main] * named[each].means[goals.main])
+        return replace(self, front={each: named[each] for each in order})
 
-def examine(
-    proposal: Proposal,
-    test: HeldOut,
-    act: Callable[[Sequence[TablePolicy]], tuple[Array, Array]],
-    experts: Mapping[str, tuple[Array, Array]],
-) -> Findings:
-    """`act` gives policies' actions and statuses on the test rows; `experts` holds the same for each expert."""
-    goals, rows = proposal.goals, len(test.groups)
 
-    def valued(entries: Sequence[Entry]) -> Iterator[tuple[Valued, Array]]:
-        for some in chunks(len(entries), max(1, _POLICY_ROWS_A_BATCH // rows)):
-            actions, statuses = act([entry.policy for entry in entries[some]])
-            yield from zip(test.value(actions, statuses), statuses, strict=True)
+def examine(proposal: Proposal, evaluator: Evaluator, experts: Mapping[str, tuple[Array, Array]]) -> Findings:
+    """`experts` holds each expert's actions and statuses on the test rows."""
+    goals, test, base = proposal.goals, evaluator.rows, proposal.baselines[proposal.baseline]
 
     def by_name(values: Iterable[Item]) -> dict[str, Item]:
         return dict(zip(goals.names, values, strict=True))
 
-    constants = [own for own, _ in valued(proposal.constants)]
-    means = np.array([entry.means for entry in proposal.constants])
-    shares = untargeted_within_limits(goals, means) if goals.violation(proposal.practice) > 0 else None
-    name: Baseline = "practice" if shares is None else "untargeted"
-    baseline = test.practice if shares is None else blend(constants, shares)
-    predicted_baseline = proposal.predicted_practice if shares is None else shares @ means
+    constants = [own for own, _ in evaluator.each([entry.policy for entry in proposal.constants])]
+    means, baseline = np.array([entry.means for entry in proposal.constants]), evaluator.value(base.policy)
 
-    policies, chosen = [], None
-    for place, (entry, (own, statuses)) in enumerate(
-        zip(proposal.front, valued(proposal.front), strict=True)
-    ):
-        same_cost = untargeted_at_cost(goals, means, entry.means)
+    policies, chosen, front = [], None, proposal.listing(proposal.baseline).front
+    valued = evaluator.each([entry.policy for entry in front.values()])
+    for (name, entry), (own, statuses) in zip(front.items(), valued, strict=True):
+        same_cost = best_blend(goals, means, dearer_than(goals, means, entry.means))
         against = {
             "practice": test.gains(own, test.practice),
             "constant": test.gains(own, constants[best_constant(goals, means)]),
@@ -121,35 +113,37 @@ def examine(
             if same_cost is None
             else test.gains(own, blend(constants, same_cost)),
         }
+        nothing = [Gain(value=0, low=0, high=0)] * len(goals.names)
         policies.append(
             PolicyFindings(
-                id=proposal.ids[place],
+                id=name,
                 kind=entry.kind,
                 individual=entry.individual,
                 size=entry.size,
                 predicted=by_name(entry.means),
-                claimed=by_name(entry.means - predicted_baseline),
-                gain=by_name(test.gains(own, baseline)),
+                claimed=by_name(entry.means - base.means),
+                gain=by_name(nothing if entry is base and test.can_tell(own) else test.gains(own, baseline)),
                 against={other: by_name(gains) for other, gains in against.items()},
                 effective_rows=test.effective_rows(own),
-                statuses=dict(
-                    zip(STATUSES, np.bincount(statuses, minlength=len(STATUSES)) / rows, strict=True)
-                ),
+                statuses=dict(zip(STATUSES, statuses, strict=True)),
             )
         )
-        chosen = (policies[-1], own) if place == proposal.recommended else chosen
+        chosen = (policies[-1], own) if name == proposal.recommended else chosen
 
     findings = Findings(
         verdict="cannot-judge",
         sentence=proposal.why_none,
         recommended=None,
-        baseline=name,
-        practice=by_name(proposal.practice),
+        tested=proposal.recommended,
+        baseline=proposal.baseline,
+        practice=by_name(proposal.observed),
         constants=[by_name(own) for own in means],
         policies=policies,
         experts={who: by_name(test.gains(test.value(*own)[0], baseline)) for who, own in experts.items()},
     )
-    return _with_verdict(findings, proposal, test, *chosen, baseline) if chosen else findings
+    findings = _with_verdict(findings, proposal, test, *chosen, baseline) if chosen else findings
+    listed = proposal.listing(findings.recommended).front
+    return findings.model_copy(update={"policies": [each for each in findings.policies if each.id in listed]})
 
 
 def _with_verdict(
@@ -160,24 +154,52 @@ def _with_verdict(
     own: Valued,
     baseline: Valued,
 ) -> Findings:
-    main = proposal.goals.main
-    objective = proposal.goals.objectives[main]
-    gain = policy.gain[objective.name]
+    goals, main = proposal.goals, proposal.goals.main
+    objective, policies = goals.objectives[main], findings.policies
+    gain, claimed = policy.gain[objective.name], policy.claimed[objective.name]
+    if gain and objective.targets and not credible(gain, claimed, policy.effective_rows, objective):
+        gain, doubted = None, policy.model_copy(update={"gain": policy.gain | {objective.name: None}})
+        policies = [doubted if each is policy else each for each in policies]
     verdict = judge(gain, objective, proposal.chances_known)
-    hoped = gain.value if gain else policy.claimed[objective.name]
+    said, checks = sentence(verdict, policy.id, gain, objective, findings.baseline), _checks(goals, test, own)
+    if broken := next((each for each in checks if each.broken), None):
+        verdict, said = "worse", (
+            f"{called(policy.id).capitalize()} breaks the limit {broken.limit}: on rows that it never saw, its mean "
+            f"is {broken.value:.3g} (95% interval {broken.low:.3g} to {broken.high:.3g})."
+        )  # fmt: skip
+    hoped = gain.value if gain else claimed
     unsettled = verdict in ("promising", "no-evidence", "cannot-judge") and hoped * objective.sign < -1e-12
-    confoundable = gain and objective.targets and not proposal.chances_known
-    targeted = gain and policy.kind != "constant"
+    confoundable = (
+        gain and objective.targets and not proposal.chances_known and policy.id != findings.baseline
+    )
     conclusions = {
         "verdict": verdict,
-        "sentence": sentence(verdict, policy.id, gain, objective, findings.baseline),
+        "sentence": said,
         "targeting": targeting_sentence(policy.against["untargeted"][objective.name], objective)
-        if targeted
+        if gain and proposal.front[policy.id].targeted
         else None,
-        "recommended": policy.id,
+        "recommended": _baseline_if_sound(proposal, test, baseline) if verdict == "worse" else policy.id,
+        "limit_checks": checks,
         "sensitivity": sensitivity(gain, test.residuals[main], own, baseline)
         if gain and confoundable
         else None,
         "pilot_rows": pilot_rows(hoped, test.observed[main], test.groups) if unsettled else None,
+        "policies": policies,
     }
     return findings.model_copy(update=conclusions)
+
+
+def _checks(goals: Goals, test: HeldOut, policy: Valued) -> list[LimitCheck]:
+    """Of the limits on outcomes, where the rows can tell. `prescribe` keeps the others on each list."""
+    checks = []
+    for limit, found in ((limit, test.levels(policy)[limit.objective]) for limit in goals.limits):
+        if found and goals.objectives[limit.objective].targets:
+            broken = found.low > limit.bound if limit.at_most else found.high < limit.bound
+            checks.append(LimitCheck(limit=limit.text, broken=broken, **found.model_dump()))
+    return checks
+
+
+def _baseline_if_sound(proposal: Proposal, test: HeldOut, valued: Valued) -> str | None:
+    goals, base = proposal.goals, proposal.baselines[proposal.baseline]
+    short = goals.limits and shortfalls(goals, base.means[None], base.means, base.margins)[0]
+    return None if short or any(each.broken for each in _checks(goals, test, valued)) else proposal.baseline

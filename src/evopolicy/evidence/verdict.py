@@ -4,8 +4,9 @@ from math import ceil
 from typing import Literal, TypeAlias
 
 import numpy as np
+from scipy.special import chdtri, nctdtr, stdtrit
 
-from evopolicy.evidence.gains import Gain, Valued
+from evopolicy.evidence.gains import FEWEST_EFFECTIVE_GROUPS, Gain, Valued
 from evopolicy.runs.record import Array, Record
 from evopolicy.tables.objectives import Objective
 
@@ -13,6 +14,9 @@ Verdict: TypeAlias = Literal["better", "promising", "no-evidence", "worse", "can
 Baseline: TypeAlias = Literal["practice", "untargeted"]
 
 BASELINE_NAMES = {"practice": "current practice", "untargeted": "untargeted action within the limits"}
+# On fewer effective rows than this, a gain so many times the predictor's own claim is one of a few odd rows.
+_FEW_ROWS, _BEYOND_BELIEF = 100, 3.0
+_POWER = 0.8
 _TWO_ARM_FACTOR = 4 * (1.96 + 0.8416) ** 2  # two equal arms, a two-sided 5% test, 80% power
 
 
@@ -33,15 +37,24 @@ def judge(gain: Gain | None, objective: Objective, chances_known: bool) -> Verdi
     return "better" if chances_known or not objective.targets else "promising"
 
 
+def credible(gain: Gain, claimed: float, effective_rows: float, objective: Objective) -> bool:
+    favourable = judge(gain, objective, chances_known=True) == "better"
+    return not (favourable and effective_rows < _FEW_ROWS and abs(gain.value) > _BEYOND_BELIEF * abs(claimed))
+
+
 def called(policy: str) -> str:
     """A policy's id as the subject of a sentence."""
-    return "the rule set" if policy == "rules" else f"policy {policy}"
+    return {"rules": "the rule set", **BASELINE_NAMES}.get(policy, f"policy {policy}")
 
 
 def sentence(
     verdict: Verdict, policy: str, gain: Gain | None, objective: Objective, baseline: Baseline
 ) -> str:
     against, subject = BASELINE_NAMES[baseline], called(policy)
+    if policy == baseline:
+        if gain is None:
+            return f"The table is too small to tell whether any policy beats {against}, so that is what is recommended."
+        return f"There is no evidence that any policy beats {against}, so that is what is recommended."
     if gain is None:
         return (
             f"The table cannot tell whether {subject} beats {against}: too few test rows, or groups, "
@@ -98,8 +111,19 @@ def sensitivity(gain: Gain, residuals: Array, policy: Valued, baseline: Valued) 
 def pilot_rows(gain: float, observed: Array, groups: Array) -> int:
     """The rows of a trial, half under the policy, that shows this gain four times in five.
 
-    Groups like the table's are randomized whole, which takes more rows.
+    Groups like the table's are randomized whole, and compared by a t test. Their variance is itself an estimate,
+    so the power is the mean over its chi-squared uncertainty (assurance; O'Hagan et al. 2005).
     """
     sums = np.bincount(groups, observed - observed.mean())
-    variance = max(observed.var(), sums @ sums / len(observed))
-    return max(60, 2 * ceil(_TWO_ARM_FACTOR * variance / gain**2 / 2))
+    freedom, size = max(len(sums) - 1, 1), len(observed) / len(sums)
+    variance = max(observed.var() / size, sums @ sums / freedom / size**2)  # of one group's mean
+    variances = variance * freedom / chdtri(freedom, (np.arange(200) + 0.5) / 200)
+
+    def power(pairs: int) -> float:
+        shifts = abs(gain) * np.sqrt(pairs / 2 / (variances + 1e-300))
+        return 1 - np.nan_to_num(nctdtr(2 * pairs - 2, shifts, stdtrit(2 * pairs - 2, 0.975))).mean()
+
+    pairs = max(FEWEST_EFFECTIVE_GROUPS // 2, ceil(_TWO_ARM_FACTOR * variance / gain**2 / 2))
+    while power(pairs) < _POWER:
+        pairs += 1 + pairs // 100
+    return max(60, 2 * ceil(pairs * size))

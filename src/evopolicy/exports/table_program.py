@@ -49,6 +49,7 @@ class TableProgram(NamedTuple):
 
 def table_program(harness: Harness, policy: Policy, lot: str | None = None) -> TableProgram:
     """`lot` names a further column, from which a lottery takes each row's lot."""
+    harness = harness.of(policy)
     space, readings = harness.space, harness.encoder.readings
     row = {name: read_column(name, reading) for name, reading in readings.items()}
     features, unfamiliar = encode(harness.encoder, row)

@@ -13,6 +13,7 @@ from evopolicy.tables.contexts import Contexts
 
 MOST_LABELS = 64  # of one column; rarer ones share a feature, so an ID column costs one
 FEWEST_ROWS_A_LABEL = 5
+MANY_LABELS = 12  # a column with more may have a profile, and is no short list that a new label could miss
 _LABEL_FEATURES = 1024  # shared among all text columns
 FAMILIAR_MARGIN = 0.15  # of the range seen, on either side
 _HEAVY_TAIL = 8.0  # interquartile ranges from the median
@@ -91,7 +92,7 @@ class Profile(Record):
     name: str
     keys: tuple[str, ...] | tuple[float, ...]  # ascending; numbers as `as_numbers` gives them
     table: Array  # float32 (features, keys)
-    confounds: bool  # its labels differ both in their actions and in their outcomes
+    matters: bool  # its labels differ in their outcomes
     steers: bool  # they differ in their actions
 
     def encode(self, values: pl.Series) -> Array:
@@ -123,6 +124,10 @@ class Encoder(Record):
         """Each feature's column."""
         own = [column.name for column in self.columns for _ in range(column.width)]
         return own + [profile.name for profile in self.profiles for _ in profile.table]
+
+    @property
+    def visible(self) -> list[str]:
+        return [name for name in self.readings if name not in self.hidden]
 
     @property
     def inputs(self) -> int:
@@ -197,7 +202,7 @@ def _fit_number(values: pl.Series, is_time: bool) -> NumberEncoding:
     centre, scale = (
         (median, spread) if squashed else (present.mean(), present.std() if distances.any() else 1.0)
     )
-    low, high = _scaled(np.array([present.min(), present.max()]), centre, scale, squashed)
+    low, high = _scaled(_round_ends(present, median), centre, scale, squashed)
     is_date = values.dtype == pl.Datetime
     # A cycle needs to have come round, and the dates must differ within it.
     cycles = [
@@ -215,6 +220,13 @@ def _fit_number(values: pl.Series, is_time: bool) -> NumberEncoding:
         advances=is_time or is_date,
         cycles=tuple(cycles),
     )
+
+
+def _round_ends(numbers: Array, middle: float) -> Array:
+    """The range, rounded outwards: an export holds it, and the greatest value is one person's own."""
+    ends, outwards = np.array([numbers.min(), numbers.max()]), np.array([-1, 1])
+    steps = 10 ** np.floor(np.log10(np.where(ends == middle, np.ptp(ends) or 1.0, abs(ends - middle))) - 1)
+    return outwards * np.maximum(np.ceil(outwards * ends / steps - 1e-9) * steps, outwards * ends)
 
 
 def as_numbers(values: pl.Series) -> Array:

@@ -77,6 +77,15 @@ class Guard(Record):
         )
 
 
+class Reach(Record):
+    """A guard's fields of these names, cut down to what one policy uses."""
+
+    extent: Array
+    cell_levels: Array
+    cell_regions: Array
+    regions: Array
+
+
 def open_guard(space: ActionSpace, features: int, usual: Array) -> Guard:
     """A guard that allows every action in every context."""
     nothing = np.empty((0, features), np.float32)

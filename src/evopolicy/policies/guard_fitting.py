@@ -33,7 +33,7 @@ def fit_guard(
     space, amounts, centre = habits.space, habits.space.continuous, habits.centres
     marks = [actions[index] == level for index in space.discrete for level in space.actions[index].levels]
     taken, expected = np.vstack([actions[amounts], *marks]), np.vstack([centre, habits.level_chances()])
-    weights = ridge(features, expected)[:, :-1]
+    weights = ridge(features, expected)[:, :-1] * (np.ptp(features, axis=1) > 0)
     trend = np.zeros((len(actions), len(features)))
     trend[amounts] = weights[: len(amounts)]
     shift = trend @ features

@@ -1,6 +1,7 @@
 """Policies for a table: an encoder, a genome's individuals, a guard and requirements."""
 
 from collections.abc import Callable, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Annotated, TypeAlias
 
@@ -14,7 +15,7 @@ from evopolicy.genomes.rules.genome import RulesGenome
 from evopolicy.genomes.rules.grammar import RuleSet, Vocabulary
 from evopolicy.genomes.rules.parsing import read_rules
 from evopolicy.policies.encoder import Encoder
-from evopolicy.policies.guard import Guard
+from evopolicy.policies.guard import Guard, Reach
 from evopolicy.policies.projection import INFEASIBLE, POLICY, STATUSES, layout_of, project
 from evopolicy.policies.requirements import Requirements
 from evopolicy.policies.rule_columns import rule_values, table_vocabulary
@@ -45,6 +46,10 @@ class Harness(Record):
         allowed = self.requirements.allowed(self.space, contexts.values)
         return lambda outputs: project(layout, tried, allowed, outputs)
 
+    def of(self, policy: "Policy") -> "Harness":
+        """With the part of the guard that this policy is confined to."""
+        return self.model_copy(update={"guard": self.guard.model_copy(update=dict(policy.reach or ()))})
+
     def rows_a_chunk(self, policies: int = 1) -> int:
         """How many rows to handle at once, so that memory stays bounded."""
         per_clause = 2 * len(self.space.actions) + int(self.space.first_levels[-1])
@@ -69,6 +74,7 @@ class TablePolicy(Record):
 
     genome: TableGenome
     individual: Arrays
+    reach: Reach | None = None  # by default, all of the guard
 
     def outputs(self, contexts: Contexts) -> Array:
         return self.genome.act(self.individual, observations(self.genome, contexts))
@@ -80,6 +86,7 @@ class Lottery(Record):
     members: tuple[TablePolicy, ...]
     shares: Array  # (1, members), or one row for each of the guard's cells
     usual_amounts: bool = False  # the members only set the levels, and amounts are the guard's usual ones
+    reach: Reach | None = None
 
     def chances(self, harness: Harness, contexts: Contexts) -> Array:
         """(members, rows)."""
@@ -158,9 +165,14 @@ def decide(
 def _decide_some(
     harness: Harness, policies: Sequence[Policy], contexts: Contexts, lots: Array
 ) -> tuple[Array, Array]:
-    actions, statuses = harness.restrictor(contexts)(
-        np.concatenate([outputs_of(harness, each, contexts, lots) for each in policies])
-    )
+    parts = []
+    for _, alike in groupby(policies, lambda each: id(each.reach)):
+        some = list(alike)
+        own = harness.of(some[0])
+        parts.append(
+            own.restrictor(contexts)(np.concatenate([outputs_of(own, each, contexts, lots) for each in some]))
+        )
+    actions, statuses = map(np.concatenate, zip(*parts, strict=True))
     # A rule that says 0.3 prescribes 0.3, not 0.30000001; but never a hair beyond a required bound.
     comparisons = [each for clause in harness.requirements.clauses for each in clause.comparisons]
     bounded = {index for each in comparisons for index in each.coefficients}

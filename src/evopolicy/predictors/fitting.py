@@ -47,6 +47,13 @@ class Sample:
     actions: Array
     targets: Mapping[str, Array]
     logged: Array | None = None  # the true chance or density of each row's actions
+    weights: Array | None = None  # that make up for rows without an outcome
+    # By target, the level of each row's labels, unshrunk, which the effects are learned without.
+    levels: Mapping[str, Array] | None = None
+    compared: Array | float = 1.0  # 0 for a row whose level is not known
+
+    def levelled(self, target: str) -> Array:
+        return self.targets[target] - (self.levels[target] if self.levels else 0.0)
 
 
 def fit_plain(
@@ -98,8 +105,10 @@ def fit_effects(
         _features(inputs, training, expected),
         _features(inputs, validation, later_expected),
     )
-    trust = _as_if_by_context(later_habits, validation)
-    weights = _balance(habits, training.actions) * _as_if_by_context(habits, training)
+    trust = _as_if_by_context(later_habits, validation) * _own_weights(validation)
+    weights = (
+        _balance(habits, training.actions) * _as_if_by_context(habits, training) * _own_weights(training)
+    )
     later_weights = _balance(later_habits, validation.actions) * trust
     width, numeric = len(features) - len(expected), numeric_columns(space)
     peers = peers_of(later_expected, rng)
@@ -113,11 +122,12 @@ def fit_effects(
         return predicted, predicted - usual
 
     targets, report = {}, []
-    for target, values in training.targets.items():
-        baseline, foretold = forecast_amount(training.contexts.features, values, folds)
+    for target in training.targets:
+        values = training.levelled(target)
+        baseline, foretold = forecast_amount(training.contexts.features, values, folds, training.weights)
         scale = (values - foretold[0]).std() or 1.0
         learn = Examples(features, (values - foretold[0]) / scale, weights)
-        left = (validation.targets[target] - baseline.scores(validation.contexts.features)[0]) / scale
+        left = (validation.levelled(target) - baseline.scores(validation.contexts.features)[0]) / scale
 
         average = fit_linear(replace(learn, features=features[width:]), 0, numeric)
         predicted, effect = judged(average)
@@ -134,10 +144,16 @@ def fit_effects(
             error = _size(check.target - weight * further)
             found[kind] = _Trial(weight, error, unexplained - weight * further_effect)
         chosen = _choose({kind: trial.misses for kind, trial in found.items()})
-        parts = [
+        parts: list[tuple[float, Model]] = [
             (scale * found[kind].weight / len(chosen), models[kind]) for kind in chosen if kind in models
         ]
-        targets[target] = TargetModel(baseline=baseline, parts=((scale, average), *parts))
+        parts.insert(0, (scale, average))
+        if training.levels:
+            rest = training.targets[target] - sum(
+                own * _predict(part, features, width) for own, part in parts
+            )
+            baseline = forecast_amount(training.contexts.features, rest, folds, training.weights)[0]
+        targets[target] = TargetModel(baseline=baseline, parts=tuple(parts))
         report += [
             Candidate(
                 target=target,
@@ -219,6 +235,11 @@ def _balance(habits: Habits, actions: Array) -> Array:
                 axis=0
             )
     return weights / weights.mean()
+
+
+def _own_weights(sample: Sample) -> Array | float:
+    weights = (1.0 if sample.weights is None else sample.weights) * (sample.compared + 1e-6)
+    return weights / np.mean(weights)
 
 
 def _as_if_by_context(habits: Habits, sample: Sample) -> Array:

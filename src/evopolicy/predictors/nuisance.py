@@ -53,35 +53,49 @@ def ridge(features: Array, targets: Array) -> Array:
     return np.column_stack([weights, target_means - weights @ feature_means])
 
 
+def residuals_of(features: Array, targets: Array) -> Array:
+    """What a ridge fit on the same rows leaves of `targets` (targets, rows)."""
+    return targets - Forecast(weights=ridge(features, targets)).scores(features)
+
+
 def softmax(scores: Array) -> Array:
     raised = np.exp(scores - scores.max(axis=0))
     return raised / raised.sum(axis=0)
 
 
-def forecast_amount(features: Array, amounts: Array, folds: Array) -> tuple[Forecast, Array]:
+def forecast_amount(
+    features: Array, amounts: Array, folds: Array, weights: Array | None = None
+) -> tuple[Forecast, Array]:
     """A model of the amounts' mean, and its out-of-fold scores (1, rows)."""
     scale = amounts.std() or 1.0
 
     def fit(inside: Array) -> Forecast:
-        straight = Forecast(weights=ridge(features[:, inside], amounts[None, inside]))
+        drawn = _by_weight(inside, weights)
+        straight = Forecast(weights=ridge(features[:, drawn], amounts[None, drawn]))
         left = (amounts - straight.scores(features)[0]) / scale
-        training, stopping = (Examples(features[:, rows], left[rows]) for rows in (inside, ~inside))
+        training, stopping = (
+            Examples(features[:, rows], left[rows], _of(weights, rows)) for rows in (inside, ~inside)
+        )
         (trees,) = grow_trees(training, stopping, 400, learning_rate=0.12, **_TREES)
         return Forecast(weights=straight.weights, trees=(Trees.total([trees], scale),))
 
     return _cross_fit(fit, features, folds)
 
 
-def forecast_class(features: Array, classes: Array, count: int, folds: Array) -> tuple[Forecast, Array]:
+def forecast_class(
+    features: Array, classes: Array, count: int, folds: Array, weights: Array | None = None
+) -> tuple[Forecast, Array]:
     """A model whose scores' softmax is each class's chance, and its out-of-fold scores (classes, rows)."""
 
     def fit(inside: Array) -> Forecast:
-        straight = Forecast(weights=_logistic(features[:, inside], classes[inside], count))
+        drawn = _by_weight(inside, weights)
+        straight = Forecast(weights=_logistic(features[:, drawn], classes[drawn], count))
         if not 1 < count <= _MOST_CLASSES_FOR_TREES:
             return straight
         start = straight.scores(features).T
         training, stopping = (
-            Examples(features[:, rows], classes[rows], start=start[rows]) for rows in (inside, ~inside)
+            Examples(features[:, rows], classes[rows], _of(weights, rows), start[rows])
+            for rows in (inside, ~inside)
         )
         settings = {
             "objective": "multiclass",
@@ -93,6 +107,20 @@ def forecast_class(features: Array, classes: Array, count: int, folds: Array) ->
         return Forecast(weights=straight.weights, trees=tuple(trees))
 
     return _cross_fit(fit, features, folds)
+
+
+def _of(weights: Array | None, rows: Array) -> Array | None:
+    return None if weights is None else weights[rows]
+
+
+def _by_weight(inside: Array, weights: Array | None) -> Array:
+    """Those rows, each as often as its weight says (systematic resampling)."""
+    rows = np.flatnonzero(inside)
+    if weights is None:
+        return rows
+    return np.repeat(
+        rows, np.diff((weights[rows] / weights[rows].mean()).cumsum().round(), prepend=0).astype(int)
+    )
 
 
 def _logistic(features: Array, classes: Array, count: int) -> Array:

@@ -123,13 +123,15 @@ Practice: TypeAlias = Annotated[LearnedPractice | RandomizedPractice, Field(disc
 
 
 def learn_practice(
-    space: ActionSpace, contexts: Contexts, actions: Array, folds: Array
+    space: ActionSpace, contexts: Contexts, actions: Array, folds: Array, weights: Array | None = None
 ) -> tuple[Practice, Habits]:
     """The model for new rows, and these rows' out-of-fold habits."""
     bundles = _bundles(space, actions)
-    centres = [forecast_amount(contexts.features, actions[index], folds) for index in space.continuous]
+    centres = [
+        forecast_amount(contexts.features, actions[index], folds, weights) for index in space.continuous
+    ]
     chances = [
-        forecast_class(contexts.features, each.find(actions), len(each.combinations), folds)
+        forecast_class(contexts.features, each.find(actions), len(each.combinations), folds, weights)
         for each in bundles
     ]
     practice = LearnedPractice(
@@ -142,7 +144,11 @@ def learn_practice(
 
 
 def count_practice(
-    space: ActionSpace, contexts: Contexts, actions: Array, columns: Sequence[str]
+    space: ActionSpace,
+    contexts: Contexts,
+    actions: Array,
+    columns: Sequence[str],
+    weights: Array | None = None,
 ) -> tuple[Practice, Habits]:
     """Practice where actions were drawn at random within the strata that `columns` make."""
     bundles = _bundles(space, actions)
@@ -150,13 +156,14 @@ def count_practice(
     if columns:
         strata, stratum = np.unique(_stratum_names(contexts.values, columns).to_numpy(), return_inverse=True)
 
+    sizes = np.bincount(stratum, None if weights is None else weights / weights.mean())
+
     def means(values: Array) -> Array:
         """Each stratum's mean of (any, rows), pulled towards the whole table's by two rows' worth."""
+        values = values if weights is None else values * weights / weights.mean()
         overall = values.mean(axis=1, keepdims=True)
         sums = np.array([np.bincount(stratum, own) for own in values]).reshape(len(values), stratum.max() + 1)
-        return np.concatenate(
-            [((sums + 2 * overall) / (np.bincount(stratum) + 2))[:, : len(strata)], overall], axis=1
-        )
+        return np.concatenate([((sums + 2 * overall) / (sizes + 2))[:, : len(strata)], overall], axis=1)
 
     practice = RandomizedPractice(
         bundles=bundles,

@@ -1,11 +1,12 @@
 """A table of past decisions, checked against its problem and ready to learn from."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
+from sqlglot import exp
 
 from evopolicy.errors import InputError, listed
 from evopolicy.progress import say
@@ -13,13 +14,17 @@ from evopolicy.runs.record import Array
 from evopolicy.spaces import Action, ActionSpace, Mixture, Reading
 from evopolicy.tables.actions import MOST_LEVELS, infer_action, infer_mixture, to_numbers
 from evopolicy.tables.evaluation import check_labels, holds, numbers
-from evopolicy.tables.expressions import from_sql
+from evopolicy.tables.expressions import columns_of, from_sql
 from evopolicy.tables.problem import ColumnSpec
 from evopolicy.tables.roles import Roles
 from evopolicy.tables.values import infer_readings, key_of, loose_key, read_values, spellings
 
 FEWEST_ROWS = 30
 _MOST_COMPARED = 1000  # labels of one column
+_MOST_ARM_CODES = 8
+# Columns of our own, which the checks may add. No table's header has a name with a line break before it.
+WEIGHT, UNIT = "\nweight", "\nunit"
+NO_OUTCOME = "without an outcome"
 Labels: TypeAlias = dict[str, dict[Any, Any]]  # by column, each value's spelling
 
 
@@ -32,14 +37,17 @@ class Rows:
     targets: dict[str, Array]
     groups: Array  # a number from 0 for each row's group; without groups, each row is its own
     logged: Array | None  # the chance of each row's actions, where given
+    weights: Array | None = None  # that make up for rows without an outcome
 
     def __len__(self) -> int:
         return len(self.groups)
 
     def take(self, chosen: Array | slice) -> "Rows":
         targets = {target: values[chosen] for target, values in self.targets.items()}
-        logged = None if self.logged is None else self.logged[chosen]
-        return Rows(self.values[chosen], self.actions[:, chosen], targets, self.groups[chosen], logged)
+        logged, weights = (None if own is None else own[chosen] for own in (self.logged, self.weights))
+        return Rows(
+            self.values[chosen], self.actions[:, chosen], targets, self.groups[chosen], logged, weights
+        )
 
 
 @dataclass(frozen=True)
@@ -51,13 +59,16 @@ class Decisions:
     rows: Rows
     left_out: dict[str, int]  # by reason
 
+    def with_columns(self, *columns: pl.Series) -> "Decisions":
+        return replace(self, rows=_rows_of(self.rows.values.with_columns(columns), self.roles, self.space))
 
-def read_decisions(frame: pl.DataFrame, roles: Roles) -> Decisions:
-    readings, values, labels = read_cells(frame, roles)
-    for sql in roles.expressions:
-        check_labels(from_sql(sql), _of_texts(labels, readings), values)
-    usable, left_out = usable_rows(values, roles)
-    return decisions_from(values.filter(usable), roles, readings, labels, left_out)
+
+class Selection(NamedTuple):
+    """Masks of a table's rows."""
+
+    usable: Array
+    blank: Array  # those that lack only an outcome
+    left_out: dict[str, int]  # by reason
 
 
 def read_cells(
@@ -75,7 +86,17 @@ def read_cells(
         for name, reading in readings.items()
         if reading.kind == "text" or (name in roles.action and values[name].n_unique() <= MOST_LEVELS + 1)
     }
-    return readings, values, labels
+    for sql in () if earlier else roles.expressions:
+        check_labels(from_sql(sql), _of_texts(labels, readings), values)
+    return readings, gaps_as_zero(values, [name for name in specs if specs[name].gaps == "zero"]), labels
+
+
+def gaps_as_zero(values: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
+    """Among truths that is false, and among labels one of its own."""
+    nothing: dict[object, float | bool | str] = {pl.Float64: 0.0, pl.Boolean: False, pl.String: "0"}
+    return values.with_columns(
+        values[name].fill_null(nothing[values[name].dtype]) for name in names if values[name].dtype in nothing
+    )
 
 
 def _holds_long_ids(cells: pl.Series) -> bool:
@@ -94,10 +115,33 @@ def decisions_from(
     space = _action_space(values, roles, labels, _specs(roles))
     if roles.time and values[roles.time].dtype not in (pl.Float64, pl.Datetime):
         raise InputError(f"--time {roles.time} must hold dates or numbers, not {values[roles.time][0]!r}.")
+    return Decisions(
+        roles, space, readings, _of_texts(labels, readings), _rows_of(values, roles, space), left_out
+    )
+
+
+def joined(parts: Sequence[Rows]) -> Rows:
+    def all_of(arrays: Sequence[Array | None]) -> Array | None:
+        given = [own for own in arrays if own is not None]
+        return np.concatenate(given) if len(given) == len(arrays) else None
+
+    return Rows(
+        pl.concat(part.values for part in parts),
+        np.hstack([part.actions for part in parts]),
+        {target: np.concatenate([part.targets[target] for part in parts]) for target in parts[0].targets},
+        np.concatenate([part.groups for part in parts]),
+        all_of([part.logged for part in parts]),
+        all_of([part.weights for part in parts]),
+    )
+
+
+def _rows_of(values: pl.DataFrame, roles: Roles, space: ActionSpace) -> Rows:
     logged = check_chances(values[roles.propensity], space).to_numpy() if roles.propensity else None
     groups = number_combinations(values, roles.group)
-    rows = Rows(values, to_numbers(space, values), _targets(values, roles), groups, logged)
-    return Decisions(roles, space, readings, _of_texts(labels, readings), rows, left_out)
+    if UNIT in values.columns:
+        groups = np.unique(values[UNIT].fill_null(pl.Series(~groups)), return_inverse=True)[1]
+    weights = values[WEIGHT].fill_null(1.0).to_numpy() if WEIGHT in values.columns else None
+    return Rows(values, to_numbers(space, values), targets_of(values, roles), groups, logged, weights)
 
 
 def _name_lookalikes(labels: Labels) -> None:
@@ -114,14 +158,14 @@ def _name_lookalikes(labels: Labels) -> None:
 
 
 def _specs(roles: Roles) -> dict[str, ColumnSpec]:
-    return {name: roles.specs.get(name, ColumnSpec()) for name in roles.columns}
+    return {name: roles.spec_of(name) for name in roles.columns}
 
 
 def _of_texts(labels: Labels, readings: Mapping[str, Reading]) -> Labels:
     return {name: spelt for name, spelt in labels.items() if readings[name].kind == "text"}
 
 
-def _targets(values: pl.DataFrame, roles: Roles) -> dict[str, Array]:
+def targets_of(values: pl.DataFrame, roles: Roles) -> dict[str, Array]:
     return {target: numbers(from_sql(target), values) for target in roles.goals.targets}
 
 
@@ -150,11 +194,9 @@ def _spelt(cells: pl.Series, values: pl.Series, spec: ColumnSpec) -> dict[Any, A
     return {value: merged.get(key_of(value), cell) for value, cell in spelt.items()} if merged else spelt
 
 
-def usable_rows(
-    values: pl.DataFrame, roles: Roles, further: Mapping[str, Array] | None = None
-) -> tuple[Array, dict[str, int]]:
-    """Which rows can be used, and how many are left out for each reason. `further` rows to keep are by reason."""
-    targets = _targets(values, roles)
+def usable_rows(values: pl.DataFrame, roles: Roles, further: Mapping[str, Array] | None = None) -> Selection:
+    """Which rows can be used, and why the others are left out. `further` rows to keep are by reason."""
+    targets = targets_of(values, roles)
 
     def present(names: Iterable[str]) -> Array:
         return np.all([values[name].is_not_null().to_numpy() for name in names], axis=0)
@@ -166,14 +208,16 @@ def usable_rows(
         **(further or {}),
         "outside --where": np.all([holds(from_sql(sql), values) for sql in roles.where], axis=0),
         "without an action": present([*roles.action, *totals]),
-        "without an outcome": np.all([np.isfinite(found) for found in targets.values()], axis=0),
-        "where an objective cannot be computed": np.all(computable, axis=0),
         "without a time or propensity": present(filter(None, [roles.time, roles.propensity])),
+        NO_OUTCOME: np.all([np.isfinite(found) for found in targets.values()], axis=0),
+        "where an objective cannot be computed": np.all(computable, axis=0),
     }
     usable, left_out = np.ones(len(values), bool), {}
     for reason, kept in conditions.items():
         if lost := int((usable & ~kept).sum()):
             left_out[reason] = lost
+        if reason == NO_OUTCOME:
+            blank = usable & ~kept
         usable &= kept
     account = ", ".join(f"{count:,} {reason}" for reason, count in left_out.items())
     if usable.sum() < FEWEST_ROWS:
@@ -182,7 +226,7 @@ def usable_rows(
             f"Give a table with at least {FEWEST_ROWS}."
         )
     say(f"Using {usable.sum():,} of {len(values):,} rows." + (f" Left out: {account}." if account else ""))
-    return usable, left_out
+    return Selection(usable, blank, left_out)
 
 
 def _action_space(
@@ -199,11 +243,22 @@ def _action_space(
         mixtures.append(Mixture(members=tuple(map(roles.action.index, names)), total=total))
     for name in roles.action:
         if name not in actions:
-            actions[name] = infer_action(
-                values[name], labels.get(name, {}), roles.kinds.get(name), specs[name]
-            )
+            kind = roles.kinds.get(name) or ("choice" if _holds_arm_codes(values[name], roles) else None)
+            actions[name] = infer_action(values[name], labels.get(name, {}), kind, specs[name])
         say(f"Action {name}: {actions[name].describe()}")
     return ActionSpace(actions=tuple(actions[name] for name in roles.action), mixtures=tuple(mixtures))
+
+
+def _holds_arm_codes(taken: pl.Series, roles: Roles) -> bool:
+    """0, 1, 2, ... or 1, 2, 3, ... may be mere names, unless the problem computes with them."""
+    spec = roles.spec_of(taken.name)
+    if taken.dtype != pl.Float64 or spec.range or spec.order or not 2 < taken.n_unique() <= _MOST_ARM_CODES:
+        return False
+    codes = taken.unique().sort().to_numpy()
+    uses = (each for sql in roles.expressions for each in from_sql(sql).find_all(exp.Column))
+    tests = [each.parent for each in uses if each.name == taken.name]
+    compared = (isinstance(test, exp.Predicate) and len(columns_of(test)) == 1 for test in tests)
+    return bool(codes[0] in (0, 1) and (np.diff(codes) == 1).all() and all(compared))
 
 
 def check_chances(logged: pl.Series, space: ActionSpace) -> pl.Series:

@@ -10,11 +10,11 @@ from evopolicy.errors import InputError
 from evopolicy.runs.folder import read_part
 from evopolicy.runs.record import Record
 from evopolicy.spaces import Label, Reading
-from evopolicy.tables.decisions import Decisions
+from evopolicy.tables.decisions import UNIT, WEIGHT, Decisions
 from evopolicy.tables.roles import Roles
 
 ROWS_FILE, PART = "rows.parquet", "ledger"
-# Columns of our own. No table's header has a name with a line break before it.
+# More columns of our own.
 BATCH, CHANCE = "\nbatch", "\nchance"
 
 
@@ -34,7 +34,7 @@ class Index(Record):
 @dataclass(frozen=True)
 class Ledger:
     index: Index
-    values: pl.DataFrame  # with BATCH, and CHANCE where it was logged
+    values: pl.DataFrame  # with BATCH, CHANCE where it was logged, and WEIGHT and UNIT where they were needed
 
     @staticmethod
     def of(decisions: Decisions) -> "Ledger":
@@ -50,6 +50,7 @@ class Ledger:
             readings={name: decisions.readings[name] for name in names},
             labels={name: tuple(spelt.items()) for name, spelt in (levels | decisions.labels).items()},
         )
+        names += [name for name in (WEIGHT, UNIT) if name in values.columns]
         return Ledger(index, marked(values[names], 0, values[roles.propensity] if roles.propensity else None))
 
     @staticmethod

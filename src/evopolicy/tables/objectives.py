@@ -74,9 +74,13 @@ class Limit(Record):
         bound = float(parts[3]) / (100 if parts[4] else 1)
         return cls(text=text.strip(), objective=names.index(name), at_most=parts[2] == "<", bound=bound)
 
+    @property
+    def sign(self) -> float:
+        return 1.0 if self.at_most else -1.0
+
     def excess(self, means: Array) -> Array:
         """By how much means (..., objectives) break it; 0 where they keep it, rounding error aside."""
-        over = (means[..., self.objective] - self.bound) * (1 if self.at_most else -1)
+        over = (means[..., self.objective] - self.bound) * self.sign
         return np.where(over <= 1e-12 * abs(self.bound), 0.0, over)
 
 
@@ -100,6 +104,15 @@ class Goals(Record):
     def main(self) -> int:
         """The first objective that holds an outcome."""
         return next((index for index, objective in enumerate(self.objectives) if objective.targets), 0)
+
+    def observed(self, values: pl.DataFrame, targets: Mapping[str, Array]) -> Array:
+        """(objectives, rows)."""
+        return np.array([objective.combine(values, targets) for objective in self.objectives])
+
+    def overshoots(self, means: Array) -> Array:
+        """(..., limits) how far means (..., objectives) lie beyond each limit; below 0 where they have room."""
+        beyond = [(means[..., limit.objective] - limit.bound) * limit.sign for limit in self.limits]
+        return np.stack(beyond, axis=-1) if beyond else means[..., :0]
 
     def violation(self, means: Array) -> Array:
         """The limits' summed excess for means (..., objectives), each relative to its bound."""

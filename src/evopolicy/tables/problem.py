@@ -32,6 +32,10 @@ class ColumnSpec(Record):
     text: bool = False
     day_first: bool | None = None
     decimal_comma: bool | None = None
+    gaps: Literal["zero", "unknown"] | None = None  # what a blank outcome means
+    known_before: bool = False  # though it all but gives an outcome away
+    keep_extremes: bool = False
+    reveal: bool = False  # though it identifies people
 
 
 class MixtureSpec(Record):
@@ -67,6 +71,10 @@ class Problem(Record):
     choice: Texts = ()
     ordered: Texts = ()
     real: Texts = ()
+    gaps: Texts = ()  # each as COLUMN=zero or COLUMN=unknown
+    known_before: Texts = ()
+    keep_extremes: Texts = ()
+    reveal: Texts = ()
     columns: dict[str, ColumnSpec] = {}  # noqa: RUF012
     mixtures: tuple[MixtureSpec, ...] = ()
     encoding: str | None = None

@@ -1,6 +1,7 @@
 """A problem matched to a table's header: which column plays which part."""
 
 from collections.abc import Iterable
+from functools import partial
 
 from evopolicy.errors import InputError, listed
 from evopolicy.runs.record import Record
@@ -37,6 +38,18 @@ class Roles(Record):
         return [*(objective.sql for objective in self.goals.objectives), *self.require, *self.where]
 
     @property
+    def chances_known(self) -> bool:
+        return self.randomized or self.propensity is not None
+
+    @property
+    def outcomes(self) -> list[str]:
+        named = (name for objective in self.goals.objectives for name in columns_of(from_sql(objective.sql)))
+        return [name for name in dict.fromkeys(named) if name not in (*self.context, *self.action)]
+
+    def spec_of(self, name: str) -> ColumnSpec:
+        return self.specs.get(name) or ColumnSpec()
+
+    @property
     def columns(self) -> list[str]:
         """Every column that is read."""
         named = [*self.context, *self.action, *self.strata, *self.group, self.time, self.propensity]
@@ -45,11 +58,7 @@ class Roles(Record):
 
 
 def assign_roles(problem: Problem, header: list[str]) -> Roles:
-    def found(entries: Iterable[str]) -> tuple[str, ...]:
-        """Entries may be comma-separated lists, but an exact column name wins."""
-        names = (name for entry in entries for name in ([entry] if entry in header else entry.split(",")))
-        return tuple(dict.fromkeys(find_column(name, header) for name in names if name.strip()))
-
+    found = partial(_found, header)
     context, action = found(problem.context), found(problem.action)
     objectives = [
         Objective.of(name, sense, tree, known={*context, *action})
@@ -80,7 +89,33 @@ def assign_roles(problem: Problem, header: list[str]) -> Roles:
     )
     _check_columns(roles)
     _check_stated_kinds(roles, [name for name, _ in stated])
-    return roles
+    return with_statements(roles, problem, header)
+
+
+def with_statements(roles: Roles, problem: Problem, header: list[str]) -> Roles:
+    """What the problem's flags say about single columns joins those columns' own settings."""
+    said: list[tuple[Iterable[str], str, object]] = [
+        (getattr(problem, setting), setting, True) for setting in ("known_before", "keep_extremes", "reveal")
+    ]
+    said += [([names], "gaps", meaning) for names, meaning in map(_gap_meaning, problem.gaps)]
+    specs = dict(roles.specs)
+    for entries, setting, value in said:
+        for name in _found(header, entries):
+            specs[name] = specs.get(name, ColumnSpec()).model_copy(update={setting: value})
+    return roles.model_copy(update={"specs": specs})
+
+
+def _found(header: list[str], entries: Iterable[str]) -> tuple[str, ...]:
+    """Entries may be comma-separated lists, but an exact column name wins."""
+    names = (name for entry in entries for name in ([entry] if entry in header else entry.split(",")))
+    return tuple(dict.fromkeys(find_column(name, header) for name in names if name.strip()))
+
+
+def _gap_meaning(text: str) -> tuple[str, str]:
+    names, _, meaning = text.rpartition("=")
+    if not names or (meaning := meaning.strip().lower()) not in ("zero", "0", "unknown"):
+        raise InputError(f'Cannot read --gaps {text!r}. Write it as "sales=zero" or "sales=unknown".')
+    return names.strip(), "zero" if meaning == "0" else meaning
 
 
 def _check_columns(roles: Roles) -> None:

@@ -52,8 +52,9 @@ def choose_test(decisions: Decisions, share: float, rng: Generator) -> tuple[Arr
     # Rows with equal turns stay together; the highest turns are held out.
     turn = shuffled = random_turns(rows.groups, rng)
     if roles.time:
+        turn = times = rows.values[roles.time].rank("dense").to_numpy()
+    if roles.time and roles.group:
         # A group takes its turn when it first appears, so every test row is later than the cut.
-        times = rows.values[roles.time].rank("dense").to_numpy()
         first_seen = np.full(rows.groups.max() + 1, times.max())
         np.minimum.at(first_seen, rows.groups, times)
         turn = first_seen[rows.groups]

@@ -17,7 +17,8 @@ from evopolicy.tables.files import Table
 from evopolicy.web.downloads import scenarios_csv
 from evopolicy.web.problem import Example, Problem, TableRows, describe_problem
 from evopolicy.web.server import new_app
-from evopolicy.workflows.prescribe import open_table_run, predictor_of, prescribe
+from evopolicy.workflows.own_code import predictor_of
+from evopolicy.workflows.prescribe import open_table_run, prescribe
 from evopolicy.workflows.table_run import TableRun
 from evopolicy.workflows.what_if import Scratchpad, WhatIf, frame_of
 

@@ -2,25 +2,24 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from os import PathLike
 from time import perf_counter
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from evopolicy.compiled.notice import compiling_announced
-from evopolicy.evidence.checks import find_leaks
 from evopolicy.evidence.findings import examine
-from evopolicy.evidence.gains import HeldOut
-from evopolicy.policies.table_policy import decide
+from evopolicy.evidence.valuation import Evaluator
 from evopolicy.predictors.predictor import FittedPredictor
 from evopolicy.predictors.user_model import UserPredictor, resolve_predictor, wants_pandas
-from evopolicy.progress import say, step
+from evopolicy.progress import say, step, warn
 from evopolicy.report.portraits import portray
 from evopolicy.runs.record import Array
 from evopolicy.runs.user_code import CodeReference
-from evopolicy.tables.contexts import Contexts
-from evopolicy.tables.decisions import Decisions, read_decisions
+from evopolicy.tables.decisions import FEWEST_ROWS, Decisions
 from evopolicy.tables.encoding import decodes, decoding
 from evopolicy.tables.files import Table, read_table
 from evopolicy.tables.ledger import Ledger
@@ -32,13 +31,14 @@ from evopolicy.workers.placement import Placement
 from evopolicy.workflows.fitting.evolution import evolve_front
 from evopolicy.workflows.fitting.expert_review import review_experts
 from evopolicy.workflows.fitting.expert_sources import Source, find_sources
-from evopolicy.workflows.fitting.gathering import gather
+from evopolicy.workflows.fitting.gathering import gather, seen_by_experts
 from evopolicy.workflows.fitting.knowledge import Knowledge, learn_from
 from evopolicy.workflows.fitting.proposal import evolved_entries, propose
 from evopolicy.workflows.fitting.provenance import Provenance
-from evopolicy.workflows.fitting.rules_offer import classroom_of, offer_rules
+from evopolicy.workflows.fitting.rules_offer import classroom_of, deployable, offer_rules
 from evopolicy.workflows.fitting.settings import Settings, choose_settings
 from evopolicy.workflows.fitting.summary import add_origins, add_rules, summarise
+from evopolicy.workflows.fitting.vetting import read_decisions
 from evopolicy.workflows.outlook import Outlook
 from evopolicy.workflows.resumable import resumable
 from evopolicy.workflows.table_run import Policies, TableRun
@@ -69,6 +69,10 @@ def fit(
     choice: Texts = None,
     ordered: Texts = None,
     real: Texts = None,
+    gaps: Texts = None,
+    known_before: Texts = None,
+    keep_extremes: Texts = None,
+    reveal: Texts = None,
     columns: Mapping[str, Mapping[str, Any]] | None = None,
     mixtures: Sequence[str | Mapping[str, Any]] | None = None,
     predictor: Any = None,
@@ -108,16 +112,17 @@ def fit(
         stack.enter_context(decoding(problem.encoding))
         with step("Reading the table"):
             frame = read_table(table, drop_subtotals=True)
-            decisions = read_decisions(frame, assign_roles(problem, frame.columns))
+            decisions, warnings = read_decisions(frame, assign_roles(problem, frame.columns))
             del frame
             split = split_rows(decisions)
-        warnings = find_leaks(split.known, decisions.roles.context, decisions.roles.goals.target_names)
         for warning in warnings:
-            say(f"Warning: {warning}")
+            warn(warning)
         pandas = wants_pandas(table)
         users = stack.enter_context(own_predictor(model, settings, decisions, pandas, placement))
         with step("Learning what the actions do"):
-            knowledge = learn_from(decisions, split, settings, users)
+            knowledge = learn_from(
+                decisions, split, settings, users, decisions.roles.context if sources else ()
+            )
         ledger = Ledger.of(decisions)
         run = find_policies(
             knowledge, split, settings, sources, warnings, pandas, ledger, decisions.roles
@@ -150,8 +155,7 @@ class Fitted(NamedTuple):
     """A run, and the test rows as it opened them."""
 
     run: TableRun
-    test: HeldOut
-    contexts: Contexts
+    test: Evaluator
     experts: dict[str, tuple[Array, Array]]  # by name, their actions and statuses
 
 
@@ -176,24 +180,30 @@ def find_policies(
         intervals = knowledge.calibrate_intervals()
     with step("Finding rules for it"):
         classroom = classroom_of(knowledge)
-        offer = offer_rules(knowledge, proposal, classroom, settings)
+        offer = deployable(offer_rules(knowledge, proposal, classroom, settings), classroom)
     with step("Opening the test rows"):
-        test = split.test.open()
-        contexts = knowledge.encode(test)
-        held_out, said = knowledge.now.held_out(test, contexts), panel.on_test_rows(contexts)
-        findings = examine(
-            offer.proposal, held_out, lambda some: decide(knowledge.harness, some, contexts), said
+        rows = split.test.open()
+        seen, doubts = seen_by_experts(gathered, knowledge.decisions, rows)
+        spent = seen.any() and np.sum(~seen) < FEWEST_ROWS
+        test = knowledge.now.evaluator(
+            rows if spent else rows.take(np.flatnonzero(~seen)), fit_to_judge=not spent
         )
-    summary = summarise(findings, knowledge, split, evolution, settings, warnings + gathered.warnings)
+        said = panel.on_test_rows(test.contexts)
+        findings = examine(offer.proposal, test, said)
+    offer = replace(offer, proposal=offer.proposal.listing(findings.recommended))
+    summary = summarise(
+        findings, knowledge, split, evolution, settings, warnings + gathered.warnings + doubts
+    )
     add_origins(summary, offer, evolution, panel, findings)
     add_rules(summary, offer, classroom)
     answers = panel.on_sample(classroom)
 
-    front = {name: entry.policy for name, entry in zip(offer.proposal.ids, offer.proposal.front, strict=True)}
+    front = {name: entry.policy for name, entry in offer.proposal.front.items()}
+    baselines = {name: entry.policy for name, entry in offer.proposal.baselines.items()}
     fitted = knowledge.predictor if isinstance(knowledge.predictor, FittedPredictor) else None
     run = TableRun(
         summary,
-        Policies(harness=knowledge.harness, front=front),
+        Policies(harness=knowledge.harness, front=front | baselines),
         Outlook(
             goals=roles.goals,
             predictor=fitted,
@@ -216,4 +226,4 @@ def find_policies(
             knowledge.harness, [*front.values()], knowledge.contexts, knowledge.training.actions
         ),
     )
-    return Fitted(run, held_out, contexts, said)
+    return Fitted(run, test, said)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evopolicy.errors import InputError, unknown
+from evopolicy.policies.reach import confined
 from evopolicy.policies.table_policy import Harness, Policy, read_policy
 from evopolicy.predictors.predictor import Predictor
 from evopolicy.report.portraits import Portraits
@@ -19,9 +20,12 @@ if TYPE_CHECKING:
     from evopolicy.workflows.fitting.provenance import Provenance
 
 
+BASELINES = ("practice", "untargeted")
+
+
 class Policies(Record):
     harness: Harness
-    front: dict[str, Policy]  # by id; also the baseline, where the summary does not list it
+    front: dict[str, Policy]  # by id; also the baselines, which the summary lists only if recommended
 
 
 class TableRun:
@@ -109,9 +113,13 @@ class TableRun:
             raise InputError(
                 f"{self.summary['sentence']} Name a policy with --policy; summary.json lists them."
             )
-        listed = [self.summary["baseline"], *(each["id"] for each in self.summary["policies"])]
+        listed = [*BASELINES, *(each["id"] for each in self.summary["policies"])]
         if policy not in listed and Path(policy).is_file():
-            self.policies.front[policy] = read_policy(Path(policy), self.policies.harness)
+            harness, sample = self.policies.harness, self.provenance.sample
+            rules = read_policy(Path(policy), harness)
+            self.policies.front[policy] = (
+                confined(harness, rules, harness.encoder.encode(sample.values())) if sample else rules
+            )
         if policy not in self.policies.front:
             raise unknown("policy", policy, self.policies.front)
         return policy
@@ -146,6 +154,4 @@ class TableRun:
         return prescribe(self, table, **options)
 
     def __repr__(self) -> str:
-        return (
-            f"<TableRun of {len(self.policies.front)} policies: {self.verdict}. {self.summary['sentence']}>"
-        )
+        return f"<TableRun of {len(self.summary['policies'])} policies: {self.verdict}. {self.summary['sentence']}>"

@@ -11,16 +11,17 @@ from threadpoolctl import threadpool_limits
 
 from evopolicy.compiled.notice import compiling_announced
 from evopolicy.errors import InputError
-from evopolicy.policies.table_policy import decide
 from evopolicy.predictors.user_model import resolve_predictor, wants_pandas
-from evopolicy.progress import say, step
+from evopolicy.progress import step, warn
 from evopolicy.runs.user_code import CodeReference
 from evopolicy.tables.encoding import decodes
 from evopolicy.tables.files import Table, read_table
 from evopolicy.tables.ledger import ROWS_FILE
+from evopolicy.tables.problem import Problem
+from evopolicy.tables.roles import with_statements
 from evopolicy.threads import use_threads
 from evopolicy.workers.placement import Placement
-from evopolicy.workflows.fit import Fitted, find_policies, own_predictor
+from evopolicy.workflows.fit import Fitted, Texts, find_policies, own_predictor
 from evopolicy.workflows.fitting.expert_sources import Source, find_sources
 from evopolicy.workflows.fitting.knowledge import Knowledge, learn_from
 from evopolicy.workflows.fitting.settings import Settings, choose_settings
@@ -49,6 +50,9 @@ def update(
     propensity: str | None = None,
     randomized: bool = False,
     window: int | str | None = None,
+    gaps: Texts = None,
+    known_before: Texts = None,
+    keep_extremes: Texts = None,
     predictor: Any = None,
     expert: Any = None,
     population: int | None = None,
@@ -76,7 +80,12 @@ def update(
     deployed = old.policy_id(policy) if policy or old.recommended else None
     sources = [*_old_front(old, deployed), *find_sources(expert)]
     placement = Placement(cluster, timeout)
-    roles, pandas, started = old.provenance.roles, wants_pandas(table), perf_counter()
+    said = Problem.model_validate(
+        {"gaps": gaps or (), "known_before": known_before or (), "keep_extremes": keep_extremes or ()}
+    )
+    roles = with_statements(old.provenance.roles, said, old.provenance.roles.columns)
+    pandas = wants_pandas(table) if old.outlook.pandas is None else old.outlook.pandas
+    started = perf_counter()
 
     with use_threads(threads), threadpool_limits(1, "blas"), compiling_announced(), ExitStack() as stack:
         with step("Reading the new rows"):
@@ -88,14 +97,17 @@ def update(
                 propensity,
                 randomized,
             )
-            pool = pool_rows(intake.ledger, roles, window, intake.left_out)
+            pool = pool_rows(intake, roles, window)
         users = stack.enter_context(own_predictor(model, settings, pool.decisions, pandas, placement))
         with step("Learning what the actions do"):
-            knowledge, split, used = learn_pooled(pool, partial(learn_from, settings=settings, users=users))
+            # Old policies may go on using their columns, and an expert may use any.
+            kept = roles.context if expert is not None else old.policies.harness.encoder.visible
+            learn = partial(learn_from, settings=settings, users=users, kept=kept)
+            knowledge, split, used = learn_pooled(pool, learn)
         warnings = intake.warnings + [_SET_ASIDE] * (used["fitted_on"] != "all")
         for warning in warnings:
-            say(f"Warning: {warning}")
-        fitted = find_policies(knowledge, split, settings, sources, warnings, pandas, intake.ledger, roles)
+            warn(warning)
+        fitted = find_policies(knowledge, split, settings, sources, warnings, pandas, pool.ledger, roles)
         facts = {"batches": [batch.rows for batch in intake.ledger.index.batches], "window": window, **used}
         _compare(fitted, knowledge, pool, deployed, facts)
 
@@ -143,12 +155,12 @@ def _compare(
     fitted: Fitted, knowledge: Knowledge, pool: Pool, deployed: str | None, facts: dict[str, Any]
 ) -> None:
     """Add `update` to the summary, and withhold a verdict that rests on a baseline worse than the first."""
-    run, test, roles = fitted.run, fitted.test, knowledge.now.decisions.roles
-    known = roles.randomized or roles.propensity is not None
+    run, test, roles = fitted.run, fitted.test.rows, knowledge.now.decisions.roles
+    known = roles.chances_known
     run.summary["update"] = facts = facts | {"chances_known": known, "previous": None, "first_practice": None}
     if run.recommended is None:
         return
-    new = test.value(*decide(knowledge.harness, [run.policies.front[run.recommended]], fitted.contexts))[0]
+    new = fitted.test.value(run.policies.front[run.recommended])
     if deployed and (answers := fitted.experts.get(_name_of(deployed))):
         old = test.value(*answers)[0]
         facts["previous"] = against_previous(roles.goals, test, new, old, (run.recommended, deployed), known)

@@ -49,7 +49,7 @@ def read_rules(path: Path, vocabulary: Vocabulary) -> RuleSet:
     try:
         text = decoded(content)
     except UnicodeError as error:
-        raise InputError(f"Cannot read {path}: {error}. Save it as plain text.") from error
+        raise InputError(f"Cannot read {path}: {error}. Save it as plain text in UTF-8.") from error
     return parse_rules(text, vocabulary, str(path))
 
 

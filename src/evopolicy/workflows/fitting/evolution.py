@@ -15,7 +15,7 @@ from evopolicy.genomes.rules.genome import RulesGenome
 from evopolicy.judges.table import TableJudge
 from evopolicy.policies.rule_columns import table_vocabulary
 from evopolicy.policies.table_policy import TableGenome
-from evopolicy.progress import progress_bar, step
+from evopolicy.progress import progress_bar, say, step
 from evopolicy.runs.journal import recall, remember
 from evopolicy.runs.record import Array, Record
 from evopolicy.search.loop import Budget, Search, run_search
@@ -28,7 +28,7 @@ from evopolicy.workflows.fitting.founding import (
     seeded_rules,
 )
 from evopolicy.workflows.fitting.gathering import Consulted
-from evopolicy.workflows.fitting.knowledge import Knowledge
+from evopolicy.workflows.fitting.knowledge import MODEL_SEED, Knowledge
 from evopolicy.workflows.fitting.settings import Settings
 
 SEARCH_ROWS = 4096
@@ -41,13 +41,21 @@ class Evolution(Record):
     origins: tuple[str, ...]  # what each founder is; the experts come first
     constants: Array  # (constants, actions) the best constant actions
     search: Search[Nsga2State]
+    inputs: tuple[str, ...] | None = None  # the column behind each feature that its policies read
 
 
 def evolve_front(knowledge: Knowledge, settings: Settings, experts: Sequence[Consulted] = ()) -> Evolution:
     harness, goals = knowledge.harness, knowledge.decisions.roles.goals
     genome, contexts = _genome(knowledge, settings), knowledge.contexts.take(slice(SEARCH_ROWS))
     judge = TableJudge(genome, harness, goals, knowledge.predictor, contexts)
-    start = recall(_STAGE, Evolution) or _founded(genome, judge, knowledge, settings, experts)
+    inputs, start = (
+        tuple(name for name in harness.encoder.owners if name not in harness.encoder.hidden),
+        recall(_STAGE, Evolution),
+    )
+    if start is None or start.inputs != inputs:
+        if start:
+            say("The saved search read the table in another way, so it starts again.")
+        start = _founded(genome, judge, knowledge, settings, experts).model_copy(update={"inputs": inputs})
     # A generation's cost grows with the outputs. The front is scored again on more rows afterwards.
     if (rows := max(_FEWEST_ROWS, _MOST_OUTPUTS // genome.outputs)) < len(contexts):
         judge = TableJudge(genome, harness, goals, knowledge.predictor, contexts.take(slice(rows)))
@@ -78,11 +86,14 @@ def _founded(
 ) -> Evolution:
     harness, rng = knowledge.harness, np.random.default_rng(settings.seed)
     with step("Seeding the first population"):
-        menu = try_constants(judge, knowledge.training.actions, rng)
+        menu = try_constants(judge, knowledge.training.actions, np.random.default_rng(MODEL_SEED))
         constants = best_constants(judge, menu)
         if settings.paper:
             count = max(1, settings.population - len(experts))
             founders = Founders(genome.create(count, rng), ("random",) * count)
+        elif not harness.encoder.visible and isinstance(genome, DenseGenome):
+            steady = genome.constant(harness.space.outputs_for(constants[:, :, None])[:, :, 0])
+            founders = Founders(steady, ("constant",) * len(constants))
         elif isinstance(genome, RulesGenome):
             founders = seeded_rules(genome, judge, menu, constants, rng)
         else:
@@ -113,8 +124,10 @@ def _dense(knowledge: Knowledge, settings: Settings) -> DenseGenome:
 
 def _genome(knowledge: Knowledge, settings: Settings) -> TableGenome:
     encoder, space = knowledge.harness.encoder, knowledge.harness.space
+    if not encoder.visible:  # every genome could only be a constant
+        return _dense(knowledge, settings)
     if settings.genome == "rules":
-        vocabulary = table_vocabulary(encoder, space, knowledge.contexts.values[:SEARCH_ROWS])
+        vocabulary = table_vocabulary(encoder, space, knowledge.contexts.values[:SEARCH_ROWS], encoder.hidden)
         return RulesGenome(vocabulary=vocabulary, most=settings.conditions)
     if settings.genome == "graph":
         return GraphGenome(inputs=encoder.inputs, outputs=space.outputs, networks=1)

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from evopolicy.errors import InputError
-from evopolicy.evidence.findings import Entry, Gains
+from evopolicy.evidence.candidates import Entry
+from evopolicy.evidence.findings import Gains
 from evopolicy.experts.baselines import mixture_of_experts, non_dominated, weighted_ensemble, weightings
 from evopolicy.experts.imitation.lesson import fidelity
 from evopolicy.experts.metrics import compare_fronts

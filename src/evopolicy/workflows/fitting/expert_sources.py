@@ -49,7 +49,7 @@ class Expert:
     examples: tuple[pl.DataFrame, Answers] | None = None
     rule_set: RuleSet | None = None
     code: CodeReference | None = None
-    split: tuple[int, int] | None = None  # of an earlier run: its rows and its split seed
+    run: TableRun | None = None  # the earlier run that it comes from
 
 
 def find_sources(given: Any) -> list[Source]:
@@ -129,7 +129,7 @@ def _earlier_run(run: TableRun, policy: str | None, language: Language) -> Exper
         cells = pl.DataFrame(harness.prescribed_columns(contexts.values, actions[0], statuses[0]))
         return language.answers(language.action_values(cells))
 
-    return Expert(ask, split=(run.summary["rows"]["used"], run.provenance.roles.split_seed))
+    return Expert(ask, run=run)
 
 
 def _table(frame: pl.DataFrame, language: Language, ours: pl.DataFrame) -> Expert:

@@ -115,6 +115,6 @@ def seeded_rules(
         for best in best_per_row(judge, menu, count, rng)[0]
         for each in imitate(table_lesson(coverage, judge, best, rng), genome.most, effort, rng)
     )
-    steady = [rounded(own, genome.vocabulary) for own in constants]
+    steady = [rounded(own, genome.vocabulary, 100) for own in constants]
     origins = ("constant",) * len(steady) + ("best action",) * len(imitators)
     return Founders(genome.pack([*steady, *imitators]), origins)

@@ -9,20 +9,20 @@ import numpy as np
 from evopolicy.errors import InputError
 from evopolicy.experts.answers import Answers, Language
 from evopolicy.policies.rule_columns import table_vocabulary
-from evopolicy.progress import say
+from evopolicy.progress import warn
 from evopolicy.runs.record import Array
 from evopolicy.tables.contexts import Contexts
+from evopolicy.tables.decisions import Decisions, Rows
+from evopolicy.tables.ledger import ROWS_FILE
 from evopolicy.workflows.fitting.expert_sources import Expert, Source, open_expert
 from evopolicy.workflows.fitting.knowledge import Knowledge
 from evopolicy.workflows.ruling.sample import SAMPLE_ROWS
+from evopolicy.workflows.table_run import TableRun
+from evopolicy.workflows.updating.repeats import repeated_rows
 
 ASKED_ROWS = 6 * SAMPLE_ROWS
 _FEWEST_ANSWERS, _LEAST_ANSWERED = 10, 0.05
 _HELD_BACK = 0.2  # of an expert's own examples, to measure fidelity on
-_MAY_HAVE_SEEN = (
-    "Expert {} was fitted on other rows, or with another split. If those included this run's test rows, the "
-    "held-out gains are too hopeful."
-)
 
 
 class Examples(NamedTuple):
@@ -72,13 +72,8 @@ def gather(sources: Sequence[Source], knowledge: Knowledge, pandas: bool) -> Gat
             gathered.warnings.append(f"Expert {source.name} is left out. {error}")
             continue
         gathered.warnings.extend(f"Expert {source.name}: {fault}." for fault in own.faults)
-        if not source.unseen and own.expert.split not in (
-            None,
-            (len(decisions.rows), decisions.roles.split_seed),
-        ):
-            gathered.warnings.append(_MAY_HAVE_SEEN.format(source.name))
     for warning in gathered.warnings:
-        say(f"Warning: {warning}")
+        warn(warning)
     return gathered
 
 
@@ -110,3 +105,36 @@ def _consult(source: Source, language: Language, knowledge: Knowledge) -> Consul
             f"It has a usable answer on only {usable:,} of {len(teaching.contexts):,} rows{reasons}."
         )
     return Consulted(source, expert, teaching, checking, answers.faults)
+
+
+def seen_by_experts(gathered: Gathered, decisions: Decisions, test: Rows) -> tuple[Array, list[str]]:
+    """Which test rows an expert from an earlier run was fitted on, and a warning for each such expert."""
+    seen, warnings = np.zeros(len(test), bool), []
+    for own in gathered.consulted:
+        if (run := own.expert.run) is None or own.source.unseen or _same_split(run, decisions):
+            continue
+        if run.ledger is None:
+            found, what = np.ones(len(test), bool), f"no longer has its {ROWS_FILE}, so it may have seen all"
+        else:
+            theirs = run.ledger.values
+            shared = [
+                name for name in decisions.roles.columns if theirs.schema.get(name) == test.values[name].dtype
+            ]
+            found = repeated_rows(test.values[shared], theirs) if shared else np.zeros(len(test), bool)
+            what = f"was fitted on a table that holds {found.sum():,}"
+        if found.any():
+            warnings.append(
+                f"Expert {own.source.name} {what} of the test rows, and those cannot judge the policies. On the "
+                f"same table, --split-seed {run.provenance.roles.split_seed} holds out the same rows."
+            )
+        seen |= found
+    return seen, warnings
+
+
+def _same_split(run: TableRun, decisions: Decisions) -> bool:
+    theirs, ours, rows = run.provenance.roles, decisions.roles, run.summary["rows"]
+    grouped_alike = rows.get("groups", rows["used"]) == len(np.unique(decisions.rows.groups)) or bool(
+        ours.group
+    )
+    same_rule = (theirs.split_seed, theirs.group, theirs.time) == (ours.split_seed, ours.group, ours.time)
+    return same_rule and grouped_alike and rows["used"] == len(decisions.rows) and "update" not in run.summary

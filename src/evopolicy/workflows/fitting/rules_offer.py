@@ -1,18 +1,19 @@
 """Rules for the recommended policy, offered as a policy in their own right."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
-from evopolicy.evidence.choice import behind, shortfalls
-from evopolicy.evidence.findings import Entry, Proposal
+from evopolicy.evidence.candidates import Entry, shortfalls
+from evopolicy.evidence.findings import Proposal
 from evopolicy.experts.imitation.options import rounded
 from evopolicy.experts.imitation.search import Effort, smallest_good
 from evopolicy.genomes.rules.genome import RulesGenome
 from evopolicy.genomes.rules.grammar import RuleSet, size_of
-from evopolicy.policies.table_policy import decide, rules_policy
+from evopolicy.policies.table_policy import TablePolicy, decide, rules_policy
 from evopolicy.runs.record import Array
-from evopolicy.workflows.fitting.knowledge import Knowledge
+from evopolicy.workflows.fitting.knowledge import MODEL_SEED, Knowledge
 from evopolicy.workflows.fitting.proposal import rescored
 from evopolicy.workflows.fitting.settings import Settings
 from evopolicy.workflows.ruling.result import Rules, as_front
@@ -21,6 +22,7 @@ from evopolicy.workflows.ruling.table import Classroom
 
 RULES_ID = "rules"
 _CHILDREN = 1600
+_KEPT_GAIN = 0.85  # of what is predicted for the policy, at the least, for rules to take its place
 _MISSES = (
     "These rules miss a limit, or do worse than practice on another objective, so they are not recommended."
 )
@@ -42,18 +44,19 @@ def classroom_of(knowledge: Knowledge) -> Classroom:
 def offer_rules(knowledge: Knowledge, proposal: Proposal, classroom: Classroom, settings: Settings) -> Offer:
     if proposal.recommended is None or not settings.conditions:
         return Offer(proposal)
-    goals, teacher, name = (
-        proposal.goals,
-        proposal.front[proposal.recommended],
-        proposal.ids[proposal.recommended],
-    )
+    goals, leader = proposal.goals, proposal.front[proposal.recommended]
+    teacher = next((each for _, each in leader.members if each.targeted), leader)
+    if not isinstance(teacher.policy, TablePolicy):  # a lottery of constants says itself what it does
+        return Offer(proposal)
+    name = next(name for name, entry in proposal.front.items() if entry is teacher)
+    practice = proposal.baselines["practice"].means
     wanted = decide(knowledge.harness, [teacher.policy], classroom.contexts)[0][0]
     if isinstance(teacher.policy.genome, RulesGenome):
         own = teacher.policy.genome.unpack(teacher.policy.individual)
         return Offer(proposal, classroom.measure(name, own, wanted), name)
 
     def shortfall(means: Array) -> Array:
-        return shortfalls(goals, means, proposal.predicted_practice)
+        return shortfalls(goals, means, practice, leader.margins)
 
     front: list[RuleSet] = []
     if teacher.constant is not None:
@@ -61,7 +64,7 @@ def offer_rules(knowledge: Knowledge, proposal: Proposal, classroom: Classroom, 
             rounded(teacher.constant, classroom.genome.vocabulary, parts) for parts in (100, 10_000)
         ]
     else:
-        rng = np.random.default_rng([settings.seed, 1])
+        rng = np.random.default_rng([MODEL_SEED, 1])
         imitators = classroom.imitate(wanted, settings.conditions, Effort(_CHILDREN), rng)
         front, good = [each.rule_set for each in imitators], smallest_good(imitators)
         candidates = [front[good], *classroom.tune([front[good]], wanted, teacher.means, shortfall, rng)]
@@ -76,30 +79,49 @@ def offer_rules(knowledge: Knowledge, proposal: Proposal, classroom: Classroom, 
         means[best],
         size=size_of(candidates[best]),
     )
-    recommended = name
-    if shortfall(means)[best] > 0:
+    (entry,) = knowledge.chooser.with_margins([entry])
+    if shortfalls(goals, entry.means[None], practice, entry.margins)[0] > 0:
         rules = rules.model_copy(update={"notes": (_MISSES,)})
-    elif teacher.kind != "constant" and _holds_its_own(knowledge, entry, teacher, proposal):
-        recommended = RULES_ID
-    named = [*zip(proposal.ids, proposal.front, strict=True), (RULES_ID, entry)]
-    named.sort(key=lambda each: -goals.signs[goals.main] * each[1].means[goals.main])
-    ids, entries = zip(*named, strict=True)
-    return Offer(
-        replace(proposal, front=entries, ids=ids, recommended=ids.index(recommended)), rules, RULES_ID
+    elif (
+        leader.targeted
+        and _keeps_the_gain(entry, leader, proposal)
+        and knowledge.chooser.holds_its_own(entry, leader)
+    ):
+        proposal = replace(proposal, recommended=RULES_ID)
+    return Offer(proposal.listing(RULES_ID, entry), rules, RULES_ID)
+
+
+def deployable(offer: Offer, classroom: Classroom) -> Offer:
+    """With each policy as it will be tested, prescribed and exported."""
+
+    @cache
+    def final(entry: Entry) -> Entry:
+        members = tuple((share, final(member)) for share, member in entry.members)
+        return replace(entry, policy=classroom.deployable(entry.policy), members=members)
+
+    front, baselines = (
+        {name: final(entry) for name, entry in own.items()}
+        for own in (offer.proposal.front, offer.proposal.baselines)
     )
+    return replace(offer, proposal=replace(offer.proposal, front=front, baselines=baselines))
 
 
 def _best(losses: Array, shortfall: Array, teacher: Entry, proposal: Proposal) -> int:
     """The first has the roundest numbers, so another must keep the limits better or gain 1% more."""
     main = proposal.goals.main
     bonus = (
-        0.01 * abs(teacher.means[main] - proposal.predicted_practice[main]) * (np.arange(len(losses)) == 0)
+        0.01
+        * abs(teacher.means[main] - proposal.baselines["practice"].means[main])
+        * (np.arange(len(losses)) == 0)
     )
     return int(np.lexsort((losses - bonus, shortfall))[0])
 
 
-def _holds_its_own(knowledge: Knowledge, rules: Entry, network: Entry, proposal: Proposal) -> bool:
-    contexts = knowledge.encode(knowledge.validation)
-    validation = knowledge.held_out(knowledge.validation, contexts)
-    own, other = validation.value(*decide(knowledge.harness, [rules.policy, network.policy], contexts))
-    return behind(proposal.goals, validation, own, other) <= 1
+def _keeps_the_gain(rules: Entry, leader: Entry, proposal: Proposal) -> bool:
+    """As predicted: most of the gain over the baseline, and more than untargeted action has."""
+    goals, base = proposal.goals, proposal.baselines[proposal.baseline]
+    own, full, plain = (
+        -goals.signs[goals.main] * (entry.means - base.means)[goals.main]
+        for entry in (rules, leader, proposal.baselines.get("untargeted", base))
+    )
+    return bool(own >= _KEPT_GAIN * full and own > plain)

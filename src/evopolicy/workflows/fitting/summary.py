@@ -1,12 +1,17 @@
 """The content of `summary.json`."""
 
+from collections import defaultdict
+from textwrap import indent
 from typing import Any
 
 import numpy as np
 
+from evopolicy.evidence.candidates import Entry
 from evopolicy.evidence.findings import Findings
+from evopolicy.experts.imitation.options import rounded
 from evopolicy.experts.metrics import ancestry, contributions
 from evopolicy.genomes.rules.genome import RulesGenome
+from evopolicy.policies.table_policy import TablePolicy
 from evopolicy.runs.journal import earlier_results
 from evopolicy.runs.user_code import CodeReference
 from evopolicy.tables.splitting import Split
@@ -21,6 +26,7 @@ _OWN_MODEL = (
     "If your predictor was fitted on this table, it has seen the test rows, and the policies have learned "
     "from it. Fit it on other rows for a verdict that you can rely on."
 )
+_PRACTICE = "Go on as before: the usual amounts, and each level by lot as often as such contexts got it."
 _REOPENED = (
     "The test rows have judged this run {} times. The verdict holds if you did not go on because of an "
     "earlier one; trying until it is good would make luck look like a gain."
@@ -35,7 +41,7 @@ def summarise(
     settings: Settings,
     warnings: list[str],
 ) -> dict[str, Any]:
-    decisions, search = knowledge.decisions, evolution.search
+    decisions, search, encoder = knowledge.decisions, evolution.search, knowledge.harness.encoder
     goals, names = decisions.roles.goals, decisions.roles.goals.target_names
     users = settings.predictor if isinstance(settings.predictor, CodeReference) else None
     openings = split.test.opened + earlier_results()
@@ -48,8 +54,10 @@ def summarise(
         ],
         "limits": [limit.text for limit in goals.limits],
         "actions": [{"name": action.name, "kind": action.kind} for action in decisions.space.actions],
+        "columns": {"used": encoder.visible, "private": list(encoder.private)},
         "rows": {
             "used": len(decisions.rows),
+            "groups": len(np.unique(decisions.rows.groups)),
             "left_out": decisions.left_out,
             "training": len(knowledge.training),
             "validation": len(knowledge.validation),
@@ -75,11 +83,21 @@ def add_origins(
     summary: dict[str, Any], offer: Offer, evolution: Evolution, panel: Panel, findings: Findings
 ) -> None:
     """Each policy's ancestry, each origin's contribution to the front, and the experts."""
-    front = dict(zip(offer.proposal.ids, offer.proposal.front, strict=True))
-    front.pop(RULES_ID, None)
-    bred = {name: entry.individual for name, entry in front.items() if entry.individual is not None}
-    found = ancestry(evolution.search.state.lineage, evolution.origins, np.array(list(bred.values()), int))
-    shares = {name: {"constant": 1.0} for name in front} | dict(zip(bred, found, strict=True))
+    front = {name: entry for name, entry in offer.proposal.front.items() if name != RULES_ID}
+    bred = [entry for entry in front.values() if entry.individual is not None]
+    individuals = np.array([entry.individual for entry in bred], int)
+    found = dict(
+        zip(bred, ancestry(evolution.search.state.lineage, evolution.origins, individuals), strict=True)
+    )
+
+    def origins(entry: Entry) -> dict[str, float]:
+        mixed: dict[str, float] = defaultdict(float)
+        for share, member in entry.members:
+            for origin, part in origins(member).items():
+                mixed[origin] += share * part
+        return dict(mixed) or found.get(entry) or {"practice" if entry.kind == "lottery" else "constant": 1.0}
+
+    shares = {name: origins(entry) for name, entry in front.items()}
     for policy in summary["policies"]:
         policy["ancestry"] = shares[
             offer.rules.of if offer.rules and policy["id"] == RULES_ID else policy["id"]
@@ -90,12 +108,27 @@ def add_origins(
 
 
 def add_rules(summary: dict[str, Any], offer: Offer, classroom: Classroom) -> None:
-    """The rules on offer, and the text of each policy that is rules."""
+    """The rules on offer, and the text of each policy that is rules or a lottery."""
     summary["rules"] = offer.rules and {"policy": offer.policy, **offer.rules.summary()}
-    written = [
-        (policy, entry.policy.genome.unpack(entry.policy.individual)[0])
-        for policy, entry in zip(summary["policies"], offer.proposal.front, strict=True)
-        if isinstance(entry.policy.genome, RulesGenome)
-    ]
-    for (policy, _), text in zip(written, classroom.texts([own for _, own in written]), strict=True):
-        policy["rules"] = text
+    front = offer.proposal.front
+    written = {
+        entry: entry.policy.genome.unpack(entry.policy.individual)[0]
+        for entry in front.values()
+        if isinstance(entry.policy, TablePolicy) and isinstance(entry.policy.genome, RulesGenome)
+    }
+    drawn = (member for entry in front.values() for _, member in entry.members)
+    written |= {
+        each: rounded(each.constant, classroom.genome.vocabulary)
+        for each in drawn
+        if each.constant is not None
+    }
+    texts = dict(zip(written, classroom.texts(list(written.values())), strict=True))
+    names = {entry: f"policy {name}" for name, entry in front.items()}
+    for policy in summary["policies"]:
+        if (entry := front[policy["id"]]).members:
+            parts = ((share, texts.get(member) or names[member]) for share, member in entry.members)
+            policy["rules"] = "\n".join(
+                f"For {100 * share:.3g}% of rows, by lot:\n{indent(text, '  ')}" for share, text in parts
+            )
+        elif entry.kind != "constant" and entry.kind != "network":
+            policy["rules"] = texts.get(entry, _PRACTICE)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.random import Generator
 
-from evopolicy.evidence.choice import shortfalls
+from evopolicy.evidence.candidates import shortfalls
 from evopolicy.experts.imitation.lesson import Lesson, fidelity
 from evopolicy.experts.imitation.options import rounded
 from evopolicy.experts.imitation.search import Effort, Imitator, imitate
@@ -18,9 +18,18 @@ from evopolicy.genomes.rules.grammar import RuleSet, size_of
 from evopolicy.genomes.rules.text import Line, as_text
 from evopolicy.judges.table import TableJudge, value_rows
 from evopolicy.policies.guard import open_guard
+from evopolicy.policies.reach import confined
 from evopolicy.policies.requirements import Requirements
 from evopolicy.policies.rule_columns import rule_values, table_vocabulary
-from evopolicy.policies.table_policy import Harness, Restrict, TablePolicy, decide
+from evopolicy.policies.table_policy import (
+    Harness,
+    Lottery,
+    Policy,
+    Restrict,
+    TablePolicy,
+    decide,
+    rules_policy,
+)
 from evopolicy.predictors.predictor import Predictor
 from evopolicy.runs.record import Array
 from evopolicy.tables.contexts import Contexts
@@ -120,7 +129,9 @@ class Classroom:
         encoder, space = self.harness.encoder, self.harness.space
         guard = open_guard(space, encoder.width, self.harness.guard.usual[0])
         free = Harness(encoder=encoder, space=space, guard=guard, requirements=Requirements())
-        asked, statuses = (own[0] for own in decide(free, [policy], self.contexts))
+        asked, statuses = (
+            own[0] for own in decide(free, [policy.model_copy(update={"reach": None})], self.contexts)
+        )
         return rounded(asked[:, statuses.argmin()], self.genome.vocabulary)
 
     def said(self, rule_set: RuleSet) -> Array:
@@ -136,6 +147,15 @@ class Classroom:
 
     def guarded(self, before: Array | None = None) -> Guarded:
         return Guarded(self._everywhere, self._restrict, before)
+
+    def deployable(self, policy: Policy) -> Policy:
+        """Rules become the very rules that are printed, and every policy keeps to its part of the guard."""
+        if isinstance(policy, Lottery):
+            return confined(self.harness, policy, self.contexts)
+        if isinstance(genome := policy.genome, RulesGenome):
+            reworded = self.guarded().reworded(genome.unpack(policy.individual)[0])[0]
+            policy = rules_policy(reworded, genome.vocabulary)
+        return confined(self.harness, policy, self.contexts)
 
     def _lines(self, rule_set: RuleSet, given: Prescribed) -> tuple[tuple[Line, ...], ...]:
         return measured_lines(

@@ -26,7 +26,6 @@ class Exploration:
         if share is None:
             return None
         check_range("--explore, a share of the rows,", share, 0, 1)
-        check_range("--seed", seed, 0, 2**128)
         if policy == "all":
             raise InputError("--explore needs the one policy that will be deployed, not --policy all.")
         return Exploration(share, np.random.SeedSequence(seed))
@@ -35,10 +34,19 @@ class Exploration:
         self, harness: Harness, contexts: Contexts, actions: Array, statuses: Array, first_row: int
     ) -> tuple[Array, pl.Series]:
         """The actions to take, and the column of their chances."""
-        rng = np.random.default_rng(np.random.SeedSequence(self.seeds.entropy, spawn_key=(first_row,)))
-        found = explore(harness, contexts, actions, statuses, self.share, rng)
+        found = explore(harness, contexts, actions, statuses, self.share, self._rng(first_row))
         self._counts.append((int(found.randomized.sum()), int(found.cramped.sum())))
         return found.actions, pl.Series(PROPENSITY, found.propensity, nan_to_null=True)
+
+    def drawn(
+        self, harness: Harness, contexts: Contexts, actions: Array, statuses: Array, first_row: int
+    ) -> Array:
+        """The random actions that `apply` will give these rows, and NaN for the other rows."""
+        found = explore(harness, contexts, actions, statuses, self.share, self._rng(first_row))
+        return np.where(found.randomized, found.actions, np.nan)
+
+    def _rng(self, first_row: int) -> np.random.Generator:
+        return np.random.default_rng(np.random.SeedSequence(self.seeds.entropy, spawn_key=(first_row,)))
 
     def report(self) -> None:
         randomized, cramped = np.sum(self._counts, axis=0)

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from evopolicy.errors import InputError, listed
+from evopolicy.evidence.freaks import set_freaks_aside
 from evopolicy.runs.record import Array
 from evopolicy.spaces import ActionSpace, Reading
 from evopolicy.tables.decisions import check_chances, read_cells, usable_rows
@@ -25,6 +26,9 @@ class Intake:
     ledger: Ledger  # with the new batch last
     left_out: dict[str, int]
     warnings: list[str]
+    blank: pl.DataFrame  # the values of new rows that lack only an outcome
+    spare: pl.DataFrame  # the new batch's cells that the problem does not read
+    logged: str | None  # the column that its chances came from
 
 
 def take_in(
@@ -53,7 +57,8 @@ def take_in(
     cells = frame.select(frame[find_column(name, frame.columns)].alias(name) for name in roles.columns)
     readings, values, labels = read_cells(cells, roles, old.index.readings)
 
-    chances, warnings, overruled = None, [], np.zeros(len(values), bool)
+    values, warnings = set_freaks_aside(values, roles)
+    chances, overruled = None, np.zeros(len(values), bool)
     if logged:
         chances = _read_like(frame, logged, Reading(kind="number"))
         check_chances(chances, space)
@@ -67,7 +72,7 @@ def take_in(
     repeated = repeated_rows(values, old.values)
     if repeated.all():
         raise InputError("The run already holds every row of this table. Give the rows gathered since.")
-    usable, left_out = usable_rows(
+    usable, blank, left_out = usable_rows(
         values, roles, {"already in the run": ~repeated, "not as prescribed": ~overruled}
     )
 
@@ -80,7 +85,12 @@ def take_in(
         readings=old.index.readings,
         labels=old.index.labels | spellings,
     )
-    return Intake(Ledger(index, pl.concat([old.values, new[old.values.columns]])), left_out, warnings)
+    ledger = Ledger(index, pl.concat([old.values, new], how="diagonal"))
+    read = set(map(key_of, [*roles.columns, *prescribed.values(), logged]))
+    spare = frame.filter(usable).drop(name for name in frame.columns if key_of(name) in read)
+    return Intake(
+        ledger, left_out, warnings, values.filter(blank), spare, None if chances is None else logged
+    )
 
 
 def _propensity_column(frame: pl.DataFrame, roles: Roles, given: str | None) -> str | None:

@@ -14,11 +14,13 @@ from evopolicy.evidence.weights import Observed
 from evopolicy.judges.table import value_rows
 from evopolicy.predictors.fitting import peers_of
 from evopolicy.runs.record import Array
-from evopolicy.tables.decisions import FEWEST_ROWS, Decisions, Rows, decisions_from
+from evopolicy.tables.decisions import FEWEST_ROWS, UNIT, Decisions, Rows, decisions_from
 from evopolicy.tables.ledger import BATCH, CHANCE, Ledger, without_chances
 from evopolicy.tables.roles import Roles
 from evopolicy.tables.splitting import LockedRows, Split, choose_test, random_turns, split_known
 from evopolicy.workflows.fitting.knowledge import Knowledge, model_practice
+from evopolicy.workflows.fitting.vetting import vetted
+from evopolicy.workflows.updating.intake import Intake
 
 # More than `fit` holds out: the old rows all teach, and these will teach at the next update.
 TEST_SHARE = 0.4
@@ -29,6 +31,7 @@ _WINDOW = re.compile(r"\s*(\d[\d,_]*)\s*(d|days?|w|weeks?|rows?|)\s*", re.IGNORE
 
 @dataclass(frozen=True)
 class Pool:
+    ledger: Ledger
     decisions: Decisions  # every row in the window
     known: Array  # the positions of those that may be fitted on
     test: LockedRows
@@ -57,11 +60,15 @@ class Pool:
         return replace(self.decisions, roles=self.decisions.roles.model_copy(update=claims))
 
 
-def pool_rows(ledger: Ledger, roles: Roles, window: int | str | None, left_out: dict[str, int]) -> Pool:
-    index, newest = ledger.index, len(ledger.index.batches) - 1
+def pool_rows(intake: Intake, roles: Roles, window: int | str | None) -> Pool:
+    index, newest = intake.ledger.index, len(intake.ledger.index.batches) - 1
     labels = {name: dict(pairs) for name, pairs in index.labels.items()}
     # The kinds of action follow from all rows, so that a narrow window cannot change them.
-    everything = decisions_from(ledger.values, without_chances(roles), index.readings, labels, left_out)
+    everything = decisions_from(
+        intake.ledger.values, without_chances(roles), index.readings, labels, intake.left_out
+    )
+    everything = _vet_newest(everything, intake)
+    ledger = Ledger(index, everything.rows.values)
     inside = _in_window(ledger.values, roles.time, window)
     rows = everything.rows if inside.all() else everything.rows.take(np.flatnonzero(inside))
     decisions = replace(everything, rows=rows)
@@ -81,8 +88,28 @@ def pool_rows(ledger: Ledger, roles: Roles, window: int | str | None, left_out: 
     # A group under test takes no part in fitting, with its older rows either.
     known = np.flatnonzero(~np.isin(rows.groups, rows.groups[test]))
     return Pool(
-        decisions, known, LockedRows(_take(rows, test)), logged | randomized, randomized, known[new[known]]
+        ledger,
+        decisions,
+        known,
+        LockedRows(_take(rows, test)),
+        logged | randomized,
+        randomized,
+        known[new[known]],
     )
+
+
+def _vet_newest(everything: Decisions, intake: Intake) -> Decisions:
+    """The newest batch gets the checks that `fit` gives a table."""
+    batch, values = intake.ledger.index.batches[-1], everything.rows.values
+    roles = everything.roles.model_copy(update={"randomized": batch.randomized, "propensity": intake.logged})
+    new = replace(everything, roles=roles, rows=everything.rows.take(slice(-batch.rows, None)))
+    logged = [new.rows.values[CHANCE].alias(intake.logged)] if intake.logged else []
+    checked = vetted(new.with_columns(*logged), intake.blank, intake.spare)[0].rows.values
+    if intake.logged:
+        checked = checked.drop(CHANCE).rename({intake.logged: CHANCE})
+    if UNIT in checked.columns:
+        checked = checked.with_columns(checked[UNIT] + len(values))  # beyond the older batches' units
+    return everything.with_columns(*pl.concat([values[: -batch.rows], checked], how="diagonal"))
 
 
 def _take(rows: Rows, chosen: Array) -> Rows:
@@ -152,8 +179,14 @@ def _present(pool: Pool, knowledge: Knowledge) -> Knowledge:
     new = np.random.default_rng(0).permutation(pool.present)[:_PRESENT_ROWS]
     decisions, rows = pool.described(new), _take(pool.decisions.rows, new)
     contexts = knowledge.encode(rows)
-    practice, habits = model_practice(decisions.roles, knowledge.harness.space, rows, contexts)
+    practice, habits = model_practice(decisions.roles, knowledge.harness, rows, contexts)
     observed = Observed(habits, rows.actions)
     return replace(
-        knowledge, decisions=decisions, training=rows, contexts=contexts, practice=practice, observed=observed
+        knowledge,
+        decisions=decisions,
+        training=rows,
+        known=rows.take(slice(_COMPARED_ROWS * 5)),
+        contexts=contexts,
+        practice=practice,
+        observed=observed,
     )

@@ -1,0 +1,142 @@
+"""Which context columns change what the actions do. A policy may act on these, and on no others.
+
+A search would otherwise chase the predictor's noise, and treat people differently for no reason.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import ndtri
+
+from evopolicy.evidence.probe import z_of
+from evopolicy.policies.encoder import Encoder
+from evopolicy.predictors.fitting import peers_of
+from evopolicy.predictors.nuisance import residuals_of
+from evopolicy.runs.record import Array
+from evopolicy.tables.contexts import Contexts
+
+_FALSE_FINDS = 0.01  # the chance that a table without any modifier is given one, by the score tests
+_MOST_TERMS, _MOST_STEPS, _MOST_SURPRISES = 200, 60, 16
+_STEPS_AT = (0.1, 0.25, 0.5, 0.75, 0.9)
+_FEWEST_GROUPS = 20  # for their sums to say how much alike their rows are
+# Standard errors. The validation rows chose the predictor, so with nothing else found they must show more.
+_CLEAR, _CLEAR_ALONE = 2.5, 3.2
+_SHUFFLES, _MOST_DROPPED_SINGLY = 3, 12
+
+
+def by_score_tests(
+    encoder: Encoder, features: Array, surprises: Array, outcomes: Array, groups: Array
+) -> tuple[list[str], list[str]]:
+    """The modifiers, and the other columns from the likeliest down.
+
+    Forward selection under the R-learner's loss (Nie and Wager 2021): a term is a surprise in an action times
+    a simple function of one column, and enters if its robust score test passes Bonferroni's threshold.
+    `outcomes` (objectives, rows) are less what context alone foretells.
+    """
+    surprises = surprises[:_MOST_SURPRISES]
+    owners, design = np.array(encoder.owners), surprises
+    names = [name for name in encoder.readings if name not in encoder.private]
+
+    def scores_of(terms: Array, left: Array) -> Array:
+        products = (left[:, None] * surprises).reshape(-1, len(groups)).astype(np.float32)
+        products /= products.std(axis=1, keepdims=True) * np.sqrt(inflation)[:, None] + 1e-30
+        return np.max(
+            abs(products @ terms.T) / np.sqrt(products**2 @ (terms**2).T * inflation[:, None] + 1e-30), 0
+        )
+
+    left = residuals_of(design, outcomes)
+    inflation = _design_effects((left[:, None] * surprises).reshape(-1, len(groups)), groups)
+    kept: list[tuple[float, str, Array]] = []
+    strengths, tests = {}, 0
+    for name in names:
+        terms = _terms(features[owners == name])
+        scores, tests = scores_of(terms, left), tests + len(terms)
+        strengths[name] = scores.max(initial=0)
+        kept = sorted(
+            [*kept, *zip(scores, [name] * len(terms), terms, strict=True)], key=lambda term: -term[0]
+        )
+        del kept[_MOST_TERMS:]
+    # The terms of one column overlap, as do the marks of one choice.
+    threshold = -ndtri(_FALSE_FINDS / max(1, tests * len(outcomes) * max(1, len(surprises) - 1)))
+    found: dict[str, None] = {}
+    terms = np.array([term for *_, term in kept])
+    for _ in range(_MOST_STEPS if kept else 0):
+        scores = scores_of(terms, left)
+        # A column that is in already explains what it can, before one that only goes with it.
+        known = scores * np.isin([name for _, name, _ in kept], list(found))
+        best = known.argmax() if known.max() > threshold - 1 else scores.argmax()
+        if known[best] <= threshold - 1 and scores[best] <= threshold:
+            break
+        found[kept[best][1]] = None
+        design = np.vstack([design, terms[best] * surprises])
+        left, terms[best] = residuals_of(design, outcomes), 0
+    return list(found), sorted(
+        (name for name in names if name not in found), key=lambda name: -strengths[name]
+    )
+
+
+def _terms(features: Array) -> Array:
+    """Centred functions of a column's features: each itself and, for a number, a bend and some steps."""
+    terms = list(features)
+    for feature in features:
+        if len(cuts := np.unique(np.quantile(feature[:2000], _STEPS_AT, method="lower"))) > 2:
+            terms += [abs(feature - np.median(cuts)), *(feature > cut for cut in cuts)]
+    centred = np.array(terms, np.float32).reshape(-1, features.shape[1])
+    return centred - centred.mean(axis=1, keepdims=True)
+
+
+def _design_effects(scores: Array, groups: Array) -> Array:
+    if len(np.unique(groups)) < _FEWEST_GROUPS:
+        return np.ones(len(scores))
+    return np.maximum([np.square(np.bincount(groups, own)).sum() / (own @ own + 1e-300) for own in scores], 1)
+
+
+def by_permutation(
+    encoder: Encoder,
+    contexts: Contexts,
+    actions: Array,
+    expected: Array,
+    residuals: Array,
+    groups: Array,
+    value: Callable[[Contexts, Array], Array],
+    found: Collection[str],
+    others: Sequence[str],
+) -> list[str]:
+    """Further modifiers, which matter only together or too weakly to show alone.
+
+    On validation rows, the `others` are shuffled together. Columns are let in until that no longer makes the
+    predicted effects worse. `value` gives (policies, objectives, rows), and `residuals` are its errors.
+    """
+    rng, owners = np.random.default_rng(0), np.array(encoder.owners)
+    peers = actions[:, peers_of(expected, rng)[:2]].transpose(1, 0, 2)
+    compared = np.concatenate([actions[None], peers])
+    orders = [rng.permutation(len(contexts)) for _ in range(_SHUFFLES)]
+
+    def effects(some: Contexts) -> Array:
+        values = np.nan_to_num(value(some, compared), nan=0, posinf=0, neginf=0)
+        return values[0] - values[1:]
+
+    whole = effects(contexts)
+
+    def matter(names: Sequence[str], clear: float = _CLEAR) -> bool:
+        harm, shuffled = np.zeros(residuals.shape), np.isin(owners, names)[:, None]
+        for order in orders if names else ():
+            features = np.where(shuffled, contexts.features[:, order], contexts.features)
+            # Two draws of practice's action, whose own noise then drops out of the square.
+            first, second = whole - effects(replace(contexts, features=features))
+            harm += first * second + residuals * (first + second)
+        material = harm.mean(axis=1) > 1e-6 * np.square(whole).mean(axis=(0, 2))
+        return bool(np.any(material & (z_of(harm, groups) > clear)))
+
+    if not matter(others, _CLEAR if found else _CLEAR_ALONE):
+        return []
+    count = 1
+    while matter(others[count:]):
+        count *= 2
+    added, rest = list(others[:count]), list(others[count:])
+    for name in added[::-1] if 1 < len(added) <= _MOST_DROPPED_SINGLY else ():
+        if not matter([*rest, name]):
+            added.remove(name)
+            rest.append(name)
+    return added

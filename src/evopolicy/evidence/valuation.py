@@ -1,0 +1,45 @@
+"""Policies on held-out rows: from what each would do there to its doubly robust scores."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from evopolicy.evidence.gains import HeldOut, Valued, blend
+from evopolicy.policies.projection import POLICY, STATUSES
+from evopolicy.policies.table_policy import Harness, Lottery, Policy, decide
+from evopolicy.runs.record import Array
+from evopolicy.tables.contexts import Contexts, chunks
+
+_POLICY_ROWS_A_BATCH = 2_000_000
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    rows: HeldOut
+    harness: Harness
+    contexts: Contexts
+
+    def value(self, policy: Policy) -> Valued:
+        return next(self.each([policy]))[0]
+
+    def each(self, policies: Sequence[Policy]) -> Iterator[tuple[Valued, Array]]:
+        """In order, each policy's value and the share of rows with each status."""
+        for some in chunks(len(policies), max(1, _POLICY_ROWS_A_BATCH // len(self.contexts))):
+            plain = [policy for policy in policies[some] if not isinstance(policy, Lottery)]
+            valued = self._together(plain)
+            yield from (
+                self._by_lot(each) if isinstance(each, Lottery) else next(valued) for each in policies[some]
+            )
+
+    def _together(self, policies: Sequence[Policy]) -> Iterator[tuple[Valued, Array]]:
+        actions, statuses = decide(self.harness, policies, self.contexts)
+        for valued, status in zip(self.rows.value(actions, statuses), statuses, strict=True):
+            yield valued, np.bincount(status, minlength=len(STATUSES)) / len(status)
+
+    def _by_lot(self, lottery: Lottery) -> tuple[Valued, Array]:
+        """Its expected value, with no luck of the draw. Practice is worth what came of the rows."""
+        if lottery.usual_amounts:
+            return self.rows.practice, np.eye(len(STATUSES))[POLICY]
+        valued, statuses = zip(*self.each(lottery.members), strict=True)
+        return blend(valued, lottery.shares[0]), lottery.shares[0] @ np.array(statuses)

@@ -1,0 +1,44 @@
+"""From a table's cells to rows that can be trusted: what is mended, what is weighted for, and what is refused."""
+
+import polars as pl
+
+from evopolicy.evidence.chances import own_chances
+from evopolicy.evidence.freaks import set_freaks_aside
+from evopolicy.evidence.gaps import weigh_gaps
+from evopolicy.evidence.leaks import check_leaks
+from evopolicy.evidence.probe import Probe
+from evopolicy.evidence.units import find_units
+from evopolicy.progress import say
+from evopolicy.tables.decisions import UNIT, WEIGHT, Decisions, decisions_from, read_cells, usable_rows
+from evopolicy.tables.roles import Roles
+
+
+def read_decisions(frame: pl.DataFrame, roles: Roles) -> tuple[Decisions, list[str]]:
+    """And the warnings about its cells and columns."""
+    readings, values, labels = read_cells(frame, roles)
+    values, warnings = set_freaks_aside(values, roles)
+    usable, blank, left_out = usable_rows(values, roles)
+    decisions = decisions_from(values.filter(usable), roles, readings, labels, left_out)
+    decisions, doubts = vetted(decisions, values.filter(blank), frame.filter(usable).drop(roles.columns))
+    return decisions, warnings + doubts
+
+
+def vetted(decisions: Decisions, blank: pl.DataFrame, spare: pl.DataFrame) -> tuple[Decisions, list[str]]:
+    """`blank` are the values of rows without an outcome, and `spare` the usable rows' other cells."""
+    roles = decisions.roles
+    if (weights := weigh_gaps(decisions, blank)) is not None:
+        decisions = decisions.with_columns(pl.Series(WEIGHT, weights))
+    probe = Probe.of(decisions, decisions.rows.values, decisions.rows.actions)
+    if units := None if roles.group else find_units(decisions, probe, spare):
+        decisions = decisions.with_columns(pl.Series(UNIT, units.groups, pl.Int64))
+    warnings = check_leaks(decisions, probe)
+    if units:
+        say(
+            f"Rows that share {units.shared} go together, so they are kept and counted as {units.groups.max() + 1:,} "
+            "groups. --group names others."
+        )
+    if roles.propensity:
+        decisions = decisions.with_columns(
+            pl.Series(roles.propensity, own_chances(decisions, probe, roles.propensity))
+        )
+    return decisions, warnings
