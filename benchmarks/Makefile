@@ -31,6 +31,7 @@ tables: .venv-econml/installed .venv-peers/installed
 	$(OURS) benchmarks.tables.scale
 	$(OURS) benchmarks.tables.fronts
 	$(OURS) benchmarks.tables.trust
+	for measure in verdicts placebos limits seeds; do $(OURS) benchmarks.tables.damaged $$measure $(DATA)/decisions; done
 	$(OURS) benchmarks.tables.effects $(ECONML) --seeds 3
 	$(OURS) benchmarks.tables.effects $(ECONML) --mail $(DATA)/decisions/hillstrom_email.csv.gz
 	$(OURS) benchmarks.tables.public $(DATA)/decisions

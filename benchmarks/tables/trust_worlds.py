@@ -130,3 +130,16 @@ TRUST_WORLDS = {
     "thin overlap": TrustWorld(_arms, chances=_triage(3.5)),
     "heavy tails": TrustWorld(_peaked, _heavy, usual=_usual_dose),
 }
+
+
+def _coin(x: Columns) -> Any:
+    return np.broadcast_to([[0.5], [0.5], [0.0]], (3, len(x["age"])))
+
+
+TRIALS = {
+    "trial": TrustWorld(_arms, chances=_coin),
+    "trial, no effect": TrustWorld(lambda x, arm: _illness(x), chances=_coin),
+    "trial, one effect for all": TrustWorld(
+        lambda x, arm: _illness(x) + 0.4 * (arm == "drug"), chances=_coin
+    ),
+}
