@@ -9,7 +9,7 @@ Result = TypeVar("Result")
 
 
 def silence() -> None:
-    logging.getLogger("evopolicy").setLevel("WARNING")
+    logging.getLogger("evopolicy").setLevel("ERROR")
 
 
 def timed(work: Callable[[], Result], repeats: int = 1) -> tuple[float, Result]:

@@ -26,9 +26,9 @@ def one_run(name: str, rows: int, seed: int, preset: str = "default") -> dict[st
     world = TRUST_WORLDS[name]
     table, problem = world.table(rows, seed)
     run = evopolicy.fit(table, seed=seed, split_seed=seed, preset=preset, **problem)
-    policy = next(each for each in run.summary["policies"] if each["id"] == run.recommended)
+    policy = next(each for each in run.summary["policies"] if each["id"] == run.tested)
     contexts, taken, outcome = world.sample(FRESH_ROWS, FRESH_SEED)
-    prescribed = run.prescribe(pl.DataFrame(contexts), outcomes=True)
+    prescribed = run.prescribe(pl.DataFrame(contexts), policy=run.tested, outcomes=True)
     actions, best = prescribed["prescribed_action"].to_numpy(), world.best_tried(contexts)
     low, high = (prescribed[f"expected_outcome_{end}"].to_numpy() for end in ("low", "high"))
     # What would follow from the prescribed actions, with fresh noise.
@@ -41,7 +41,8 @@ def one_run(name: str, rows: int, seed: int, preset: str = "default") -> dict[st
         "verdict": run.verdict,
         "gain": policy["gain"]["outcome"],
         "claimed": policy["claimed"]["outcome"],
-        "truth": true_gain(world, actions),
+        "kept_practice": run.tested == "practice",
+        "truth": 0.0 if run.tested == "practice" else true_gain(world, actions),
         "possible": true_gain(world, best),
         "oracle_error": world.oracle_error(contexts, taken, outcome, actions, test_rows),
         "rio": float(np.mean((low <= followed) & (followed <= high))),
@@ -53,7 +54,7 @@ def tally(runs: list[dict[str, Any]], world: str, rows: object) -> dict[str, Any
         return f"{sum(run in counted for run in among)}/{len(among)}" if among else "-"
 
     favourable = [run for run in runs if run["verdict"] in ("better", "promising")]
-    judged = [run for run in runs if run["gain"]]
+    judged = [run for run in runs if run["gain"] and not run["kept_practice"]]
     shares = [run["truth"] / run["possible"] for run in runs if run["possible"] > 0.01]
     return {
         "world": world,
@@ -65,7 +66,8 @@ def tally(runs: list[dict[str, Any]], world: str, rows: object) -> dict[str, Any
         "intervals cover": count(
             judged, [run for run in judged if run["gain"]["low"] <= run["truth"] <= run["gain"]["high"]]
         ),
-        "cannot-judge": len(runs) - len(judged),
+        "kept practice": sum(run["kept_practice"] for run in runs),
+        "cannot-judge": sum(run["verdict"] == "cannot-judge" for run in runs),
         "RIO covers": float(np.mean([run["rio"] for run in runs])),
         "share of possible gain": float(np.mean(shares)) if shares and world != "all" else "-",
     }
