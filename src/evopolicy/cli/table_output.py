@@ -20,7 +20,8 @@ def show_fit(summary: dict[str, Any], out: Path | None) -> None:
     if summary["experts"]:
         _console.print(_experts(summary))
     chosen = next((each for each in summary["policies"] if each["id"] == summary["recommended"]), None)
-    if summary["rules"] and summary["verdict"] != "worse":
+    told = chosen and chosen["kind"] == "lottery" and summary["rules"] and summary["rules"]["fidelity"] == 1
+    if summary["rules"] and summary["verdict"] != "worse" and not told:
         _show_rules(summary)
     if chosen and chosen["kind"] == "lottery":
         paragraph(f"The recommendation is {called(chosen['id'])}:")

@@ -18,6 +18,7 @@ from evopolicy.tables.contexts import Contexts
 
 _FALSE_FINDS = 0.01  # the chance that a table without any modifier is given one, by the score tests
 _MOST_TERMS, _MOST_STEPS, _MOST_SURPRISES = 200, 60, 16
+_SPENT = 0.05  # of a term's spread; with less left beside those taken, it has nothing of its own
 _STEPS_AT = (0.1, 0.25, 0.5, 0.75, 0.9)
 _FEWEST_GROUPS = 20  # for their sums to say how much alike their rows are
 # Standard errors. The validation rows chose the predictor, so with nothing else found they must show more.
@@ -60,7 +61,8 @@ def by_score_tests(
     # The terms of one column overlap, as do the marks of one choice.
     threshold = -ndtri(_FALSE_FINDS / max(1, tests * len(outcomes) * max(1, len(surprises) - 1)))
     found: dict[str, None] = {}
-    terms = np.array([term for *_, term in kept])
+    terms = np.array([term for *_, term in kept]).reshape(-1, len(groups))
+    sizes = terms.std(axis=1, keepdims=True)
     for _ in range(_MOST_STEPS if kept else 0):
         scores = scores_of(terms, left)
         # A column that is in already explains what it can, before one that only goes with it.
@@ -69,8 +71,10 @@ def by_score_tests(
         if known[best] <= threshold - 1 and scores[best] <= threshold:
             break
         found[kept[best][1]] = None
-        design = np.vstack([design, terms[best] * surprises])
-        left, terms[best] = residuals_of(design, outcomes), 0
+        taken = terms[best] / np.linalg.norm(terms[best])
+        design = np.vstack([design, taken * np.sqrt(len(taken)) * surprises])
+        left, terms = residuals_of(design, outcomes), terms - np.outer(terms @ taken, taken)
+        terms *= terms.std(axis=1, keepdims=True) > _SPENT * sizes
     return list(found), sorted(
         (name for name in names if name not in found), key=lambda name: -strengths[name]
     )

@@ -44,6 +44,7 @@ minimize = []
 # range = [0, 40]                        # what may be prescribed
 # missing = [-1, 999]                    # codes that mean a gap
 # merge = {{ H = "M" }}                    # labels that mean the same
+# gaps = "zero"                          # what a blank outcome means; or "unknown"
 # text = true                            # numbers that are really labels, such as a store's
 # order = ["low", "medium", "high"]      # makes labels ordered
 

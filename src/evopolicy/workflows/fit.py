@@ -195,7 +195,7 @@ def find_policies(
         findings, knowledge, split, evolution, settings, warnings + gathered.warnings + doubts
     )
     add_origins(summary, offer, evolution, panel, findings)
-    add_rules(summary, offer, classroom)
+    add_rules(summary, offer, classroom, settings.conditions)
     answers = panel.on_sample(classroom)
 
     front = {name: entry.policy for name, entry in offer.proposal.front.items()}

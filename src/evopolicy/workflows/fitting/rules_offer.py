@@ -67,7 +67,9 @@ def offer_rules(knowledge: Knowledge, proposal: Proposal, classroom: Classroom, 
         rng = np.random.default_rng([MODEL_SEED, 1])
         imitators = classroom.imitate(wanted, settings.conditions, Effort(_CHILDREN), rng)
         front, good = [each.rule_set for each in imitators], smallest_good(imitators)
-        candidates = [front[good], *classroom.tune([front[good]], wanted, teacher.means, shortfall, rng)]
+        candidates = [front[good]]
+        if teacher is leader:  # a lottery's member need not keep the limits by itself
+            candidates += classroom.tune(candidates, wanted, teacher.means, shortfall, rng)
     means = rescored(knowledge, classroom.genome, classroom.genome.pack(candidates))
     if not np.isfinite(means).all():
         return Offer(proposal)
@@ -89,6 +91,16 @@ def offer_rules(knowledge: Knowledge, proposal: Proposal, classroom: Classroom, 
     ):
         proposal = replace(proposal, recommended=RULES_ID)
     return Offer(proposal.listing(RULES_ID, entry), rules, RULES_ID)
+
+
+def exact_text(entry: Entry, classroom: Classroom, conditions: int) -> str | None:
+    """Rules that do on every validation row what a network does, if there are any."""
+    wanted = decide(classroom.harness, [entry.policy], classroom.contexts)[0][0]
+    closest = classroom.imitate(
+        wanted, conditions, Effort(_CHILDREN), np.random.default_rng([MODEL_SEED, 1])
+    )[-1]
+    rules = classroom.measure("", [closest.rule_set], wanted)
+    return rules.text if rules.best.fidelity == 1 else None
 
 
 def deployable(offer: Offer, classroom: Classroom) -> Offer:

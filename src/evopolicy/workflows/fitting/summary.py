@@ -18,7 +18,7 @@ from evopolicy.tables.splitting import Split
 from evopolicy.workflows.fitting.evolution import Evolution
 from evopolicy.workflows.fitting.expert_review import Panel
 from evopolicy.workflows.fitting.knowledge import Knowledge
-from evopolicy.workflows.fitting.rules_offer import RULES_ID, Offer
+from evopolicy.workflows.fitting.rules_offer import RULES_ID, Offer, exact_text
 from evopolicy.workflows.fitting.settings import Settings
 from evopolicy.workflows.ruling.table import Classroom
 
@@ -107,7 +107,7 @@ def add_origins(
     summary["methods"] = panel.compare_methods(list(front.values()))
 
 
-def add_rules(summary: dict[str, Any], offer: Offer, classroom: Classroom) -> None:
+def add_rules(summary: dict[str, Any], offer: Offer, classroom: Classroom, conditions: int) -> None:
     """The rules on offer, and the text of each policy that is rules or a lottery."""
     summary["rules"] = offer.rules and {"policy": offer.policy, **offer.rules.summary()}
     front = offer.proposal.front
@@ -124,11 +124,16 @@ def add_rules(summary: dict[str, Any], offer: Offer, classroom: Classroom) -> No
     }
     texts = dict(zip(written, classroom.texts(list(written.values())), strict=True))
     names = {entry: f"policy {name}" for name, entry in front.items()}
+    networks = {member for entry in front.values() for _, member in entry.members if member.kind == "network"}
+    texts |= {
+        each: text for each in networks if conditions and (text := exact_text(each, classroom, conditions))
+    }
     for policy in summary["policies"]:
         if (entry := front[policy["id"]]).members:
             parts = ((share, texts.get(member) or names[member]) for share, member in entry.members)
             policy["rules"] = "\n".join(
-                f"For {100 * share:.3g}% of rows, by lot:\n{indent(text, '  ')}" for share, text in parts
+                f"For {100 * share:.3g}% of rows, drawn by lot, and of those:\n{indent(text, '  ')}"
+                for share, text in parts
             )
         elif entry.kind != "constant" and entry.kind != "network":
             policy["rules"] = texts.get(entry, _PRACTICE)
