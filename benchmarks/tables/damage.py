@@ -230,9 +230,9 @@ def leak(case: Case) -> None:
 
 def freak_cells(case: Case) -> None:
     rows = case.rng.choice(len(case.table), case.rng.integers(1, 4))
-    case.table = case.table.with_columns(
-        case.table["outcome"].scatter(rows, case.rng.choice([999_999, 31_250, -9999]))
-    )
+    cell = int(case.rng.choice([999_999, 31_250, -9999]))
+    case.mends["columns"] = {"outcome": {"missing": [-1, cell]}}
+    case.table = case.table.with_columns(case.table["outcome"].scatter(rows, cell))
 
 
 def subtotals(case: Case) -> None:

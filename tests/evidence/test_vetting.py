@@ -124,6 +124,41 @@ def test_weights_give_back_what_uneven_gaps_took():
         )
 
 
+def test_blanks_are_tested_by_context_and_beside_a_few_written_zeros():
+    table = trial(8000, lambda age, x: np.where(age < 49, -4, 4))
+    helped = (table["mail"] == "yes") == (table["age"] < 49)
+    table = table.with_columns(table["sales"].scatter(range(0, 8000, 30), 0))
+    with pytest.raises(InputError, match="half of the values of 'age'"):
+        rows_of(blank_where(table, RNG(1).random(8000) > 0.2 + 0.2 * helped.to_numpy()))
+
+
+def test_a_blank_action_that_fares_differently_is_refused_until_stated():
+    discount = RNG(1).choice([np.nan, 10, 20], 3000)
+    table = null_trial(3000).with_columns(pl.col("sales") + np.isnan(discount), mail=discount)
+    with pytest.raises(InputError, match=r"Action 'mail' is blank.*mail=zero"):
+        rows_of(table)
+    assert set(rows_of(table, gaps="mail=zero").actions[0]) == {0, 10, 20}
+
+
+def test_a_join_that_adds_a_column_is_found_by_its_outcomes():
+    customer = np.repeat(np.arange(500), RNG(1).integers(1, 14, 500))
+    table = null_trial(500)[customer].with_columns(x=RNG(2).standard_normal(len(customer)))
+    assert rows_of(table).groups.max() + 1 == 500
+
+
+def test_a_few_stores_that_each_got_one_action_are_the_units():
+    store = np.arange(3000) % 8
+    table = null_trial(3000).with_columns(
+        pl.col("sales") + RNG(1).normal(size=8)[store], mail=store < 4, store=store
+    )
+    assert rows_of(table).groups.max() + 1 == 8
+
+
+def test_an_outcome_that_follows_a_coarse_context_makes_no_copies():
+    table = null_trial(3000, noise=0.2).with_columns(age=pl.col("age") % 5, x=pl.col("x") > 0)
+    assert rows_of(table.with_columns((pl.col("sales") + pl.col("age")).round())).groups.max() == 2999
+
+
 def logged(rows=4000):
     rng = RNG(0)
     table = null_trial(rows)
@@ -178,6 +213,13 @@ def test_a_leak_is_refused_until_it_is_said_to_be_known_before(table, randomized
     assert read(table(), **TRIAL | {"randomized": randomized, "known_before": "x"})[1] == []
 
 
+def test_a_count_that_is_0_exactly_where_the_outcome_is_leaks():
+    table = trial(4000, lambda age, x: -3)
+    orders = RNG(1).poisson(np.where(table["mail"] == "yes", 1.0, 0.5))
+    with pytest.raises(InputError, match="in practically every row where x = 0"):
+        rows_of(table.with_columns(pl.col("sales") * orders, x=orders), randomized=False)
+
+
 def test_a_strong_foreteller_or_confounder_is_no_leak():
     table = trial(3000, lambda age, x: 0.5).with_columns(pl.col("sales") + 10 * pl.col("x"))
     assert len(rows_of(table)) == 3000
@@ -213,13 +255,14 @@ def test_a_freak_cell_is_named_and_read_as_a_gap(cell):
 
 
 def test_a_code_for_gaps_is_found_however_common():
-    sales = np.where(np.arange(2000) % 20 == 0, 9999, RNG(0).normal(21, 3, 2000))
-    assert freaks_in(sales)[0] == list(range(0, 2000, 20))
+    sales = np.where(np.arange(2000) % 21 == 0, 9999, RNG(0).normal(21, 3, 2000))
+    assert freaks_in(sales)[0] == list(range(0, 2000, 21))
 
 
-def test_rare_huge_outcomes_that_follow_the_action_are_refused():
-    sales, mail = RNG(0).normal(21, 3, 9000), np.arange(9000) % 2 == 0
-    sales[:24:2] = RNG(1).uniform(-6000, -5000, 12)
+@pytest.mark.parametrize("cells", [[-3000, -3500, -3900], [999] * 100, [-1] * 100])
+def test_rare_huge_outcomes_and_codes_that_follow_the_action_are_refused(cells):
+    sales, mail = RNG(0).normal(100, 3, 9000), np.arange(9000) % 2 == 0
+    sales[: 2 * len(cells) : 2] = cells
     with pytest.raises(InputError, match=r"go with the action 'mail'.*--keep-extremes"):
         freaks_in(sales, mail)
 

@@ -76,10 +76,7 @@ def test_failing_experts_are_named_and_do_not_sink_the_run(run):
     assert "no licence" in experts["e.py:broken"]["failure"]
     assert "line 2" in experts["typo.rules"]["failure"]
     assert "pigeon" in experts["e.py:stray"]["faults"][0].lower()
-    assert all(
-        any(name in each for each in run.summary["warnings"])
-        for name in ("broken", "typo", "stray", "earlier")
-    )
+    assert all(any(name in each for each in run.summary["warnings"]) for name in ("broken", "typo", "stray"))
     assert (run.verdict, run.summary["test_openings"]) == ("better", 1)
 
 

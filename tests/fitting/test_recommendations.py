@@ -30,13 +30,46 @@ def products(count, rows, effect, spelt="P{}".format):
 PRICING = {"context": "product", "action": "high", "maximize": "revenue"}
 
 
-@pytest.mark.parametrize(("count", "spelt"), [(300, "P{}".format), (2500, "P{}".format), (300, int)])
+@pytest.mark.parametrize(
+    ("count", "spelt"), [(300, "P{}".format), (2500, "P{}".format), (300, lambda label: label / 7)]
+)
 def test_every_label_is_adjusted_for(count, spelt):
     table = products(count, 9000, lambda product: -3, spelt)
     run = evopolicy.fit(table, **PRICING, conditions=0)
     high = run.prescribe(table)["prescribed_high"].mean()
     assert (run.verdict, high < 0.1) == ("promising", True)
     assert covered(recommended(run)["gain"]["revenue"], 3 * (table["high"].mean() - high))
+
+
+def test_a_pair_of_labels_is_adjusted_for():
+    table = products(600, 12_000, lambda product: -3, int)
+    table = table.with_columns(
+        product=pl.format("P{}", pl.col("product") % 30), store=pl.format("S{}", pl.col("product") // 30)
+    )
+    run = evopolicy.fit(table, **PRICING | {"context": "product,store"}, **QUICK)
+    high = run.prescribe(table)["prescribed_high"].mean()
+    assert high < 0.1
+    assert covered(recommended(run)["gain"]["revenue"], 3 * (table["high"].mean() - high))
+
+
+def test_many_weak_modifiers_are_read_together():
+    z = RNG(1).standard_normal((4000, 20))
+    table = trial(4000, lambda age, x: z.sum(axis=1) / 15).hstack(pl.DataFrame(z))
+    run = evopolicy.fit(table, **TRIAL | {"context": table.columns[4:]}, **QUICK, generations=1)
+    assert len(run.summary["columns"]["used"]) >= 14
+
+
+def test_a_practice_that_no_policy_can_follow_is_not_deployed_as_a_lottery():
+    rng = RNG(1)
+    keen = rng.random(3000) < 0.5
+    mailed = rng.random(3000) < np.where(keen, 0.85, 0.15)
+    table = trial(3000, lambda age, x: 0).with_columns(
+        pl.col("sales") + mailed * np.where(keen, 4, -4), mail=mailed, keen=keen
+    )
+    run = evopolicy.fit(table, **TRIAL, strata="keen", **QUICK)
+    assert run.recommended == "practice"
+    with pytest.raises(InputError, match="Go on deciding as you do"):
+        run.prescribe(table)
 
 
 def test_a_policy_acts_on_hundreds_of_labels_where_they_matter():
@@ -225,6 +258,9 @@ def test_addresses_reach_no_report_or_export_unless_asked_for(reveal, tmp_path):
         ("contact_info", "+44 20 7946 0{:03}".format, True),
         ("CustomerID", float, True),
         ("last name", "Name{}".format, True),
+        ("Name of patient", "Name{}".format, True),
+        ("sku", "0123-456-{:03}".format, False),
+        ("customer city", "Town{}".format, False),
         ("customer_age", float, False),
         ("product name", "Name{}".format, False),
         ("month", "2024-{:02}".format, False),

@@ -11,7 +11,7 @@ from evopolicy.predictors.coding import code_actions, coded_actions
 from evopolicy.predictors.practice import Habits
 from evopolicy.predictors.recurrence import key_codes, likeness
 from evopolicy.runs.record import Array
-from evopolicy.tables.decisions import Rows
+from evopolicy.tables.decisions import UNIT, Rows
 
 _MOST_ROWS = 50_000
 _FALSE_REFUSALS = 1e-4
@@ -28,7 +28,9 @@ def check_randomized(rows: Rows, features: Array, habits: Habits, columns: Seque
     The test is one of balance, not of any pattern at all: a field trial's strips can be read off its
     coordinates, and are randomized all the same.
     """
-    space, some = habits.space, slice(_MOST_ROWS)
+    space, some = habits.space, np.arange(min(len(rows), _MOST_ROWS))
+    if UNIT in rows.values.columns:  # a few large units would otherwise drown the rest
+        some = np.sort(np.unique(rows.groups, return_index=True)[1])[:_MOST_ROWS]
     surprises = (code_actions(space, rows.actions) - habits.expected())[:, some]
     surprises *= 1.0 if rows.weights is None else rows.weights[some]
     surprises -= surprises.mean(axis=1, keepdims=True)

@@ -14,12 +14,13 @@ import numpy as np
 from evopolicy.evidence.candidates import Entry, best_within, excesses, means_and_margins, shortfalls
 from evopolicy.evidence.gains import HeldOut, Valued
 from evopolicy.evidence.valuation import Evaluator
+from evopolicy.policies.table_policy import Lottery
 from evopolicy.tables.objectives import Goals
 
 _CONTENDERS = 8  # of each degree of simplicity
 _MATERIAL = 0.005  # of the candidates' range in the main objective
 # The rest are standard errors.
-LIMIT_MARGIN = 2.0  # 1.645 would do for one policy, but the best of many is flattered
+LIMIT_MARGIN = 2.25  # 1.645 would do for one policy, but the best of many is flattered
 _AGREEING = 1.0  # on training and validation rows together; the test rows decide whether it is real
 _DISAGREEING = 1.0  # on validation rows alone
 _TARGETING_ALONE = 2.5  # on those, where no column was shown to change the effects
@@ -91,6 +92,11 @@ class Chooser:
         if untargeted:
             return Choice(best, untargeted, untargeted)
         return Choice(best, practice, None)
+
+    def imitable(self, practice: Lottery) -> bool:
+        """Not if practice knew something, such as a score or a person, that its lottery is shown to lose without."""
+        rows, own = self.known.rows, self.known.imitation(practice)
+        return not rows.can_tell(own) or lead(self.goals, rows, own, rows.practice) > -_OVERRULING
 
     def holds_its_own(self, simple: Entry, leader: Entry) -> bool:
         own, other = (self.validation.value(each.policy) for each in (simple, leader))

@@ -17,11 +17,14 @@ from evopolicy.runs.record import Array
 from evopolicy.tables.actions import to_numbers
 from evopolicy.tables.contexts import chunks
 from evopolicy.tables.decisions import Decisions, gaps_as_zero, targets_of
+from evopolicy.tables.evaluation import holds
 from evopolicy.tables.expressions import columns_of, from_sql
+from evopolicy.tables.roles import Roles
 
-_FEWEST_GAPS = 5
-_FEW_ZEROS = 0.02  # a column with more writes its zeros out, so its blanks are something else
-_CLEAR, _LEANING = 3.0, 2.0  # standard errors
+_FEWEST_GAPS, _FEWEST_ROWS_A_PART = 5, 50
+_FEW_ZEROS = 0.25  # for each blank
+_AN_ARM = 0.1  # of the rows: too many for slips
+_LEANING, _CLEAR, _CLEAR_AMONG_MANY = 2.0, 3.0, 4.5  # standard errors
 _LEAST_CHANCE = 0.05  # of being recorded; it bounds a row's weight
 _MOST_PRODUCTS = 400
 
@@ -65,39 +68,75 @@ def weigh_gaps(decisions: Decisions, blank: pl.DataFrame) -> Array | None:
 
 
 def _check_zeros(decisions: Decisions, probe: Probe, values: pl.DataFrame, name: str) -> None:
-    """Refuse if the column's blanks may stand for 0, and an action then does something else."""
+    """Refuse if the column's blanks may stand for 0, and an action then does something else, for all or for some."""
     roles, column = decisions.roles, values[name]
-    spec = roles.spec_of(name)
-    if column.null_count() < _FEWEST_GAPS or spec.gaps or spec.missing or not _lacks_zeros(column):
+    if not _may_be_zeros(column, roles):
         return
     some = values[probe.chosen]
-    filled, share = gaps_as_zero(some, [name]), some[name].is_not_null().to_numpy().mean()
-    for objective in roles.goals.objectives:
-        if name not in columns_of(from_sql(objective.sql)):
-            continue
+    filled, recorded = gaps_as_zero(some, [name]), some[name].is_not_null().to_numpy()
+    features = probe.features[: _MOST_PRODUCTS // len(probe.coded)]
+    above = features > features.mean(axis=1, keepdims=True)
+    parts = [("", np.ones(len(some), bool), _CLEAR)] + [
+        (f" for about half of the values of {owner!r}", part, _CLEAR_AMONG_MANY)
+        for owner, own in zip(probe.encoder.owners, above, strict=False)
+        for part in (own, ~own)
+        if min(part.sum(), (~part).sum()) >= _FEWEST_ROWS_A_PART
+    ]
+    for objective in (each for each in roles.goals.objectives if name in columns_of(from_sql(each.sql))):
         with np.errstate(all="ignore"):
-            left_out, as_zero = (
+            effects = [
                 probe.effects(objective.combine(frame, targets_of(frame, roles))) for frame in (some, filled)
-            )
-        first, second = z_of(left_out), z_of(as_zero)
-        alike = (first * second > 0) & (np.minimum(abs(first), abs(second)) > _LEANING)
-        # Gaps that fall evenly only scale an effect down.
-        apart = (
-            abs(z_of(as_zero - share * left_out)) * ~alike * (np.maximum(abs(first), abs(second)) > _CLEAR)
-        )
-        if apart.max() > _CLEAR:
-            at = len(apart) - 1 - int(apart[::-1].round(6).argmax())
-            raise InputError(
-                f"{name!r} is blank in {column.null_count():,} of {len(column):,} rows, and the answer depends on "
-                f"what a blank means. With those rows left out, {probe.action_of(at)} changes {objective.name} by "
-                f"{signed(left_out[at].mean())} a row; with blanks as 0, by {signed(as_zero[at].mean())}. If a "
-                f'blank means none, add --gaps "{name}=zero". If the outcome is not known, add --gaps '
-                f'"{name}=unknown", and the other rows are weighted for it.'
-            )
+            ]
+        for where, part, clear in parts:
+            left_out, as_zero = (own[:, part] for own in effects)
+            first, second = z_of(left_out), z_of(as_zero)
+            alike = (first * second > 0) & (np.minimum(abs(first), abs(second)) > _LEANING)
+            # Gaps that fall evenly only scale an effect down.
+            apart = abs(z_of(as_zero - recorded[part].mean() * left_out))
+            apart *= ~alike & (np.maximum(abs(first), abs(second)) > clear)
+            if apart.max() > clear:
+                at = len(apart) - 1 - int(apart[::-1].round(6).argmax())
+                raise InputError(
+                    f"{name!r} is blank in {column.null_count():,} of {len(column):,} rows, and the answer depends "
+                    f"on what a blank means. With those rows left out, {probe.action_of(at)} changes "
+                    f"{objective.name} by {signed(left_out[at].mean())} a row{where}; with blanks as 0, by "
+                    f"{signed(as_zero[at].mean())}. {_mend(name)}, and the other rows are weighted for it."
+                )
 
 
-def _lacks_zeros(column: pl.Series) -> bool:
-    present = column.drop_nulls()
+def check_blank_actions(values: pl.DataFrame, roles: Roles) -> None:
+    """Refuse if many rows have no action and fare otherwise than the rest, as those that got nothing would."""
+    outcomes = np.array(list(targets_of(values, roles).values())).reshape(-1, len(values))
+    known = np.isfinite(outcomes).all(axis=0) & np.all(
+        [holds(from_sql(sql), values) for sql in roles.where], axis=0
+    )
+    for name in roles.action:
+        blank = values[name].is_null().to_numpy()[known]
+        if (
+            blank.sum() >= _FEWEST_ROWS_A_PART
+            and blank.mean() > _AN_ARM
+            and _may_be_zeros(values[name], roles, 3)
+        ):
+            left = outcomes[:, known] - outcomes[:, known].mean(axis=1, keepdims=True)
+            if (score := abs(z_of(left * (blank - blank.mean()))).max(initial=0)) > _CLEAR_AMONG_MANY:
+                raise InputError(
+                    f"Action {name!r} is blank in {blank.sum():,} of {len(blank):,} rows, and their outcomes differ "
+                    f"from the others' by {score:.0f} standard errors. {_mend(name)}, and those rows are left out."
+                )
+
+
+def _mend(name: str) -> str:
+    return f'If a blank means none, add --gaps "{name}=zero". If it is not known, add --gaps "{name}=unknown"'
+
+
+def _may_be_zeros(column: pl.Series, roles: Roles, most_labels: int = 1) -> bool:
+    """Not if the user has said, nor if the column writes its zeros out or runs through 0."""
+    spec, present = roles.spec_of(column.name), column.drop_nulls()
+    if column.null_count() < _FEWEST_GAPS or spec.gaps or spec.missing:
+        return False
     if column.dtype != pl.Float64:
-        return present.n_unique() == 1
-    return bool(np.mean(present.to_numpy() == 0) < _FEW_ZEROS)
+        return present.n_unique() <= (most_labels if column.dtype == pl.String else 1)
+    signs = np.bincount(np.sign(present.to_numpy()).astype(int) + 1, minlength=3)
+    return bool(
+        signs[1] < _FEW_ZEROS * column.null_count() and min(signs[0], signs[2]) < _AN_ARM * len(present)
+    )

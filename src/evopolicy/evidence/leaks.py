@@ -17,6 +17,7 @@ from evopolicy.tables.decisions import Decisions, Rows
 # The share of an outcome's variation that makes a column suspect. In a trial, nothing that was known before
 # can go with the action, so less is enough.
 _SUSPECT, _SUSPECT_IN_A_TRIAL, _ALL = 0.95, 0.3, 0.9999
+_ALL_BUT_SLIPS = 0.99
 _LEANING, _CLEAR, _CLEAR_AMONG_MANY = 2.5, 3.0, 4.5  # standard errors
 _BINS, _MOST_SUSPECTS, _MOST_TERMS = 20, 8, 200
 
@@ -25,6 +26,7 @@ class _Suspect(NamedTuple):
     share: float  # of the outcome's variation
     how: str
     fixes_a_part: bool
+    only_there: bool  # no other part has that value
     column: str
     target: str
 
@@ -54,10 +56,12 @@ def check_leaks(decisions: Decisions, probe: Probe) -> list[str]:
         outcome, ranks = targets[suspect.target]
         column, name = suspect.column, roles.goals.target_names[suspect.target]
         others = probe.features[probe.encoder.features_without([column])]
-        if not trial and _steered(probe, rows, others, rows.values[column], ranks):
+        if not (trial or suspect.only_there) and _steered(probe, rows, others, rows.values[column], ranks):
             continue
         free, fixed = probe.effects(outcome, [column]), probe.effects(outcome)
-        moved = trial and abs(z_of(free - fixed, rows.groups)).max() > _CLEAR_AMONG_MANY
+        moved = (trial or suspect.only_there) and abs(
+            z_of(free - fixed, rows.groups)
+        ).max() > _CLEAR_AMONG_MANY
         found = f"Context column {column!r} gives the outcome {name!r} away: {suspect.how}."
         mend = (
             "If it is only known after the decision, take it out of --context. If it really was known before, "
@@ -66,8 +70,8 @@ def check_leaks(decisions: Decisions, probe: Probe) -> list[str]:
         if moved or (telling and _hides_effects(probe, rows, others, suspect, ranks)):
             at = len(free) - 1 - int(abs(z_of(free))[::-1].round(6).argmax())
             raise InputError(
-                f"{found} With it held fixed, what the actions do cannot be seen; without it, {probe.action_of(at)} "
-                f"changes {name} by {signed(free[at].mean())} a row on average. {mend}"
+                f"{found} The answer depends on it: without it, {probe.action_of(at)} seems to change {name} by "
+                f"{signed(free[at].mean())} a row on average; with it held fixed, by {signed(fixed[at].mean())}. {mend}"
             )
         warnings += [f"{found} The actions' effect looks the same without it. {mend}"] * telling
     return warnings
@@ -122,16 +126,16 @@ def _with_commonest(values: pl.Series) -> list[tuple[str, Array]]:
 
 def _given_away(
     parts: list[tuple[str, Array]], outcome: Array, ranks: Array, column: str
-) -> tuple[float, str, bool]:
+) -> tuple[float, str, bool, bool]:
     """The share of the outcome's variation that the column explains; how; and whether it fixes it on a part."""
     rest = ~np.any([np.zeros(len(outcome), bool), *(inside for _, inside in parts)], axis=0)
     left = sum(ranks[inside].var() * inside.sum() for _, inside in parts) + ranks.var() * rest.sum()
     explained = 1 - left / max(len(ranks) - len(parts), 1) / ranks.var()
-    for label, inside in parts if explained < _SUSPECT else ():
+    for label, inside in parts:
         if inside.sum() >= max(50, 0.05 * len(outcome)) and not inside.all():
             value = np.median(outcome[inside])
             elsewhere = np.mean(outcome[~inside] != value)
             if np.mean(outcome[inside] != value) <= elsewhere / 100 and elsewhere * inside.sum() >= 50:
                 how = f"it is {value:g} in practically every row where {column} {label}"
-                return explained, how, True
-    return explained, f"it alone explains {explained:.0%} of its variation", False
+                return explained, how, True, bool(elsewhere > _ALL_BUT_SLIPS)
+    return explained, f"it alone explains {explained:.0%} of its variation", False, False

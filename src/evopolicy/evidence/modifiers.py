@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import chdtrc, ndtri
 
 from evopolicy.evidence.probe import z_of
 from evopolicy.policies.encoder import Encoder
@@ -18,6 +18,7 @@ from evopolicy.tables.contexts import Contexts
 
 _FALSE_FINDS = 0.01  # the chance that a table without any modifier is given one, by the score tests
 _MOST_TERMS, _MOST_STEPS, _MOST_SURPRISES = 200, 60, 16
+_FEWEST_TOGETHER, _ROWS_FOR_CORRELATIONS = 6, 2000
 _SPENT = 0.05  # of a term's spread; with less left beside those taken, it has nothing of its own
 _STEPS_AT = (0.1, 0.25, 0.5, 0.75, 0.9)
 _FEWEST_GROUPS = 20  # for their sums to say how much alike their rows are
@@ -75,9 +76,26 @@ def by_score_tests(
         design = np.vstack([design, taken * np.sqrt(len(taken)) * surprises])
         left, terms = residuals_of(design, outcomes), terms - np.outer(terms @ taken, taken)
         terms *= terms.std(axis=1, keepdims=True) > _SPENT * sizes
+    rest = np.flatnonzero(np.isin(owners, [name for name in names if name not in found]))
+    if len(rest) >= _FEWEST_TOGETHER:
+        products = (left[:, None] * surprises).reshape(-1, len(groups))
+        found |= dict.fromkeys(owners[rest][_telling_together(features[rest], products, inflation)].tolist())
     return list(found), sorted(
         (name for name in names if name not in found), key=lambda name: -strengths[name]
     )
+
+
+def _telling_together(features: Array, products: Array, inflation: Array) -> Array:
+    """Where the sum of their squared scores is beyond chance, the features that add more than their share."""
+    centred, products = features - features.mean(axis=1, keepdims=True), products.astype(np.float32)
+    products /= products.std(axis=1, keepdims=True) + 1e-30
+    squares = (products @ centred.T) ** 2 / (products**2 @ (centred**2).T * inflation[:, None] + 1e-30)
+    some = centred[:, :_ROWS_FOR_CORRELATIONS]
+    some = some / (np.linalg.norm(some, axis=1, keepdims=True) + 1e-30)
+    # Satterthwaite's approximation, since the features are correlated.
+    scale = max(np.square(some @ some.T).sum() / len(some) - len(some) / some.shape[1], 1)
+    beyond = chdtrc(len(some) / scale, squares.sum(axis=1) / scale) < _FALSE_FINDS / 2 / len(products)
+    return (squares[beyond] > 1).any(axis=0)
 
 
 def _terms(features: Array) -> Array:

@@ -27,7 +27,10 @@ from evopolicy.tables.decisions import Decisions, number_combinations
 _CLEAR = 4.0  # standard errors
 _MATERIAL = 0.15  # what the likeness adds to the variance of a gain
 _ALIKE = 0.5  # an intraclass correlation from which actions or contexts count as shared
-_FEWEST_UNITS, _FEWEST_IF_ACTIONS_VARY, _LARGEST_SHARE = 12, 100, 0.2
+_SAME = 0.8
+_FEWEST_UNITS, _FEWEST_IF_ACTIONS_VARY, _LARGEST_SHARE = 12, 100, 0.3
+_FEWEST_SITES = 6  # values of a column that fixes the action, and at least two for each action
+_FINE = 50  # distinct outcomes, from which equal ones are no coincidence
 _MOST_COLUMNS, _MOST_SCORES = 24, 4
 _MOST_ROWS_FOR_NEIGHBOURS, _DIMENSIONS = 100_000, 6
 
@@ -42,6 +45,7 @@ class _Key(NamedTuple):
     shared: str
     needs_same_action: bool = False
     needs_like_context: bool = False  # unless the action is the same
+    fewest: int = _FEWEST_UNITS
 
 
 def find_units(decisions: Decisions, probe: Probe, spare: pl.DataFrame) -> Units | None:
@@ -65,7 +69,7 @@ def _recurring(decisions: Decisions, probe: Probe, spare: pl.DataFrame) -> Units
     best, most, rows = None, _MATERIAL, len(decisions.rows)
     for key in _keys(decisions, spare, features):
         counts = np.bincount(key.codes)
-        if not _FEWEST_UNITS <= len(counts) < rows or counts.max() > _LARGEST_SHARE * rows:
+        if not key.fewest <= len(counts) < rows or counts.max() > _LARGEST_SHARE * rows:
             continue
         correlation, z = likeness(key.codes, scores, ordered=True)
         added = np.max(correlation * (z > _CLEAR)) * (counts @ counts / rows - 1)
@@ -113,6 +117,8 @@ def _copies(decisions: Decisions) -> Array | None:
     )
     if len(counts) >= 2 * _FEWEST_UNITS and (times := np.gcd.reduce(counts)) > 1:
         return np.argsort(np.argsort(copy, kind="stable")) // times
+    if outcome.max() < max(_FINE, len(counts) / 4):
+        return None
     by_chance = _pairs(np.bincount(circumstances)) * _pairs(np.bincount(outcome)) / len(values) ** 2
     near_misses = (counts[1:] * counts[:-1]) @ (np.diff(keys) == 1)
     if _pairs(counts) > 3 * max(by_chance, near_misses) + _MATERIAL / 3 * len(values):
@@ -133,18 +139,28 @@ def _keys(decisions: Decisions, spare: pl.DataFrame, features: Array) -> Iterato
             for each in frame
             if not each.dtype.is_nested() and each.dtype != pl.Object
         }
-        names = [name for name, count in counts.items() if _FEWEST_UNITS <= count < 0.98 * len(frame)]
+        names = [name for name, count in counts.items() if _FEWEST_SITES <= count < 0.98 * len(frame)]
         return sorted(names, key=lambda name: -counts[name])[:_MOST_COLUMNS]
 
+    arms = len(decisions.space.combinations(decisions.rows.actions, decisions.space.discrete)[0])
+    fewest = _FEWEST_UNITS if decisions.space.continuous else min(max(_FEWEST_SITES, 2 * arms), _FEWEST_UNITS)
     for name in recurring(spare):
         numbers = spare[name].cast(pl.String, strict=False).cast(pl.Float64, strict=False)
         cells = numbers if numbers.n_unique() == spare[name].n_unique() else spare[name]
-        yield _Key(key_codes(cells), repr(name), needs_like_context=True)
+        yield _Key(key_codes(cells), repr(name), needs_like_context=True, fewest=fewest)
     for name in recurring(values[list(roles.context)]):
         yield _Key(key_codes(values[name]), repr(name))
     # Sorted by the finest column last, so that neighbouring keys are neighbours in it.
     context = sorted(roles.context, key=lambda name: values[name].n_unique())
     yield _Key(number_combinations(values, context), "their context", bool(_many_labels(decisions)))
+    # A join that adds a column repeats the outcome with the action, and with the rest of the context.
+    outcome = number_combinations(values, roles.outcomes)
+    if outcome.max() >= _FINE and np.bincount(outcome).max() <= len(values) / _FINE:
+        together = likeness(
+            outcome, np.array([key_codes(values[name]) for name in context[-_MOST_COLUMNS:]], float), True
+        )
+        if together.correlation.max() > _SAME:
+            yield _Key(outcome, "their outcome", needs_same_action=True)
     if decisions.space.continuous:
         actions = [roles.action[index] for index in (*decisions.space.discrete, *decisions.space.continuous)]
         yield _Key(number_combinations(values, actions), "their amounts")
@@ -159,11 +175,13 @@ def _keys(decisions: Decisions, spare: pl.DataFrame, features: Array) -> Iterato
 
 def _is_unit(decisions: Decisions, key: _Key, surprises: Array, features: Array) -> bool:
     count = key.codes.max() + 1
-    same_action = likeness(key.codes, surprises).correlation.max() > _ALIKE
+    actions = likeness(key.codes, surprises)
+    same_action = actions.correlation.max() > _ALIKE
+    steering = not same_action and not decisions.roles.chances_known and actions.z.max() > _CLEAR
     # A key that the context holds as a label is adjusted for, unless whole labels were drawn at random.
     for name in decisions.roles.context:
         column = decisions.rows.values[name]
-        if column.dtype != pl.Float64 or (column == column.round()).all():
+        if steering or column.dtype != pl.Float64 or (column == column.round()).all():
             codes = key_codes(column)
             if len(np.unique(codes * count + key.codes)) < 1.25 * min(count, codes.max() + 1):
                 return bool(same_action and decisions.roles.randomized)

@@ -37,6 +37,12 @@ class Evaluator:
         for valued, status in zip(self.rows.value(actions, statuses), statuses, strict=True):
             yield valued, np.bincount(status, minlength=len(STATUSES)) / len(status)
 
+    def imitation(self, practice: Lottery) -> Valued:
+        """Practice as it would be prescribed, which knows only the guard's cells."""
+        outputs = practice.members_outputs(self.harness, self.contexts)
+        valued = self.rows.value(*self.harness.restrictor(self.contexts)(outputs))
+        return blend(valued, practice.chances(self.harness, self.contexts))
+
     def _by_lot(self, lottery: Lottery) -> tuple[Valued, Array]:
         """Its expected value, with no luck of the draw. Practice is worth what came of the rows."""
         if lottery.usual_amounts:

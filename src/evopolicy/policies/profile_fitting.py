@@ -1,7 +1,7 @@
 """Learning profiles: cross-fitted target encoding (Micci-Barreca 2001) of columns with many labels.
 
 A label's number is the best linear unbiased prediction of a random intercept: the sum of its rows' residuals
-over (its rows + noise variance / variance between labels). Whole numbers and dates are labels too, where
+over (its rows + noise variance / variance between labels). Numbers and dates that recur are labels too, where
 neighbouring values differ by more than a smooth trend explains.
 """
 
@@ -51,8 +51,7 @@ def fit_profiles(
 
 
 def _may_be_labels(values: pl.Series) -> bool:
-    whole = values.dtype != pl.Float64 or bool((values == values.round()).all())
-    return whole and MANY_LABELS < values.n_unique() < 0.95 * len(values)
+    return MANY_LABELS < values.n_unique() < 0.95 * len(values)
 
 
 def _profile(

@@ -22,6 +22,7 @@ from evopolicy.tables.values import infer_readings, key_of, loose_key, read_valu
 FEWEST_ROWS = 30
 _MOST_COMPARED = 1000  # labels of one column
 _MOST_ARM_CODES = 8
+_NOTHING: dict[object, float | bool | str] = {pl.Float64: 0.0, pl.Boolean: False, pl.String: "none"}
 # Columns of our own, which the checks may add. No table's header has a name with a line break before it.
 WEIGHT, UNIT = "\nweight", "\nunit"
 NO_OUTCOME = "without an outcome"
@@ -88,14 +89,17 @@ def read_cells(
     }
     for sql in () if earlier else roles.expressions:
         check_labels(from_sql(sql), _of_texts(labels, readings), values)
-    return readings, gaps_as_zero(values, [name for name in specs if specs[name].gaps == "zero"]), labels
+    zeroed = [name for name in specs if specs[name].gaps == "zero"]
+    for name in (name for name in zeroed if name in labels):
+        nothing = _NOTHING.get(values[name].dtype.base_type())
+        labels[name].setdefault(nothing, nothing)
+    return readings, gaps_as_zero(values, zeroed), labels
 
 
 def gaps_as_zero(values: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
-    """Among truths that is false, and among labels one of its own."""
-    nothing: dict[object, float | bool | str] = {pl.Float64: 0.0, pl.Boolean: False, pl.String: "0"}
+    kinds = {name: values[name].dtype.base_type() for name in names}
     return values.with_columns(
-        values[name].fill_null(nothing[values[name].dtype]) for name in names if values[name].dtype in nothing
+        values[name].fill_null(_NOTHING[kind]) for name, kind in kinds.items() if kind in _NOTHING
     )
 
 

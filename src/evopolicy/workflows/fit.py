@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 from evopolicy.compiled.notice import compiling_announced
 from evopolicy.evidence.findings import examine
 from evopolicy.evidence.valuation import Evaluator
+from evopolicy.policies.table_policy import Lottery
 from evopolicy.predictors.predictor import FittedPredictor
 from evopolicy.predictors.user_model import UserPredictor, resolve_predictor, wants_pandas
 from evopolicy.progress import say, step, warn
@@ -194,6 +195,9 @@ def find_policies(
     summary = summarise(
         findings, knowledge, split, evolution, settings, warnings + gathered.warnings + doubts
     )
+    practice = offer.proposal.baselines["practice"].policy
+    if findings.recommended == "practice" and isinstance(practice, Lottery):
+        summary["practice_imitable"] = knowledge.chooser.imitable(practice)
     add_origins(summary, offer, evolution, panel, findings)
     add_rules(summary, offer, classroom, settings.conditions)
     answers = panel.on_sample(classroom)

@@ -138,6 +138,12 @@ class TableRun:
                 f"The verdict is worse. {self.summary['sentence']} So nothing is deployed unless you name it: "
                 f"give {keep}--policy {self.tested} to deploy that policy all the same."
             )
+        if policy is None and not self.summary.get("practice_imitable", True):
+            raise InputError(
+                f"{self.summary['sentence']} Go on deciding as you do: practice follows something that a policy "
+                "cannot see, so a lottery with its shares is shown to do worse. --policy practice deploys that "
+                "lottery all the same."
+            )
         return self.policy_id(policy)
 
     def standing(self, policy: str) -> str:

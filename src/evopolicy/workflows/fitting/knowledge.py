@@ -11,7 +11,7 @@ from evopolicy.evidence.choice import Chooser
 from evopolicy.evidence.gains import HeldOut, event_sizes
 from evopolicy.evidence.valuation import Evaluator
 from evopolicy.evidence.weights import Observed, Weigher
-from evopolicy.evidence.within_labels import label_levels, within_labels
+from evopolicy.evidence.within_labels import Key, LabelKeys, find_label_keys, label_levels, within_labels
 from evopolicy.judges.table import value_rows
 from evopolicy.policies.clauses import state_requirements
 from evopolicy.policies.encoder import Encoder, fit_encoder
@@ -54,6 +54,7 @@ class Knowledge:
     effects: FittedPredictor  # corrects every held-out estimate, whichever predictor the search used
     predictor: Predictor
     candidates: list[Candidate]
+    label_keys: LabelKeys
     modifiers: list[str]  # the context columns that change what the actions do
     present: "Knowledge | None" = None  # after an update: the same, with the latest rows and their practice
 
@@ -114,8 +115,7 @@ class Knowledge:
 
     def _within_labels(self, rows: Rows, residuals: Array, habits: Habits) -> Array | None:
         roles, space = self.decisions.roles, self.decisions.space
-        profiles = [profile for profile in self.harness.encoder.profiles if profile.matters]
-        if not profiles or roles.chances_known:
+        if not self.label_keys.mattering or roles.chances_known:
             return residuals
         pool = joined([rows, self.training, self.validation])
         later = self._residuals(self.validation, self.encode(self.validation))
@@ -123,9 +123,9 @@ class Knowledge:
             np.hstack([residuals, self._training_residuals, later]),
             code_actions(space, pool.actions),
         )
-        names, surprises = [profile.name for profile in profiles], coded[:, : len(rows)] - habits.expected()
-        adjusted = within_labels(names, pool, len(rows), errors, coded, surprises)
-        return residuals if adjusted is None and not any(profile.steers for profile in profiles) else adjusted
+        surprises = coded[:, : len(rows)] - habits.expected()
+        adjusted = within_labels(self.label_keys.mattering, pool, len(rows), errors, coded, surprises)
+        return residuals if adjusted is None and not self.label_keys.confounding else adjusted
 
     def calibrate_intervals(self) -> dict[str, Rio]:
         contexts, actions = self.encode(self.validation), self.validation.actions
@@ -168,10 +168,17 @@ def learn_from(
         Sample(contexts, rows.actions, rows.targets, rows.logged, rows.weights)
         for rows, contexts in ((training, crossed), (validation, _encode(decisions, encoder, validation)))
     )
-    if not roles.chances_known and (
-        names := [each.name for each in profiles if each.matters and each.steers]
-    ):
-        learn, check = _levelled(names, encoder, space, joined([training, validation]), learn, check)
+    some = slice(_SCREENED_ROWS)
+    keys = find_label_keys(
+        encoder,
+        training.take(some),
+        crossed.features[:, some],
+        code_actions(space, training.actions[:, some]),
+    )
+    if keys.confounding and not roles.chances_known:
+        learn, check = _levelled(
+            keys.confounding, encoder, space, joined([training, validation]), learn, check
+        )
     kinds = [settings.predictor] if isinstance(settings.predictor, str) else KINDS
     own_effects = not (users or settings.paper)
     effects, candidates = fit_effects(
@@ -181,11 +188,11 @@ def learn_from(
     if settings.paper and not users:
         predictor, candidates = fit_plain(space, learn, check, kinds, settings.seed)
 
-    some = slice(_SCREENED_ROWS)
     modifiers = find_modifiers(
         roles.goals,
         encoder,
         effects,
+        keys.mattering,
         (training.take(some), crossed.take(some), habits.take(some)),
         (validation.take(some), check.contexts.take(some), practice.habits(space, check.contexts.take(some))),
     )
@@ -207,16 +214,19 @@ def learn_from(
         effects=effects,
         predictor=predictor,
         candidates=candidates,
+        label_keys=keys,
         modifiers=modifiers,
     )
 
 
 def _levelled(
-    names: list[str], encoder: Encoder, space: ActionSpace, rows: Rows, learn: Sample, check: Sample
+    keys: list[Key], encoder: Encoder, space: ActionSpace, rows: Rows, learn: Sample, check: Sample
 ) -> tuple[Sample, Sample]:
-    others = encoder.features_without([*names, *(profile.name for profile in encoder.profiles)])
+    others = encoder.features_without(
+        [*(name for key in keys for name in key), *(profile.name for profile in encoder.profiles)]
+    )
     features = np.hstack([sample.contexts.features[others] for sample in (learn, check)])
-    levels, compared = label_levels(names, rows, features, code_actions(space, rows.actions))
+    levels, compared = label_levels(keys, rows, features, code_actions(space, rows.actions))
     first, second = (
         replace(sample, levels=dict(zip(rows.targets, levels[:, own], strict=True)), compared=compared[own])
         for sample, own in ((learn, slice(len(learn.contexts))), (check, slice(len(learn.contexts), None)))

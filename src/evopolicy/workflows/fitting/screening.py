@@ -8,7 +8,7 @@ import polars as pl
 
 from evopolicy.errors import listed
 from evopolicy.evidence.modifiers import by_permutation, by_score_tests
-from evopolicy.evidence.within_labels import demeaned
+from evopolicy.evidence.within_labels import Key, demeaned
 from evopolicy.judges.table import value_rows
 from evopolicy.policies.encoder import MANY_LABELS, Encoder
 from evopolicy.policies.privacy import identifies_people
@@ -44,7 +44,12 @@ def keeping_private(encoder: Encoder, roles: Roles, values: pl.DataFrame) -> Enc
 
 
 def find_modifiers(
-    goals: Goals, encoder: Encoder, effects: FittedPredictor, training: Part, validation: Part
+    goals: Goals,
+    encoder: Encoder,
+    effects: FittedPredictor,
+    labels: list[Key],
+    training: Part,
+    validation: Part,
 ) -> list[str]:
     """The columns that the rows show to change the actions' effects, and those that the objectives name."""
     named = [name for name in _named([each.sql for each in goals.objectives]) if name in encoder.readings]
@@ -70,7 +75,7 @@ def find_modifiers(
         left = less(rows, value(encoder.encode(contexts.values), drawn).mean(axis=0))
         parts.append((contexts.features, surprises * weights, left * weights, rows.groups))
     features, surprises, left, groups = (np.hstack(side) for side in zip(*parts, strict=True))
-    if labels := [profile.name for profile in encoder.profiles if profile.matters]:
+    if labels:
         left = demeaned(labels, joined([training[0], validation[0]]), residuals_of(surprises, left))[0]
     found, others = by_score_tests(encoder, features, surprises, left, groups)
 

@@ -4,7 +4,7 @@ import polars as pl
 
 from evopolicy.evidence.chances import own_chances
 from evopolicy.evidence.freaks import set_freaks_aside
-from evopolicy.evidence.gaps import weigh_gaps
+from evopolicy.evidence.gaps import check_blank_actions, weigh_gaps
 from evopolicy.evidence.leaks import check_leaks
 from evopolicy.evidence.probe import Probe
 from evopolicy.evidence.units import find_units
@@ -16,6 +16,7 @@ from evopolicy.tables.roles import Roles
 def read_decisions(frame: pl.DataFrame, roles: Roles) -> tuple[Decisions, list[str]]:
     """And the warnings about its cells and columns."""
     readings, values, labels = read_cells(frame, roles)
+    check_blank_actions(values, roles)
     values, warnings = set_freaks_aside(values, roles)
     usable, blank, left_out = usable_rows(values, roles)
     decisions = decisions_from(values.filter(usable), roles, readings, labels, left_out)
