@@ -93,6 +93,20 @@ def test_blanks_that_would_change_the_answer_as_zeros_are_refused_until_stated()
         rows_of(table, gaps="sales=maybe")
 
 
+def test_a_code_for_unknown_says_nothing_of_the_blanks():
+    table = trial(4000, lambda age, x: -4)
+    bought = RNG(1).random(4000) < np.where(table["mail"] == "yes", 0.4, 0.2)
+    coded = {"columns": {"sales": {"missing": [-1]}}}
+    assert (
+        len(rows_of(table.with_columns(table["sales"].set(pl.Series(~bought), -1)), **coded)) == bought.sum()
+    )
+    both = blank_where(table, ~bought)
+    both = both.with_columns(both["sales"].scatter(range(100), -1))
+    with pytest.raises(InputError, match="what a blank means"):
+        rows_of(both, **coded)
+    assert len(rows_of(both, gaps="sales=zero", **coded)) == 3900
+
+
 def test_an_outcome_that_is_only_ever_ticked_is_refused():
     table = null_trial(3000).with_columns(
         sales=pl.when(pl.lit(RNG(1).random(3000)) < 0.1 + 0.1 * MAILED).then(pl.lit("x"))

@@ -45,6 +45,8 @@ class Chooser:
     known: Evaluator  # on training and validation rows
     validation: Evaluator
     effects_vary: bool  # whether some column was shown to change them
+    # The user's predictor may have been fitted on any row, so its policies must convince on firmer ground.
+    wary: bool = False
 
     def with_margins(self, entries: Sequence[Entry]) -> list[Entry]:
         """A limit on an outcome must hold by the predictor and by the rows, with room for their doubt."""
@@ -117,12 +119,12 @@ class Chooser:
 
     def _agreed(self, entry: Entry, rival: Entry) -> bool:
         found = self._lead(self.known, entry, rival)
-        return found is None or found > _AGREEING
+        return found is None or found > _AGREEING * (1 + self.wary)
 
     def _pays(self, targeted: Entry, untargeted: Entry) -> bool:
         found = self._lead(self.validation, targeted, untargeted)
         if not self.effects_vary:
-            return found is not None and found > _TARGETING_ALONE
+            return not self.wary and found is not None and found > _TARGETING_ALONE
         return (found is None or found > -_DISAGREEING) and self._agreed(targeted, untargeted)
 
     def _simplest(self, eligible: Sequence[Entry]) -> Entry:

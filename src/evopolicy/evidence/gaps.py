@@ -132,7 +132,7 @@ def _mend(name: str) -> str:
 def _may_be_zeros(column: pl.Series, roles: Roles, most_labels: int = 1) -> bool:
     """Not if the user has said, nor if the column writes its zeros out or runs through 0."""
     spec, present = roles.spec_of(column.name), column.drop_nulls()
-    if column.null_count() < _FEWEST_GAPS or spec.gaps or spec.missing:
+    if column.null_count() < _FEWEST_GAPS or spec.gaps:
         return False
     if column.dtype != pl.Float64:
         return present.n_unique() <= (most_labels if column.dtype == pl.String else 1)

@@ -17,7 +17,7 @@ from evopolicy.tables.evaluation import check_labels, holds, numbers
 from evopolicy.tables.expressions import columns_of, from_sql
 from evopolicy.tables.problem import ColumnSpec
 from evopolicy.tables.roles import Roles
-from evopolicy.tables.values import infer_readings, key_of, loose_key, read_values, spellings
+from evopolicy.tables.values import infer_readings, key_of, keys_of, loose_key, read_values, spellings
 
 FEWEST_ROWS = 30
 _MOST_COMPARED = 1000  # labels of one column
@@ -93,7 +93,22 @@ def read_cells(
     for name in (name for name in zeroed if name in labels):
         nothing = _NOTHING.get(values[name].dtype.base_type())
         labels[name].setdefault(nothing, nothing)
-    return readings, gaps_as_zero(values, zeroed), labels
+    filled = gaps_as_zero(values, zeroed)
+    unknown = (
+        filled[name].set(coded_gaps(frame[name], readings[name]), None)
+        for name in zeroed
+        if readings[name].missing
+    )
+    return readings, filled.with_columns(unknown), labels
+
+
+def coded_gaps(cells: pl.Series, reading: Reading) -> pl.Series:
+    """Which cells hold one of the codes that the user lists as `missing`. They are unknown, whatever a blank means."""
+    keys, codes = keys_of(cells), pl.Series(reading.missing, dtype=pl.String)
+    numbers = keys.cast(pl.Float64, strict=False).is_in(
+        codes.cast(pl.Float64, strict=False).drop_nulls().implode()
+    )
+    return (keys.is_in(codes.implode()) | numbers).fill_null(False)
 
 
 def gaps_as_zero(values: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:

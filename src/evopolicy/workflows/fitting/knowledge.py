@@ -66,7 +66,8 @@ class Knowledge:
     @cached_property
     def chooser(self) -> Chooser:
         known, validation = self.now.evaluator(self.now.known), self.evaluator(self.validation)
-        return Chooser(self.decisions.roles.goals, known, validation, bool(self.modifiers))
+        wary = not isinstance(self.predictor, FittedPredictor)
+        return Chooser(self.decisions.roles.goals, known, validation, bool(self.modifiers), wary)
 
     def encode(self, rows: Rows) -> Contexts:
         return _encode(self.decisions, self.harness.encoder, rows)

@@ -9,13 +9,31 @@ from evopolicy.evidence.leaks import check_leaks
 from evopolicy.evidence.probe import Probe
 from evopolicy.evidence.units import find_units
 from evopolicy.progress import say
-from evopolicy.tables.decisions import UNIT, WEIGHT, Decisions, decisions_from, read_cells, usable_rows
+from evopolicy.tables.decisions import (
+    UNIT,
+    WEIGHT,
+    Decisions,
+    coded_gaps,
+    decisions_from,
+    read_cells,
+    usable_rows,
+)
 from evopolicy.tables.roles import Roles
 
 
 def read_decisions(frame: pl.DataFrame, roles: Roles) -> tuple[Decisions, list[str]]:
     """And the warnings about its cells and columns."""
     readings, values, labels = read_cells(frame, roles)
+    for name in (name for name in (*roles.outcomes, *roles.action) if readings[name].missing):
+        if (
+            not roles.spec_of(name).gaps
+            and 0 < values[name].null_count() <= coded_gaps(frame[name], readings[name]).sum()
+        ):
+            roles = roles.model_copy(
+                update={
+                    "specs": roles.specs | {name: roles.specs[name].model_copy(update={"gaps": "unknown"})}
+                }
+            )
     check_blank_actions(values, roles)
     values, warnings = set_freaks_aside(values, roles)
     usable, blank, left_out = usable_rows(values, roles)
