@@ -71,6 +71,13 @@ def test_units_that_recur_are_found_by_their_context(drift):
     assert np.mean(groups.reshape(400, 6).std(axis=1) == 0) > 0.9
 
 
+def test_units_are_found_in_a_large_table_from_a_part_of_it():
+    customer = np.repeat(np.arange(40_000), 3)
+    table = null_trial(40_000).with_columns(customer=pl.format("C{}", pl.int_range(40_000)))[customer]
+    table = table.with_columns(pl.col("x", "sales") + RNG(1).normal(0, 0.3, len(customer)))
+    assert rows_of(table).groups.max() + 1 == 40_000
+
+
 def test_labels_whose_rows_get_different_actions_are_not_units():
     rng = RNG(0)
     store = rng.integers(200, size=4000)

@@ -32,7 +32,7 @@ _FEWEST_UNITS, _FEWEST_IF_ACTIONS_VARY, _LARGEST_SHARE = 12, 100, 0.3
 _FEWEST_SITES = 6  # values of a column that fixes the action, and at least two for each action
 _FINE = 50  # distinct outcomes, from which equal ones are no coincidence
 _MOST_COLUMNS, _MOST_SCORES = 24, 4
-_MOST_ROWS_FOR_NEIGHBOURS, _DIMENSIONS = 100_000, 6
+_MOST_ROWS, _DIMENSIONS = 100_000, 6
 
 
 class Units(NamedTuple):
@@ -41,10 +41,11 @@ class Units(NamedTuple):
 
 
 class _Key(NamedTuple):
-    codes: Array
+    cells: pl.DataFrame
     shared: str
     needs_same_action: bool = False
     needs_like_context: bool = False  # unless the action is the same
+    needs_same_column: bool = False
     fewest: int = _FEWEST_UNITS
 
 
@@ -68,14 +69,36 @@ def _recurring(decisions: Decisions, probe: Probe, spare: pl.DataFrame) -> Units
     surprises, scores, features = _scores(decisions, probe)
     best, most, rows = None, _MATERIAL, len(decisions.rows)
     for key in _keys(decisions, spare, features):
-        counts = np.bincount(key.codes)
-        if not key.fewest <= len(counts) < rows or counts.max() > _LARGEST_SHARE * rows:
+        some = _lowest(key.cells[:, -1])
+        codes = number_combinations(key.cells[some], key.cells.columns)
+        counts = np.bincount(codes)
+        if (
+            not key.fewest * len(some) / rows <= len(counts) < len(some)
+            or counts.max() > _LARGEST_SHARE * rows
+        ):
             continue
-        correlation, z = likeness(key.codes, scores, ordered=True)
-        added = np.max(correlation * (z > _CLEAR)) * (counts @ counts / rows - 1)
-        if added > most and _is_unit(decisions, key, surprises, features):
-            best, most = Units(key.codes, key.shared), 1.1 * added  # an earlier key wins a near tie
+        correlation, z = likeness(codes, scores[:, some], ordered=True)
+        added = np.max(correlation * (z > _CLEAR)) * (counts @ counts / len(some) - 1)
+        if added > most and (not key.needs_same_column or _share_a_column(decisions, codes, some)):
+            codes = number_combinations(key.cells, key.cells.columns)
+            if _is_unit(decisions, key, codes, surprises, features):
+                best, most = Units(codes, key.shared), 1.1 * added  # an earlier key wins a near tie
     return best
+
+
+def _lowest(cells: pl.Series) -> Array:
+    """The rows to test a key on. In a large table those with its lowest values, which keeps every unit whole."""
+    ordered = cells.gather_every(1 + len(cells) // _MOST_ROWS).drop_nulls().sort()
+    if len(cells) <= _MOST_ROWS or ordered.n_unique() < _FEWEST_IF_ACTIONS_VARY:
+        return np.arange(len(cells))
+    return (cells <= ordered[len(ordered) * _MOST_ROWS // len(cells)]).arg_true().to_numpy()
+
+
+def _share_a_column(decisions: Decisions, codes: Array, some: Array) -> bool:
+    context = decisions.rows.values[some, list(decisions.roles.context[: 4 * _MOST_COLUMNS])]
+    return bool(
+        likeness(codes, np.array(list(map(key_codes, context)), float), True).correlation.max() > _SAME
+    )
 
 
 def _scores(decisions: Decisions, probe: Probe) -> tuple[Array, Array, Array]:
@@ -109,6 +132,9 @@ def _many_labels(decisions: Decisions) -> list[str]:
 def _copies(decisions: Decisions) -> Array | None:
     """Equal rows, if there are far more of them than coarse columns would give by chance."""
     roles, values = decisions.roles, decisions.rows.values
+    repeats = values[[*roles.context, *roles.action, *roles.outcomes]].hash_rows().unique_counts().to_numpy()
+    if _pairs(repeats) <= _MATERIAL / 3 * len(values):
+        return None
     circumstances, outcome = (
         number_combinations(values, names) for names in ((*roles.context, *roles.action), roles.outcomes)
     )
@@ -147,47 +173,39 @@ def _keys(decisions: Decisions, spare: pl.DataFrame, features: Array) -> Iterato
     for name in recurring(spare):
         numbers = spare[name].cast(pl.String, strict=False).cast(pl.Float64, strict=False)
         cells = numbers if numbers.n_unique() == spare[name].n_unique() else spare[name]
-        yield _Key(key_codes(cells), repr(name), needs_like_context=True, fewest=fewest)
+        yield _Key(cells.to_frame(), repr(name), needs_like_context=True, fewest=fewest)
     for name in recurring(values[list(roles.context)]):
-        yield _Key(key_codes(values[name]), repr(name))
-    # Sorted by the finest column last, so that neighbouring keys are neighbours in it.
+        yield _Key(values[[name]], repr(name))
+    # With the finest column last, neighbouring keys are neighbours in it.
     context = sorted(roles.context, key=lambda name: values[name].n_unique())
-    yield _Key(number_combinations(values, context), "their context", bool(_many_labels(decisions)))
+    yield _Key(values[context], "their context", needs_same_action=bool(_many_labels(decisions)))
     # A join that adds a column repeats the outcome with the action, and with the rest of the context.
-    outcome = number_combinations(values, roles.outcomes)
-    if outcome.max() >= _FINE and np.bincount(outcome).max() <= len(values) / _FINE:
-        together = likeness(
-            outcome, np.array([key_codes(values[name]) for name in context[-_MOST_COLUMNS:]], float), True
-        )
-        if together.correlation.max() > _SAME:
-            yield _Key(outcome, "their outcome", needs_same_action=True)
+    repeats = values[roles.outcomes].hash_rows().unique_counts().to_numpy()
+    if repeats.max() <= len(values) / _FINE:
+        yield _Key(values[roles.outcomes], "their outcome", needs_same_action=True, needs_same_column=True)
     if decisions.space.continuous:
         actions = [roles.action[index] for index in (*decisions.space.discrete, *decisions.space.continuous)]
-        yield _Key(number_combinations(values, actions), "their amounts")
-        yield _Key(number_combinations(values, [*context, *actions]), "their context and amounts")
-    if (
-        len(features)
-        and len(values) <= _MOST_ROWS_FOR_NEIGHBOURS
-        and (near := _neighbourhoods(features)) is not None
-    ):
-        yield _Key(near, "nearly all of their context", needs_same_action=True)
+        yield _Key(values[actions], "their amounts")
+        yield _Key(values[[*context, *actions]], "their context and amounts")
+    if len(features) and len(values) <= _MOST_ROWS and (near := _neighbourhoods(features)) is not None:
+        yield _Key(pl.DataFrame({"near": near}), "nearly all of their context", needs_same_action=True)
 
 
-def _is_unit(decisions: Decisions, key: _Key, surprises: Array, features: Array) -> bool:
-    count = key.codes.max() + 1
-    actions = likeness(key.codes, surprises)
+def _is_unit(decisions: Decisions, key: _Key, codes: Array, surprises: Array, features: Array) -> bool:
+    count = codes.max() + 1
+    actions = likeness(codes, surprises)
     same_action = actions.correlation.max() > _ALIKE
     steering = not same_action and not decisions.roles.chances_known and actions.z.max() > _CLEAR
     # A key that the context holds as a label is adjusted for, unless whole labels were drawn at random.
     for name in decisions.roles.context:
         column = decisions.rows.values[name]
         if steering or column.dtype != pl.Float64 or (column == column.round()).all():
-            codes = key_codes(column)
-            if len(np.unique(codes * count + key.codes)) < 1.25 * min(count, codes.max() + 1):
+            own = key_codes(column)
+            if len(np.unique(own * count + codes)) < 1.25 * min(count, own.max() + 1):
                 return bool(same_action and decisions.roles.randomized)
     if same_action or key.needs_same_action or count < _FEWEST_IF_ACTIONS_VARY:
         return bool(same_action)
-    return not key.needs_like_context or bool(np.any(likeness(key.codes, features).correlation > _ALIKE / 2))
+    return not key.needs_like_context or bool(np.any(likeness(codes, features).correlation > _ALIKE / 2))
 
 
 def _neighbourhoods(features: Array) -> Array | None:

@@ -193,6 +193,8 @@ def number_combinations(values: pl.DataFrame, columns: Iterable[str]) -> Array:
     chosen = [values[name] for name in columns]
     if not chosen:
         return np.arange(len(values))
+    if len(chosen) == 1 and not chosen[0].has_nulls():
+        return chosen[0].rank("dense").to_numpy().astype(np.int64) - 1
     return pl.DataFrame(chosen).to_struct().rank("dense").to_numpy().astype(np.int64) - 1
 
 
