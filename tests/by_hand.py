@@ -3,16 +3,16 @@
 import numpy as np
 from builders import decisions_of
 
+from evopolicy.experts.imitation.sample import Sample
+from evopolicy.experts.imitation.table_distiller import TableDistiller
 from evopolicy.genomes.dense import DenseGenome
 from evopolicy.policies.clauses import state_requirements
 from evopolicy.policies.encoder import fit_encoder
 from evopolicy.policies.guard import open_guard
 from evopolicy.policies.regions import find_regions
 from evopolicy.policies.table_policy import Harness, TablePolicy, decide
+from evopolicy.results.table_run import Policies, TableRun
 from evopolicy.tables.values import read_values
-from evopolicy.workflows.ruling.sample import Sample
-from evopolicy.workflows.ruling.table import Classroom
-from evopolicy.workflows.table_run import Policies, TableRun
 
 
 def harness_of(table, encoding=None, **problem):
@@ -66,7 +66,7 @@ def run_of(harness, policy, **summary):
     return TableRun(plain | named | summary, Policies(harness=harness, front={"p01": policy}))
 
 
-def classroom_of(harness, table):
+def distiller_of(harness, table):
     """Half of the rows are for training. It has no predictor."""
     values = read_values(table, harness.encoder.readings)
-    return Classroom(harness, None, None, Sample.of(values[::2], values[1::2]))
+    return TableDistiller(harness, None, None, Sample.of(values[::2], values[1::2]))

@@ -17,7 +17,7 @@ import evopolicy
 from benchmarks.tables.common import print_table, silence, timed
 from benchmarks.tables.scale import large_table
 from evopolicy.report.portraits import portray
-from evopolicy.workflows.table_run import TableRun
+from evopolicy.results.table_run import TableRun
 from tests.browsing import served
 
 _QUESTIONS = 300

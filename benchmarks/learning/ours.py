@@ -14,14 +14,14 @@ import numpy as np
 
 from benchmarks.learning.common import BENCHMARKS, FRESH_EPISODES, Act, reaches_goal, record
 from evopolicy import Learner
+from evopolicy.control.options import Options
 from evopolicy.judges.task_judge import TaskJudge
-from evopolicy.judges.task_setup import calibrate, open_player
+from evopolicy.judges.task_setup import calibrate, open_worker
 from evopolicy.policies.task_policy import TaskPolicy
 from evopolicy.search.alf import Alf
 from evopolicy.search.loop import Budget, Search, run_search
 from evopolicy.tasks.catalog import open_task
 from evopolicy.threads import use_threads
-from evopolicy.workflows.task_settings import Options
 
 LEARNERS: dict[str, dict[str, str]] = {
     "learn": {},
@@ -107,10 +107,10 @@ def run_direct(name: str, method: str, seed: int) -> None:
             returns.extend(played.returns.ravel().tolist())
             return played
 
-    with closing(open_player(task, genome, coding, 1)) as player:
+    with closing(open_worker(task, genome, coding, 1)) as worker:
         paid, free = (
-            Paid(task, genome, player, int(method.partition("-")[2])),
-            TaskJudge(task, genome, player, 1),
+            Paid(task, genome, worker, int(method.partition("-")[2])),
+            TaskJudge(task, genome, worker, 1),
         )
 
         def confirm(individual: Any, rng: np.random.Generator) -> float | None:

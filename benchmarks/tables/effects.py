@@ -18,7 +18,7 @@ from benchmarks.tables.trust_worlds import ARMS, TRUST_WORLDS, TrustWorld
 from evopolicy.tables.problem import state_problem
 from evopolicy.tables.roles import assign_roles
 from evopolicy.tables.splitting import split_rows
-from evopolicy.workflows.fitting.vetting import read_decisions
+from evopolicy.tabular.vetting import read_decisions
 
 ROWS = 20_000
 WITH_GAIN = ["confounded dose", "saturating dose", "confounded choice", "thin overlap", "heavy tails"]

@@ -15,10 +15,10 @@ from threadpoolctl import threadpool_limits
 import evopolicy
 from benchmarks.tables.common import print_table, silence, timed
 from benchmarks.tasks import peers
+from evopolicy.control.options import Options
 from evopolicy.search.alf import Alf
 from evopolicy.search.loop import Budget, Search, run_search
 from evopolicy.search.parts import Scores
-from evopolicy.workflows.task_settings import Options
 
 SIZE, GENERATIONS, PEER_GENERATIONS, STEPS, SEEDS = 1000, 200, 8, 1000, range(10)
 BREEDING_GENERATIONS = 30

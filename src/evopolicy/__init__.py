@@ -6,37 +6,37 @@ from typing import TYPE_CHECKING, Any
 from evopolicy.errors import InputError as InputError
 
 if TYPE_CHECKING:
+    from evopolicy.commands.demo import demo as demo
+    from evopolicy.commands.evolution import Evolution as Evolution
+    from evopolicy.commands.evolve import evolve as evolve
+    from evopolicy.commands.export import export as export
+    from evopolicy.commands.fit import fit as fit
+    from evopolicy.commands.init import init as init
+    from evopolicy.commands.learn import learn as learn
+    from evopolicy.commands.learner import Learner as Learner
+    from evopolicy.commands.load import load as load
+    from evopolicy.commands.prescribe import prescribe as prescribe
+    from evopolicy.commands.resume import resume as resume
+    from evopolicy.commands.rules import rules as rules
+    from evopolicy.commands.update import update as update
     from evopolicy.web.serve import serve as serve
-    from evopolicy.workflows.demo import demo as demo
-    from evopolicy.workflows.evolution import Evolution as Evolution
-    from evopolicy.workflows.evolve import evolve as evolve
-    from evopolicy.workflows.export import export as export
-    from evopolicy.workflows.fit import fit as fit
-    from evopolicy.workflows.init import init as init
-    from evopolicy.workflows.learn import learn as learn
-    from evopolicy.workflows.learner import Learner as Learner
-    from evopolicy.workflows.load import load as load
-    from evopolicy.workflows.prescribe import prescribe as prescribe
-    from evopolicy.workflows.resume import resume as resume
-    from evopolicy.workflows.rules import rules as rules
-    from evopolicy.workflows.update import update as update
 
 # Imported on first use, so that `evopolicy --help` loads no numerical library.
 _HOMES = {
-    "demo": "workflows.demo",
-    "export": "workflows.export",
-    "fit": "workflows.fit",
-    "init": "workflows.init",
-    "prescribe": "workflows.prescribe",
-    "update": "workflows.update",
-    "rules": "workflows.rules",
-    "evolve": "workflows.evolve",
-    "Evolution": "workflows.evolution",
-    "learn": "workflows.learn",
-    "Learner": "workflows.learner",
-    "resume": "workflows.resume",
+    "demo": "commands.demo",
+    "export": "commands.export",
+    "fit": "commands.fit",
+    "init": "commands.init",
+    "prescribe": "commands.prescribe",
+    "update": "commands.update",
+    "rules": "commands.rules",
+    "evolve": "commands.evolve",
+    "Evolution": "commands.evolution",
+    "learn": "commands.learn",
+    "Learner": "commands.learner",
+    "resume": "commands.resume",
     "serve": "web.serve",
-    "load": "workflows.load",
+    "load": "commands.load",
 }
 __all__ = ["InputError", *_HOMES]
 

@@ -3,13 +3,13 @@ import pytest
 from builders import decisions_of
 from scipy import stats
 
+from evopolicy.evidence.aipw import AipwEstimator, AipwScores, Gain, blend
 from evopolicy.evidence.baselines import best_blend, dearer_than
 from evopolicy.evidence.candidates import Entry
 from evopolicy.evidence.choice import Chooser
-from evopolicy.evidence.gains import Gain, HeldOut, Valued, blend
 from evopolicy.evidence.verdict import credible, judge, pilot_rows, sensitivity
-from evopolicy.evidence.weights import Observed, Weigher
-from evopolicy.predictors.practice import Bundle, Habits
+from evopolicy.evidence.weights import ImportanceWeights, Observed
+from evopolicy.predictors.propensity import Bundle, Propensities
 from evopolicy.spaces import Action, ActionSpace
 
 ARM = Action(
@@ -26,14 +26,14 @@ GOALS = decisions_of(
 ).roles.goals
 
 
-def held_out(habits, taken, outcome, predict, logged=None, groups=None):
-    rows = Observed(habits, taken[None])
-    return HeldOut(
+def held_out(propensities, taken, outcome, predict, logged=None, groups=None):
+    rows = Observed(propensities, taken[None])
+    return AipwEstimator(
         observed=outcome[None],
         residuals=outcome - predict(taken[None, None])[0],
         exact=np.array([False]),
         groups=np.arange(len(taken)) if groups is None else groups,
-        weigher=Weigher(rows, rows, logged, estimated=False),
+        importance=ImportanceWeights(rows, rows, logged, estimated=False),
         predict=predict,
     )
 
@@ -45,7 +45,7 @@ def gain_of(rows, prescribed):
 
 def two_arms(chance):
     bundle = Bundle(members=(0,), combinations=np.array([[0.0], [1.0]]))
-    return Habits(
+    return Propensities(
         ActionSpace(actions=(ARM,)), (bundle,), np.empty((0, len(chance))), [np.array([1 - chance, chance])]
     )
 
@@ -62,9 +62,12 @@ def test_one_right_model_is_enough_for_choices(wrong):
         x = rng.uniform(-1, 1, 1000)
         taken = 1.0 * (rng.random(1000) < 0.5 + 0.3 * x)
         outcome = taken - 3 * x + rng.standard_normal(1000)
-        habits = two_arms(np.full(1000, 0.5) if wrong == "chances" else 0.5 + 0.3 * x)
+        propensities = two_arms(np.full(1000, 0.5) if wrong == "chances" else 0.5 + 0.3 * x)
         rows = held_out(
-            habits, taken, outcome, (lambda a: -5 * a) if wrong == "predictor" else (lambda a, x=x: a - 3 * x)
+            propensities,
+            taken,
+            outcome,
+            (lambda a: -5 * a) if wrong == "predictor" else (lambda a, x=x: a - 3 * x),
         )
         gains.append(gain_of(rows, np.ones(1000)))
     assert 0.91 <= covers(gains, 0.5) <= 0.99
@@ -77,9 +80,9 @@ def test_rows_correct_a_predictor_that_is_wrong_about_a_dose(logged):
         rng = np.random.default_rng(seed)
         x, noise = rng.standard_normal((2, 4000))
         outcome = 0.3 * noise - x + rng.standard_normal(4000)
-        habits = Habits(ActionSpace(actions=(DOSE,)), (), 2 * x[None], [])
+        propensities = Propensities(ActionSpace(actions=(DOSE,)), (), 2 * x[None], [])
         rows = held_out(
-            habits,
+            propensities,
             2 * x + noise,
             outcome,
             lambda a, x=x: 0 * a - x,
@@ -148,7 +151,7 @@ def test_rules_win_within_one_standard_error(ahead, winner):
             self.rows = rows
 
         def value(self, policy):
-            return Valued(np.array([scores[policy], noise]), np.ones(400))
+            return AipwScores(np.array([scores[policy], noise]), np.ones(400))
 
         def each(self, policies):
             return ((self.value(policy), None) for policy in policies)
@@ -212,7 +215,7 @@ def test_a_few_rows_cannot_show_ten_times_the_predicted_gain(claimed, rows, beli
 def test_a_cause_of_the_stated_strength_biases_by_the_whole_gain():
     """Against the omitted-variable formula for a regression on a balanced 0/1 action."""
     taken, residuals = np.arange(1000) % 2, np.tile([2.0, 2.0, -2.0, -2.0], 250)
-    arms = [Valued(np.zeros((1, 1000)), 2.0 * (taken == arm)) for arm in (1, 0)]
+    arms = [AipwScores(np.zeros((1, 1000)), 2.0 * (taken == arm)) for arm in (1, 0)]
     share = sensitivity(Gain(value=1, low=0.5, high=1.5), residuals, *arms).to_erase_gain
     assert np.sqrt(share * share / (1 - share)) * residuals.std() / taken.std() == pytest.approx(1)
 
@@ -223,7 +226,7 @@ def test_whole_amounts_with_logged_chances_are_matched_exactly():
     taken = np.where(rng.random(count) < 0.3, rng.integers(40, size=count), 10).astype(float)
     logged = 0.3 / 40 + 0.7 * (taken == 10)
     outcome = 5.0 * (taken == 10) + rng.standard_normal(count)  # a spike, which a kernel would blur
-    habits = Habits(ActionSpace(actions=(steps,)), (), np.full((1, count), taken.mean()), [])
-    rows = held_out(habits, taken, outcome, lambda actions: np.zeros_like(actions), logged)
+    propensities = Propensities(ActionSpace(actions=(steps,)), (), np.full((1, count), taken.mean()), [])
+    rows = held_out(propensities, taken, outcome, lambda actions: np.zeros_like(actions), logged)
     gain = gain_of(rows, np.full(count, 10.0))
     assert gain.low < 5 * 0.3 * 39 / 40 < gain.high < gain.low + 0.25

@@ -12,7 +12,7 @@ from evopolicy.evidence.freaks import set_freaks_aside
 from evopolicy.tables.problem import state_problem
 from evopolicy.tables.roles import assign_roles
 from evopolicy.tables.splitting import split_rows
-from evopolicy.workflows.fitting.vetting import read_decisions
+from evopolicy.tabular.vetting import read_decisions
 
 RNG = np.random.default_rng
 

@@ -9,10 +9,10 @@ from offers import COSTLY, customers, fitted, sales
 import evopolicy
 from evopolicy.experts.baselines import weighted_ensemble
 from evopolicy.experts.metrics import ancestry, compare_fronts, contributions
+from evopolicy.experts.sources import find_sources
 from evopolicy.search.fronts import hypervolume
 from evopolicy.search.lineage import Lineage
 from evopolicy.spaces import Action, ActionSpace
-from evopolicy.workflows.fitting.expert_sources import find_sources
 
 CODE = """
 def calls(row):

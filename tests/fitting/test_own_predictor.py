@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 
 import evopolicy
-from evopolicy.workflows.own_code import predictor_of
-from evopolicy.workflows.what_if import Scratchpad
+from evopolicy.results.own_code import predictor_of
+from evopolicy.web.what_if import Scratchpad
 
 WORTH = {f"Shop {number}": number / 10 for number in range(101)}
 RNG = np.random.default_rng(0)

@@ -4,16 +4,16 @@ from gymnasium.spaces import Box, Discrete
 from hypothesis import given
 from hypothesis import strategies as st
 
+from evopolicy.control.experience import blank_coding, read_episode
+from evopolicy.control.plan import Episode, Settings, is_last_round, next_step
 from evopolicy.genomes.graph.genome import GraphGenome
 from evopolicy.judges.model import ModelJudge
 from evopolicy.judges.task_episodes import play_episode
 from evopolicy.predictors.episodes.training import fit_predictor
-from evopolicy.search.alf_tuning import Tuning
+from evopolicy.search.maes import MaEs
 from evopolicy.search.parts import Scores
 from evopolicy.search.weight_search import WeightSearch
 from evopolicy.tasks.builtin import make_environment
-from evopolicy.workflows.learning.episodes import blank_coding, read_episode
-from evopolicy.workflows.learning.plan import Episode, Settings, is_last_round, next_step
 
 CODING = blank_coding(Box(-np.inf, np.inf, (4,)), Discrete(2))
 GENOME = GraphGenome(inputs=4, outputs=2)
@@ -110,7 +110,7 @@ def test_flappy_follows_its_measures():
 def test_a_generation_of_weight_steps_is_as_large_as_the_population(size):
     genome, rng = GraphGenome(inputs=2, outputs=1), np.random.default_rng(0)
     network = genome.take(genome.create(1, rng), np.array([0]))
-    strategy, state = WeightSearch(genome, size), Tuning.around(network, genome.weights(network), 0.3)
+    strategy, state = WeightSearch(genome, size), MaEs.around(network, genome.weights(network), 0.3)
     for _ in range(60):
         brood = strategy.ask(state, rng)
         assert len(genome.sizes(brood.population)) == size

@@ -44,8 +44,8 @@ class Reader:
             monkeypatch.setattr(module, name, partial(_within, budget, getattr(module, name)))
         monkeypatch.setattr(evopolicy, "fit", partial(_fit, evopolicy.fit))
         monkeypatch.setattr(evopolicy, "evolve", partial(_evolve, evopolicy.evolve))
-        monkeypatch.setattr("evopolicy.workflows.demo._ROWS", 2000)
-        monkeypatch.setattr("evopolicy.workflows.demo._NEW_CUSTOMERS", 2000)
+        monkeypatch.setattr("evopolicy.commands.demo._ROWS", 2000)
+        monkeypatch.setattr("evopolicy.commands.demo._NEW_CUSTOMERS", 2000)
         # The page is served to `curl` below, and on no port.
         serving = import_module("evopolicy.web.serve")
         monkeypatch.setattr(serving, "listen", nullcontext)

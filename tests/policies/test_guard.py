@@ -7,7 +7,7 @@ from builders import decisions_of, open_harness
 
 from evopolicy.policies.guard_fitting import fit_guard
 from evopolicy.policies.projection import FALLBACK, POLICY
-from evopolicy.predictors.practice import learn_practice
+from evopolicy.predictors.propensity import learn_propensity
 from evopolicy.runs.record import pack
 from evopolicy.tables.values import read_values
 
@@ -20,8 +20,8 @@ def guarded(contexts, actions, **problem):
     decisions = decisions_of(frame, context=list(contexts), action=list(actions), maximize="y", **problem)
     harness, encoded = open_harness(decisions)
     taken, rng = decisions.rows.actions, np.random.default_rng(0)
-    habits = learn_practice(harness.space, encoded, taken, np.arange(rows) % 2)[1]
-    guard = fit_guard(encoded.features, harness.encoder.measurements, taken, habits, rng)
+    propensities = learn_propensity(harness.space, encoded, taken, np.arange(rows) % 2)[1]
+    guard = fit_guard(encoded.features, harness.encoder.measurements, taken, propensities, rng)
     return harness.model_copy(update={"guard": guard})
 
 

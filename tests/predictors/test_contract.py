@@ -11,8 +11,8 @@ from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures
 
 from evopolicy import InputError
 from evopolicy.predictors.fitting import Sample, fit_effects, fit_plain
-from evopolicy.predictors.practice import learn_practice
 from evopolicy.predictors.predictor import KINDS, FittedPredictor, predict_rows
+from evopolicy.predictors.propensity import learn_propensity
 from evopolicy.predictors.user_model import UserPredictor
 from evopolicy.runs.record import pack, unpack
 from evopolicy.threads import use_threads
@@ -64,8 +64,8 @@ def predictor(request, world):
     if way == "plain":
         return fit_plain(decisions.space, training, validation, [kind], seed=0)[0]
     folds = np.arange(4000) % 4
-    practice, habits = learn_practice(decisions.space, training.contexts, training.actions, folds)
-    return fit_effects(practice, habits, training, validation, folds, [kind], seed=0)[0]
+    practice, propensities = learn_propensity(decisions.space, training.contexts, training.actions, folds)
+    return fit_effects(practice, propensities, training, validation, folds, [kind], seed=0)[0]
 
 
 @pytest.fixture

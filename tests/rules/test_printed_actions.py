@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
-from by_hand import classroom_of, decided, harness_of, in_two_cells
+from by_hand import decided, distiller_of, harness_of, in_two_cells
 from exported import differences
 from offers import best_offer, fitted
 
@@ -15,7 +15,7 @@ from evopolicy.experts.imitation.options import rounded
 from evopolicy.experts.imitation.search import Effort
 from evopolicy.genomes.rules.parsing import parse_rules
 from evopolicy.policies.table_policy import Lottery, constant_policies, rules_policy
-from evopolicy.workflows.table_run import Policies, TableRun
+from evopolicy.results.table_run import Policies, TableRun
 
 DESIGNS = np.array([[294, 110.25, 7], [318.5, 122.5, 7], [416.5, 220.5, 3.5]])
 RNG = np.random.default_rng(0)
@@ -32,9 +32,9 @@ TABLE = pl.DataFrame(
 
 def printed(harness, text):
     """Its lines, once they are seen to prescribe the same as `text`."""
-    classroom = classroom_of(harness, TABLE)
-    vocabulary = classroom.genome.vocabulary
-    (shown,) = classroom.texts([parse_rules(text, vocabulary)])
+    distiller = distiller_of(harness, TABLE)
+    vocabulary = distiller.genome.vocabulary
+    (shown,) = distiller.texts([parse_rules(text, vocabulary)])
     rows = TABLE.with_columns(pl.col("x").reverse())
     ours, theirs = (
         decided(harness, rules_policy(parse_rules(t, vocabulary), vocabulary), rows) for t in (text, shown)
@@ -82,16 +82,16 @@ def test_a_rule_that_rows_keep_differently_says_what_the_others_get():
 
 
 def test_a_constant_is_printed_as_it_is_prescribed():
-    classroom = classroom_of(prices(3.59, 3.59), TABLE)
-    constants = [rounded(np.array([price]), classroom.genome.vocabulary) for price in (2.337, 3.8)]
-    assert [text.split("  #")[0] for text in classroom.texts(constants)] == [
+    distiller = distiller_of(prices(3.59, 3.59), TABLE)
+    constants = [rounded(np.array([price]), distiller.genome.vocabulary) for price in (2.337, 3.8)]
+    assert [text.split("  #")[0] for text in distiller.texts(constants)] == [
         "ALWAYS price = 2.337",
         "ALWAYS price = 3.59",
     ]
 
 
 def test_only_outsiders_are_imitated_with_hidden_columns_and_nobody_with_private_ones():
-    ours = classroom_of(prices(3.59, 3.59, encoding={"hidden": ("brand", "x"), "private": ("brand",)}), TABLE)
+    ours = distiller_of(prices(3.59, 3.59, encoding={"hidden": ("brand", "x"), "private": ("brand",)}), TABLE)
     assert [each.name for each in replace(ours, for_outsiders=True).genome.vocabulary.columns] == ["x"]
     wanted = np.where(ours.contexts.values["x"] < 0.7, 2.0, 3.0)[None]
     (only,) = ours.imitate(wanted, 12, Effort(100), RNG)

@@ -11,7 +11,7 @@ from evopolicy import InputError
 from evopolicy.spaces import Reading
 from evopolicy.tables.files import read_table, write_table
 from evopolicy.tables.values import infer_readings, read_values
-from evopolicy.workflows.what_if import frame_of
+from evopolicy.web.what_if import frame_of
 
 CLEAN = "town,spend,member,joined\nZürich,1234.5,true,2024-01-31\nAyr,-0.25,false,2023-12-01\nAyr,,true,\n"
 EXPECTED = [

@@ -12,8 +12,8 @@ from evopolicy.search.alf import Alf
 from evopolicy.search.alf_parts import PAPER, AlfState, Settings
 from evopolicy.search.alf_selection import attainment, pairs, quotas
 from evopolicy.search.alf_species import speciate
-from evopolicy.search.alf_tuning import Tuning
 from evopolicy.search.loop import Budget, Search, run_search
+from evopolicy.search.maes import MaEs
 from evopolicy.search.parts import Scores
 
 GENOME = GraphGenome(inputs=3, outputs=1)
@@ -154,7 +154,7 @@ def test_quotas_add_up_and_leave_nobody_out(claims, total, least):
 def test_tuning_learns_the_shape_of_a_narrow_valley(size, rotated, generations):
     rng = np.random.default_rng(0)
     axes = np.linalg.qr(rng.normal(size=(size, size)))[0] if rotated else np.eye(size)
-    tuning, widths = Tuning.around({}, np.ones(size), 1.0), np.geomspace(1, 1000, size)
+    tuning, widths = MaEs.around({}, np.ones(size), 1.0), np.geomspace(1, 1000, size)
     for _ in range(generations):
         noise = tuning.noise(12, rng)
         tuning = tuning.updated(noise, -(((tuning.weights(noise) @ axes) * widths) ** 2).sum(axis=1))

@@ -10,10 +10,10 @@ from plain_networks import genomes, grown
 
 from evopolicy.genomes.dense import DenseGenome
 from evopolicy.genomes.graph.genome import GraphGenome
-from evopolicy.judges.task_episodes import LocalPlayer
+from evopolicy.judges.task_episodes import LocalWorker
 from evopolicy.judges.task_judge import Played, TaskJudge
-from evopolicy.judges.task_lanes import LanePlayer
-from evopolicy.judges.task_setup import calibrate, open_player
+from evopolicy.judges.task_lanes import LaneWorker
+from evopolicy.judges.task_setup import calibrate, open_worker
 from evopolicy.tasks.builtin import NAMES
 from evopolicy.tasks.catalog import open_task
 from evopolicy.threads import use_threads
@@ -38,8 +38,8 @@ def test_episodes_side_by_side_are_exactly_the_episodes_one_by_one(name, genome,
     )
     population, seeds = grown(genome, counts[0], np.random.default_rng(0), 10), np.arange(float(counts[1]))
     with use_threads(threads):
-        together = LanePlayer(task.compiled, genome, coding).play(population, seeds, 40)
-    assert_same(together, LocalPlayer(task, genome, coding).play(population, seeds, 40))
+        together = LaneWorker(task.compiled, genome, coding).play(population, seeds, 40)
+    assert_same(together, LocalWorker(task, genome, coding).play(population, seeds, 40))
 
 
 def test_given_starts_reach_every_lane_and_thread():
@@ -50,18 +50,18 @@ def test_given_starts_reach_every_lane_and_thread():
         task.exams[0].starts,
     )
     with use_threads(3):
-        together = LanePlayer(task.compiled, genome, coding).play(network, np.zeros(625), 1000, starts)
-    assert_same(together, LocalPlayer(task, genome, coding).play(network, np.zeros(625), 1000, starts))
+        together = LaneWorker(task.compiled, genome, coding).play(network, np.zeros(625), 1000, starts)
+    assert_same(together, LocalWorker(task, genome, coding).play(network, np.zeros(625), 1000, starts))
     assert len(np.unique(together.returns)) > 3
 
 
 def test_worker_processes_give_the_same_result():
     task, genome = open_task("gym:CartPole-v1"), GraphGenome(inputs=4, outputs=2, recurrent=True)
     coding = calibrate(task, 0)[0]
-    with closing(open_player(task, genome, coding, workers=2)) as workers:
+    with closing(open_worker(task, genome, coding, workers=2)) as workers:
         for count, episodes in ((9, 2), (1, 11)):
             job = (grown(genome, count, np.random.default_rng(0)), np.arange(float(episodes)), 100)
-            assert_same(workers.play(*job), LocalPlayer(task, genome, coding).play(*job))
+            assert_same(workers.play(*job), LocalWorker(task, genome, coding).play(*job))
 
 
 def test_a_dense_genome_is_judged_like_its_graph():
@@ -75,7 +75,7 @@ def test_a_dense_genome_is_judged_like_its_graph():
     hidden, output = population["hidden"], population["output"]
     converted = graph.from_dense(hidden[..., :-1], hidden[..., -1], output[..., :-1], output[..., -1])
     scores = [
-        TaskJudge(task, genome, open_player(task, genome, coding, 1), 1).score(individuals, rng).objectives
+        TaskJudge(task, genome, open_worker(task, genome, coding, 1), 1).score(individuals, rng).objectives
         for genome, individuals in ((dense, population), (graph, converted))
     ]
     np.testing.assert_allclose(*scores, atol=1e-5)
@@ -129,6 +129,6 @@ class Script:
     ],
 )
 def test_a_candidate_plays_only_until_its_case_is_clear(returns, failure, confirmations, fitness, episodes):
-    task, player = replace(open_task("cartpole"), confirmations=confirmations), Script(returns, failure)
-    assert TaskJudge(task, TINY, player, 1).confirm({}, np.random.default_rng(0)) == fitness
-    assert player.episodes == episodes
+    task, worker = replace(open_task("cartpole"), confirmations=confirmations), Script(returns, failure)
+    assert TaskJudge(task, TINY, worker, 1).confirm({}, np.random.default_rng(0)) == fitness
+    assert worker.episodes == episodes

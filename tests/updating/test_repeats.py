@@ -7,8 +7,8 @@ import pytest
 from evopolicy.spaces import Reading
 from evopolicy.tables.files import read_table, write_table
 from evopolicy.tables.ledger import marked
+from evopolicy.tables.repeats import repeated_rows
 from evopolicy.tables.values import read_values
-from evopolicy.workflows.updating.repeats import repeated_rows
 
 
 def rows(count, seed):

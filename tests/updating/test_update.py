@@ -11,8 +11,8 @@ from benchmarks.learning.worlds import WORLDS
 from evopolicy import InputError
 from evopolicy.cli.main import app
 from evopolicy.tables.ledger import BATCH
-from evopolicy.workflows.updating.intake import take_in
-from evopolicy.workflows.updating.pooling import pool_rows
+from evopolicy.tabular.intake import take_in
+from evopolicy.tabular.pooling import pool_rows
 
 QUICK = {"predictor": "lightgbm", "generations": 3, "conditions": 0}
 WORLD = WORLDS["choice"]

@@ -12,7 +12,7 @@ from builders import DOSING, dosing
 import evopolicy
 from evopolicy import InputError
 from evopolicy.genomes.graph.genome import GraphGenome
-from evopolicy.judges.task_setup import calibrate, open_player
+from evopolicy.judges.task_setup import calibrate, open_worker
 from evopolicy.tasks.catalog import open_task
 from evopolicy.workers.child import Failure, Job
 from evopolicy.workers.placement import Placement
@@ -56,7 +56,7 @@ def test_a_policy_that_crashes_the_simulator_spoils_no_other():
     genome, seeds = GraphGenome(inputs=1, outputs=1, networks=1), np.zeros(1)
     population, safe = genome.create(12, np.random.default_rng(0)), open_task(answer, inputs=1, outputs=1)
     coding = calibrate(safe, 0)[0]
-    truth = open_player(safe, genome, coding, 1).play(population, seeds, 1).returns
+    truth = open_worker(safe, genome, coding, 1).play(population, seeds, 1).returns
     worst = truth.max()
 
     def fragile(policy):
@@ -65,8 +65,8 @@ def test_a_policy_that_crashes_the_simulator_spoils_no_other():
         return os._exit(1) if answer(policy) == worst else answer(policy)
 
     task, failures = open_task(fragile, inputs=1, outputs=1), Counter()
-    with closing(open_player(task, genome, coding, 2, failures=failures)) as player:
-        played = player.play(population, seeds, 1)
+    with closing(open_worker(task, genome, coding, 2, failures=failures)) as worker:
+        played = worker.play(population, seeds, 1)
     np.testing.assert_array_equal(played.returns, np.where(truth == worst, np.nan, truth))
     assert (failures, len(played.activity)) == (
         {"ended its process with EXIT(1)": 1},
@@ -81,8 +81,8 @@ def test_a_worker_needs_no_copy_of_the_file(tmp_path):
         GraphGenome(inputs=1, outputs=1, networks=1),
     )
     file.unlink()
-    with closing(open_player(task, genome, calibrate(task, 0)[0], 1, Placement(timeout=30))) as player:
-        assert player.play(genome.create(2, np.random.default_rng(0)), np.zeros(1), 1).means.tolist() == [
+    with closing(open_worker(task, genome, calibrate(task, 0)[0], 1, Placement(timeout=30))) as worker:
+        assert worker.play(genome.create(2, np.random.default_rng(0)), np.zeros(1), 1).means.tolist() == [
             [7],
             [7],
         ]
@@ -113,8 +113,8 @@ def test_one_slow_episode_times_out_among_quick_ones_and_leaves_no_process(tmp_p
         return 1.0
 
     task, genome = open_task(simulator, inputs=1, outputs=1), GraphGenome(inputs=1, outputs=1, networks=1)
-    with closing(open_player(task, genome, calibrate(task, 0)[0], 1, Placement(timeout=0.5))) as player:
-        played = player.play(genome.create(3, np.random.default_rng(0)), np.zeros(20), 1)
+    with closing(open_worker(task, genome, calibrate(task, 0)[0], 1, Placement(timeout=0.5))) as worker:
+        played = worker.play(genome.create(3, np.random.default_rng(0)), np.zeros(20), 1)
     assert (played.returns == 1).all() and not (tmp_path / "survived").exists()
     with suppress(psutil.NoSuchProcess):
         program = psutil.Process(int((tmp_path / "pid").read_text()))

@@ -11,7 +11,7 @@ import evopolicy
 from evopolicy.cli.options import Overwrite, Run, Seconds, Threads
 
 if TYPE_CHECKING:
-    from evopolicy.workflows.ruling.result import Rules
+    from evopolicy.experts.imitation.result import Rules
 
 app = typer.Typer()
 

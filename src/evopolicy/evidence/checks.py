@@ -8,7 +8,7 @@ from scipy.special import ndtri
 
 from evopolicy.errors import InputError
 from evopolicy.predictors.coding import code_actions, coded_actions
-from evopolicy.predictors.practice import Habits
+from evopolicy.predictors.propensity import Propensities
 from evopolicy.predictors.recurrence import key_codes, likeness
 from evopolicy.runs.record import Array
 from evopolicy.tables.decisions import UNIT, Rows
@@ -22,16 +22,16 @@ _FAR_BEYOND_CHANCE = 8.0
 _MOST_LABELS = 30
 
 
-def check_randomized(rows: Rows, features: Array, habits: Habits, columns: Sequence[str]) -> None:
+def check_randomized(rows: Rows, features: Array, propensities: Propensities, columns: Sequence[str]) -> None:
     """Refuse if, within strata, some context goes with some action both beyond chance and by a clear amount.
 
     The test is one of balance, not of any pattern at all: a field trial's strips can be read off its
     coordinates, and are randomized all the same.
     """
-    space, some = habits.space, np.arange(min(len(rows), _MOST_ROWS))
+    space, some = propensities.space, np.arange(min(len(rows), _MOST_ROWS))
     if UNIT in rows.values.columns:  # a few large units would otherwise drown the rest
         some = np.sort(np.unique(rows.groups, return_index=True)[1])[:_MOST_ROWS]
-    surprises = (code_actions(space, rows.actions) - habits.expected())[:, some]
+    surprises = (code_actions(space, rows.actions) - propensities.expected())[:, some]
     surprises *= 1.0 if rows.weights is None else rows.weights[some]
     surprises -= surprises.mean(axis=1, keepdims=True)
     units = _units_of_assignment(rows.groups[some], surprises)

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evopolicy.evidence.aipw import AipwEstimator, AipwScores
 from evopolicy.evidence.candidates import Entry, best_within, excesses, means_and_margins, shortfalls
-from evopolicy.evidence.gains import HeldOut, Valued
 from evopolicy.evidence.valuation import Evaluator
 from evopolicy.policies.table_policy import Lottery
 from evopolicy.tables.objectives import Goals
@@ -33,7 +33,7 @@ class Choice(NamedTuple):
     untargeted: Entry | None
 
 
-def lead(goals: Goals, rows: HeldOut, policy: Valued, rival: Valued) -> float:
+def lead(goals: Goals, rows: AipwEstimator, policy: AipwScores, rival: AipwScores) -> float:
     """By how many standard errors the rows find a policy better than its rival on the main objective."""
     difference, error = rows.difference(policy, rival)
     return float(-goals.signs[goals.main] * difference[goals.main] / max(error[goals.main], 1e-300))

@@ -6,9 +6,9 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
+from evopolicy.evidence.aipw import AipwEstimator, AipwScores, Gain, blend
 from evopolicy.evidence.baselines import best_blend, best_constant, dearer_than
 from evopolicy.evidence.candidates import Entry, PolicyKind, shortfalls
-from evopolicy.evidence.gains import Gain, HeldOut, Valued, blend
 from evopolicy.evidence.valuation import Evaluator
 from evopolicy.evidence.verdict import (
     Baseline,
@@ -149,10 +149,10 @@ def examine(proposal: Proposal, evaluator: Evaluator, experts: Mapping[str, tupl
 def _with_verdict(
     findings: Findings,
     proposal: Proposal,
-    test: HeldOut,
+    test: AipwEstimator,
     policy: PolicyFindings,
-    own: Valued,
-    baseline: Valued,
+    own: AipwScores,
+    baseline: AipwScores,
 ) -> Findings:
     goals, main = proposal.goals, proposal.goals.main
     objective, policies = goals.objectives[main], findings.policies
@@ -189,7 +189,7 @@ def _with_verdict(
     return findings.model_copy(update=conclusions)
 
 
-def _checks(goals: Goals, test: HeldOut, policy: Valued) -> list[LimitCheck]:
+def _checks(goals: Goals, test: AipwEstimator, policy: AipwScores) -> list[LimitCheck]:
     """Of the limits on outcomes, where the rows can tell. `prescribe` keeps the others on each list."""
     checks = []
     for limit, found in ((limit, test.levels(policy)[limit.objective]) for limit in goals.limits):
@@ -199,7 +199,7 @@ def _checks(goals: Goals, test: HeldOut, policy: Valued) -> list[LimitCheck]:
     return checks
 
 
-def _baseline_if_sound(proposal: Proposal, test: HeldOut, valued: Valued) -> str | None:
+def _baseline_if_sound(proposal: Proposal, test: AipwEstimator, valued: AipwScores) -> str | None:
     goals, base = proposal.goals, proposal.baselines[proposal.baseline]
     short = goals.limits and shortfalls(goals, base.means[None], base.means, base.margins)[0]
     return None if short or any(each.broken for each in _checks(goals, test, valued)) else proposal.baseline

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evopolicy.evidence.gains import HeldOut, Valued, blend
+from evopolicy.evidence.aipw import AipwEstimator, AipwScores, blend
 from evopolicy.policies.projection import POLICY, STATUSES
 from evopolicy.policies.table_policy import Harness, Lottery, Policy, decide
 from evopolicy.runs.record import Array
@@ -16,14 +16,14 @@ _POLICY_ROWS_A_BATCH = 2_000_000
 
 @dataclass(frozen=True)
 class Evaluator:
-    rows: HeldOut
+    rows: AipwEstimator
     harness: Harness
     contexts: Contexts
 
-    def value(self, policy: Policy) -> Valued:
+    def value(self, policy: Policy) -> AipwScores:
         return next(self.each([policy]))[0]
 
-    def each(self, policies: Sequence[Policy]) -> Iterator[tuple[Valued, Array]]:
+    def each(self, policies: Sequence[Policy]) -> Iterator[tuple[AipwScores, Array]]:
         """In order, each policy's value and the share of rows with each status."""
         for some in chunks(len(policies), max(1, _POLICY_ROWS_A_BATCH // len(self.contexts))):
             plain = [policy for policy in policies[some] if not isinstance(policy, Lottery)]
@@ -32,18 +32,18 @@ class Evaluator:
                 self._by_lot(each) if isinstance(each, Lottery) else next(valued) for each in policies[some]
             )
 
-    def _together(self, policies: Sequence[Policy]) -> Iterator[tuple[Valued, Array]]:
+    def _together(self, policies: Sequence[Policy]) -> Iterator[tuple[AipwScores, Array]]:
         actions, statuses = decide(self.harness, policies, self.contexts)
         for valued, status in zip(self.rows.value(actions, statuses), statuses, strict=True):
             yield valued, np.bincount(status, minlength=len(STATUSES)) / len(status)
 
-    def imitation(self, practice: Lottery) -> Valued:
+    def imitation(self, practice: Lottery) -> AipwScores:
         """Practice as it would be prescribed, which knows only the guard's cells."""
         outputs = practice.members_outputs(self.harness, self.contexts)
         valued = self.rows.value(*self.harness.restrictor(self.contexts)(outputs))
         return blend(valued, practice.chances(self.harness, self.contexts))
 
-    def _by_lot(self, lottery: Lottery) -> tuple[Valued, Array]:
+    def _by_lot(self, lottery: Lottery) -> tuple[AipwScores, Array]:
         """Its expected value, with no luck of the draw. Practice is worth what came of the rows."""
         if lottery.usual_amounts:
             return self.rows.practice, np.eye(len(STATUSES))[POLICY]

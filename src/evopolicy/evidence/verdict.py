@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 from scipy.special import chdtri, nctdtr, stdtrit
 
-from evopolicy.evidence.gains import FEWEST_EFFECTIVE_GROUPS, Gain, Valued
+from evopolicy.evidence.aipw import FEWEST_EFFECTIVE_GROUPS, AipwScores, Gain
 from evopolicy.runs.record import Array, Record
 from evopolicy.tables.objectives import Objective
 
@@ -92,7 +92,7 @@ def signed(value: float) -> str:
     return f"{value:+,.0f}" if abs(value) >= 100 else f"{value:+.3g}"
 
 
-def sensitivity(gain: Gain, residuals: Array, policy: Valued, baseline: Valued) -> Sensitivity:
+def sensitivity(gain: Gain, residuals: Array, policy: AipwScores, baseline: AipwScores) -> Sensitivity:
     """Robustness values, from the bound on omitted-variable bias of Chernozhukov, Cinelli et al. (2022).
 
     A cause that explains the share s of both biases the gain by at most scale * s / sqrt(1 - s).

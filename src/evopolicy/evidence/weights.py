@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evopolicy.compiled.kernel import kernel_with
-from evopolicy.predictors.practice import Habits, like_practice
+from evopolicy.predictors.propensity import Propensities, propensity_strata
 from evopolicy.runs.record import Array
 from evopolicy.threads import spread
 
@@ -25,15 +25,15 @@ _RAREST = 0.05  # an estimated chance is at least this share of the action's ove
 class Observed:
     """Rows' actions beside what practice expected of them."""
 
-    habits: Habits
+    propensities: Propensities
     actions: Array
 
 
-class Weigher:
+class ImportanceWeights:
     def __init__(self, rows: Observed, others: Observed, logged: Array | None, estimated: bool) -> None:
         """`others` only add to the picture of practice. `logged` are the rows' true chances, if known."""
-        self._space, self._actions, self._logged = rows.habits.space, rows.actions, logged
-        chances = rows.habits.chance_of(rows.actions)
+        self._space, self._actions, self._logged = rows.propensities.space, rows.actions, logged
+        chances = rows.propensities.chance_of(rows.actions)
         if estimated:
             same = self._space.combinations(rows.actions, self._space.discrete)[1]
             chances = np.maximum(chances, _RAREST * np.bincount(same)[same] / len(same))
@@ -41,7 +41,7 @@ class Weigher:
         if self._space.continuous:
             amounts = np.concatenate([rows.actions, others.actions], axis=1)[self._space.continuous]
             self._extent = np.stack([amounts.min(axis=1), amounts.max(axis=1)])
-            self._centres = np.ascontiguousarray(rows.habits.centres.T)
+            self._centres = np.ascontiguousarray(rows.propensities.centres.T)
             self._pool, self._pools, self._sizes, self._widths = _pool_practice(rows, others)
             if logged is not None:
                 self._widths *= _widening(rows, logged)
@@ -90,13 +90,17 @@ def effective_count(weights: Array) -> float:
 
 def _pool_practice(rows: Observed, others: Observed) -> tuple[Array, Array, Array, Array]:
     """Each row's pool; the pools' residual amounts (pools, amounts, _POOL); their sizes; their kernel widths."""
-    space, count = rows.habits.space, rows.actions.shape[1]
+    space, count = rows.propensities.space, rows.actions.shape[1]
     actions = np.concatenate([rows.actions, others.actions[:, : 10 * count]], axis=1)
-    centres = np.concatenate([rows.habits.centres, others.habits.centres[:, : 10 * count]], axis=1)
+    centres = np.concatenate(
+        [rows.propensities.centres, others.propensities.centres[:, : 10 * count]], axis=1
+    )
     residuals = actions[space.continuous] - centres
     same = space.combinations(actions, space.discrete)[1]
     alike = np.split(np.argsort(same, kind="stable"), np.bincount(same).cumsum()[:-1])
-    members = [own[part] for own in alike if own[0] < count for part in like_practice(centres[:, own], _POOL)]
+    members = [
+        own[part] for own in alike if own[0] < count for part in propensity_strata(centres[:, own], _POOL)
+    ]
 
     # Wide enough to keep about a tenth of the rows, however many amounts must be near at once.
     share = min(max(1.2 * count**-0.2, 0.1 ** (1 / len(residuals))), 0.6)
@@ -112,11 +116,11 @@ def _pool_practice(rows: Observed, others: Observed) -> tuple[Array, Array, Arra
 
 def _widening(rows: Observed, logged: Array) -> Array:
     """For each amount. Rows that were given a set amount weigh nothing, so the kernel must suit the others."""
-    space = rows.habits.space
+    space = rows.propensities.space
     drawn = logged * np.ptp(space.bounds[:, space.continuous], axis=0).prod() < _SET_AMOUNT
     if drawn.all() or drawn.sum() < 2:
         return np.ones(len(space.continuous))
-    residuals = rows.actions[space.continuous] - rows.habits.centres
+    residuals = rows.actions[space.continuous] - rows.propensities.centres
     return residuals[:, drawn].std(axis=1) / (residuals.std(axis=1) + 1e-300) * drawn.mean() ** -0.2
 
 

@@ -57,7 +57,7 @@ def evaluate(
     return task.function(policy), 0
 
 
-class LocalPlayer:
+class LocalWorker:
     """Plays in this process, one episode after another."""
 
     def __init__(self, task: OpenedTask, genome: Genome, coding: Coding) -> None:

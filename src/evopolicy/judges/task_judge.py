@@ -28,7 +28,7 @@ class Played(NamedTuple):
             return self.returns.mean(axis=1)
 
 
-class Player(Protocol):
+class RolloutWorker(Protocol):
     def play(self, population: Population, seeds: Array, steps: int, starts: Array | None = None) -> Played:
         """Every individual plays one episode of at most `steps` for each seed, from `starts` if given."""
 
@@ -48,7 +48,7 @@ class TaskJudge:
 
     task: OpenedTask
     genome: Genome
-    player: Player
+    worker: RolloutWorker
     repeats: int  # episodes an evaluation
     minimise_size: bool = False
     episodes: int = 0
@@ -58,7 +58,7 @@ class TaskJudge:
     def play(self, population: Population, count: int, rng: Generator, exam: Exam | None = None) -> Played:
         """All individuals meet the same `count` episodes, so that luck cancels when they are compared."""
         steps, starts = (exam.steps, exam.starts) if exam else (self.task.steps, None)
-        played = self.player.play(population, draw_seeds(count, rng), steps, starts)
+        played = self.worker.play(population, draw_seeds(count, rng), steps, starts)
         self.episodes += len(played.returns) * count
         self.steps += played.steps
         return played

@@ -46,7 +46,7 @@ _LEAST_STEPS = 20_000  # in a batch, to be worth waking a thread for
 _RETURN, _AGE, _EPISODE = range(3)  # rows of a batch's tally
 
 
-class LanePlayer:
+class LaneWorker:
     def __init__(self, task: Task, genome: GraphGenome, coding: Coding) -> None:
         self.physics, self.shape, self.coding = compile_task(task), genome.shape, coding
         self._pace = float(task.steps)  # recent steps an episode; it only decides how work is shared out

@@ -9,10 +9,10 @@ import numpy as np
 
 from evopolicy.errors import InputError
 from evopolicy.genomes.graph.genome import GraphGenome
-from evopolicy.judges.task_episodes import LocalPlayer, load_kernels
-from evopolicy.judges.task_judge import Played, Player
-from evopolicy.judges.task_lanes import LanePlayer
-from evopolicy.judges.task_workers import WorkerPlayer
+from evopolicy.judges.task_episodes import LocalWorker, load_kernels
+from evopolicy.judges.task_judge import Played, RolloutWorker
+from evopolicy.judges.task_lanes import LaneWorker
+from evopolicy.judges.task_workers import RemoteWorker
 from evopolicy.runs.record import Array
 from evopolicy.search.parts import Genome
 from evopolicy.tasks.catalog import MOST_UNITS, OpenedTask
@@ -57,14 +57,14 @@ def check_spaces(task: OpenedTask, coding: Coding) -> None:
         raise InputError(f"{task.name} no longer has the run's observations and actions. Start a new run.")
 
 
-def open_player(
+def open_worker(
     task: OpenedTask,
     genome: Genome,
     coding: Coding,
     workers: int,
     placement: Placement = HERE,
     failures: Counter[str] | None = None,
-) -> Player:
+) -> RolloutWorker:
     """The fastest player for this task and genome, ready to play. Close it after use."""
     in_lanes = task.compiled and isinstance(genome, GraphGenome)
     if not placement.isolated and (in_lanes or workers == 1 or not task.portable):
@@ -78,16 +78,16 @@ def open_player(
     load_kernels(genome, coding)
     assert task.reopen is not None
     team = placement.open(task.name, partial(_playing, task.reopen, genome, coding), task.code, workers)
-    return WorkerPlayer(task.name, genome, coding, team, Counter() if failures is None else failures)
+    return RemoteWorker(task.name, genome, coding, team, Counter() if failures is None else failures)
 
 
-def _own_player(task: OpenedTask, genome: Genome, coding: Coding) -> Player:
+def _own_player(task: OpenedTask, genome: Genome, coding: Coding) -> RolloutWorker:
     if task.compiled and isinstance(genome, GraphGenome):
-        player = LanePlayer(task.compiled, genome, coding)
-        player.play(genome.create(1, np.random.default_rng(0)), np.zeros(1), 1)
-        return player
+        worker = LaneWorker(task.compiled, genome, coding)
+        worker.play(genome.create(1, np.random.default_rng(0)), np.zeros(1), 1)
+        return worker
     load_kernels(genome, coding)
-    return LocalPlayer(task, genome, coding)
+    return LocalWorker(task, genome, coding)
 
 
 def _playing(reopen: Callable[[], OpenedTask], genome: Genome, coding: Coding) -> Callable[..., Played]:

@@ -20,7 +20,7 @@ _FEWEST_RETRIES = 8  # at a time
 _HOPELESS = 3  # failures for each success
 
 
-class WorkerPlayer:
+class RemoteWorker:
     """An evaluation that hangs or crashes twice has no fitness, and `failures` counts it under its cause."""
 
     def __init__(

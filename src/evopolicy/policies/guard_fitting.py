@@ -7,7 +7,7 @@ from sklearn.tree import DecisionTreeRegressor
 from evopolicy.policies.guard import Cells, Guard
 from evopolicy.policies.regions import find_regions
 from evopolicy.predictors.nuisance import ridge
-from evopolicy.predictors.practice import Habits
+from evopolicy.predictors.propensity import Propensities
 from evopolicy.runs.record import Array
 from evopolicy.spaces import ActionSpace
 
@@ -21,18 +21,18 @@ _RAREST = 0.1  # a cell allows what it took at least this share as often as the 
 
 
 def fit_guard(
-    features: Array, measurements: list[int], actions: Array, habits: Habits, rng: Generator
+    features: Array, measurements: list[int], actions: Array, propensities: Propensities, rng: Generator
 ) -> Guard:
     """From rows in random order, and what the model of practice expects of them."""
     ties, tie_ranges = _ties(features, measurements)
-    features, actions, habits = (
+    features, actions, propensities = (
         features[:, :_MOST_ROWS],
         actions[:, :_MOST_ROWS],
-        habits.take(slice(_MOST_ROWS)),
+        propensities.take(slice(_MOST_ROWS)),
     )
-    space, amounts, centre = habits.space, habits.space.continuous, habits.centres
+    space, amounts, centre = propensities.space, propensities.space.continuous, propensities.centres
     marks = [actions[index] == level for index in space.discrete for level in space.actions[index].levels]
-    taken, expected = np.vstack([actions[amounts], *marks]), np.vstack([centre, habits.level_chances()])
+    taken, expected = np.vstack([actions[amounts], *marks]), np.vstack([centre, propensities.level_chances()])
     weights = ridge(features, expected)[:, :-1] * (np.ptp(features, axis=1) > 0)
     trend = np.zeros((len(actions), len(features)))
     trend[amounts] = weights[: len(amounts)]

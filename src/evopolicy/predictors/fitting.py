@@ -17,8 +17,8 @@ from evopolicy.predictors.boosting import Examples, grow_trees
 from evopolicy.predictors.coding import numeric_columns
 from evopolicy.predictors.linear import fit_linear
 from evopolicy.predictors.nuisance import Forecast, forecast_amount
-from evopolicy.predictors.practice import Habits, Practice, like_practice
 from evopolicy.predictors.predictor import FittedPredictor, Inputs, Model, TargetModel
+from evopolicy.predictors.propensity import Propensities, PropensityModel, propensity_strata
 from evopolicy.runs.record import Array, Record
 from evopolicy.spaces import ActionSpace
 from evopolicy.tables.contexts import Contexts, chunks
@@ -88,28 +88,30 @@ def fit_plain(
 
 
 def fit_effects(
-    practice: Practice,
-    habits: Habits,
+    practice: PropensityModel,
+    propensities: Propensities,
     training: Sample,
     validation: Sample,
     folds: Array,
     kinds: Sequence[str],
     seed: int,
 ) -> tuple[FittedPredictor, list[Candidate]]:
-    """`habits` are the training rows', out of fold."""
-    space, rng = habits.space, np.random.default_rng(seed)
-    later_habits = practice.habits(space, validation.contexts)
-    expected, later_expected = habits.expected(), later_habits.expected()
+    """`propensities` are the training rows', out of fold."""
+    space, rng = propensities.space, np.random.default_rng(seed)
+    later_propensities = practice.propensities(space, validation.contexts)
+    expected, later_expected = propensities.expected(), later_propensities.expected()
     inputs = Inputs.fit(space, practice, training.actions, expected)
     features, later_features = (
         _features(inputs, training, expected),
         _features(inputs, validation, later_expected),
     )
-    trust = _as_if_by_context(later_habits, validation) * _own_weights(validation)
+    trust = _as_if_by_context(later_propensities, validation) * _own_weights(validation)
     weights = (
-        _balance(habits, training.actions) * _as_if_by_context(habits, training) * _own_weights(training)
+        _balance(propensities, training.actions)
+        * _as_if_by_context(propensities, training)
+        * _own_weights(training)
     )
-    later_weights = _balance(later_habits, validation.actions) * trust
+    later_weights = _balance(later_propensities, validation.actions) * trust
     width, numeric = len(features) - len(expected), numeric_columns(space)
     peers = peers_of(later_expected, rng)
 
@@ -212,19 +214,19 @@ def _supported_share(effect: Array, unexplained: Array) -> float:
 def peers_of(expected: Array, rng: Generator) -> Array:
     """(draws, rows) rows on which practice is like each row's. Their actions are draws from its practice."""
     peers = np.empty((_DRAWS, expected.shape[1]), np.int64)
-    for rows in like_practice(expected, 2 * _DRAWS):
+    for rows in propensity_strata(expected, 2 * _DRAWS):
         peers[:, rows] = rng.choice(rows, (_DRAWS, len(rows)))
     return peers
 
 
-def _balance(habits: Habits, actions: Array) -> Array:
+def _balance(propensities: Propensities, actions: Array) -> Array:
     """Overlap weights for the choices: inverse chances, scaled down where some choice is rare."""
     weights = np.ones(actions.shape[1])
-    for bundle, joint in zip(habits.bundles, habits.chances, strict=True):
+    for bundle, joint in zip(propensities.bundles, propensities.chances, strict=True):
         choices = [
             place
             for place, index in enumerate(bundle.members)
-            if habits.space.actions[index].kind == "choice"
+            if propensities.space.actions[index].kind == "choice"
         ]
         if choices:
             label = np.unique(bundle.combinations[:, choices], axis=0, return_inverse=True)[1]
@@ -242,13 +244,15 @@ def _own_weights(sample: Sample) -> Array | float:
     return weights / np.mean(weights)
 
 
-def _as_if_by_context(habits: Habits, sample: Sample) -> Array:
+def _as_if_by_context(propensities: Propensities, sample: Sample) -> Array:
     """Weights that undo whatever the logged chances knew beyond the context."""
     if sample.logged is None:
         return np.ones(sample.actions.shape[1])
-    residuals = sample.actions[habits.space.continuous] - habits.centres
+    residuals = sample.actions[propensities.space.continuous] - propensities.centres
     spreads = np.maximum(residuals.std(axis=1, keepdims=True), 1e-300)
-    modelled = habits.chance_of(sample.actions) * np.exp(-np.square(residuals / spreads).sum(axis=0) / 2)
+    modelled = propensities.chance_of(sample.actions) * np.exp(
+        -np.square(residuals / spreads).sum(axis=0) / 2
+    )
     ratio = modelled / sample.logged
     ratio = np.clip(ratio / (np.median(ratio) or 1.0), 1 / _MOST_RATIO, _MOST_RATIO)
     return ratio / ratio.mean()

@@ -10,7 +10,7 @@ from evopolicy.predictors.coding import code_actions, numeric_columns
 from evopolicy.predictors.linear import Linear
 from evopolicy.predictors.neural import Neural
 from evopolicy.predictors.nuisance import Forecast
-from evopolicy.predictors.practice import Practice
+from evopolicy.predictors.propensity import PropensityModel
 from evopolicy.predictors.trees import Trees
 from evopolicy.runs.record import Array, Record
 from evopolicy.spaces import ActionSpace
@@ -37,7 +37,7 @@ class Inputs(Record):
     """
 
     space: ActionSpace
-    practice: Practice | None
+    practice: PropensityModel | None
     means: Array  # (coded columns,)
     spreads: Array  # of the coded columns
     scales: Array  # of the coded columns less what practice expects
@@ -45,7 +45,7 @@ class Inputs(Record):
 
     @classmethod
     def fit(
-        cls, space: ActionSpace, practice: Practice | None, actions: Array, expected: Array | None
+        cls, space: ActionSpace, practice: PropensityModel | None, actions: Array, expected: Array | None
     ) -> "Inputs":
         coded = code_actions(space, actions)
         means, spreads = coded.mean(axis=1), coded.std(axis=1)
@@ -61,7 +61,7 @@ class Inputs(Record):
     def expected(self, contexts: Contexts) -> Array:
         if self.practice is None:
             return np.broadcast_to(self.means[:, None], (len(self.means), len(contexts)))
-        return self.practice.habits(self.space, contexts).expected()
+        return self.practice.propensities(self.space, contexts).expected()
 
     def of_contexts(self, contexts: Contexts, expected: Array) -> Array:
         own = self.telling

@@ -5,7 +5,7 @@ from typing import Literal, Protocol
 from numpy.random import Generator
 
 from evopolicy.runs.record import Array, Record
-from evopolicy.search.alf_tuning import Tuning
+from evopolicy.search.maes import MaEs
 from evopolicy.search.nsga2 import Judged
 from evopolicy.search.parts import Brood, Genome, Population
 
@@ -79,7 +79,7 @@ class Species(Record):
     level: float  # a running mean of its upper quartile, which shows progress through noise
     best_level: float
     stale: int = 0  # generations without gain
-    tuning: Tuning | None = None
+    tuning: MaEs | None = None
     challenges: bool = False  # its leader was bred and may have been lucky, so it must win a rematch
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from evopolicy.runs.record import Array
 from evopolicy.search.alf_parts import AlfState, Generation, GrowingGenome, Settings, Species
-from evopolicy.search.alf_tuning import Tuning
+from evopolicy.search.maes import MaEs
 from evopolicy.search.nsga2 import Judged
 from evopolicy.search.parts import Population
 
@@ -25,18 +25,16 @@ def centre_of(genome: GrowingGenome, species: Species) -> Population:
     return genome.reweighted(tuning.network, tuning.mean[None]) if tuning else species.leader
 
 
-def _tuning_around(genome: GrowingGenome, settings: Settings, network: Population) -> Tuning | None:
+def _tuning_around(genome: GrowingGenome, settings: Settings, network: Population) -> MaEs | None:
     weights = genome.weights(network)
     if not (settings.tuned and len(weights)):
         return None
-    return Tuning.around(
-        network, weights, _FIRST_STEP * max(_LEAST_SCALE, float(np.sqrt(np.mean(weights**2))))
-    )
+    return MaEs.around(network, weights, _FIRST_STEP * max(_LEAST_SCALE, float(np.sqrt(np.mean(weights**2)))))
 
 
 def _adopting(
-    genome: GrowingGenome, settings: Settings, tuning: Tuning | None, network: Population
-) -> Tuning | None:
+    genome: GrowingGenome, settings: Settings, tuning: MaEs | None, network: Population
+) -> MaEs | None:
     """The steps with `network` as the structure to tune from now on."""
     if tuning and len(weights := genome.weights(network)):
         return tuning.moved_to(network, weights, genome.matches(network, tuning.network))
@@ -44,8 +42,8 @@ def _adopting(
 
 
 def under_noise(
-    genome: GrowingGenome, settings: Settings, old: Species, tuning: Tuning, merit: Array, is_news: bool
-) -> Tuning | None:
+    genome: GrowingGenome, settings: Settings, old: Species, tuning: MaEs, merit: Array, is_news: bool
+) -> MaEs | None:
     """The steps after a noisy generation, in which the old leader and then the tuned children had `merit`.
 
     Records are then luck, so a bred leader's structure is adopted only if it does well a second time.
@@ -72,7 +70,7 @@ def advanced(
     genome: GrowingGenome,
     settings: Settings,
     old: Species,
-    tuning: Tuning | None,
+    tuning: MaEs | None,
     leader: Population,
     is_bred: bool,
     merit: Array,

@@ -9,7 +9,8 @@ import numpy as np
 
 from evopolicy.errors import check_range
 from evopolicy.runs.record import Record
-from evopolicy.search.parts import Judge, State, Strategy
+from evopolicy.search.parts import Judge
+from evopolicy.search.strategy import State, Strategy
 
 ASK, JUDGE, TELL = range(3)
 

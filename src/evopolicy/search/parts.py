@@ -1,7 +1,7 @@
 """The three things that plug into the search loop: a genome, a judge and a strategy."""
 
 from collections.abc import Sequence
-from typing import Protocol, TypeAlias, TypeVar
+from typing import Protocol, TypeAlias
 
 from numpy.random import Generator
 
@@ -9,8 +9,6 @@ from evopolicy.runs.record import Array, Arrays, Record
 
 Population: TypeAlias = Arrays
 """A few flat arrays, whose meaning only their genome knows."""
-
-State = TypeVar("State", bound=Record)
 
 
 class Scores(Record):
@@ -57,14 +55,3 @@ class Genome(Protocol):
 
 class Judge(Protocol):
     def score(self, population: Population, rng: Generator) -> Scores: ...
-
-
-class Strategy(Protocol[State]):
-    """Owns selection, species and population size. All that it remembers is in its State."""
-
-    def ask(self, state: State, rng: Generator) -> Brood: ...
-
-    def tell(self, state: State, brood: Brood, scores: Scores, rng: Generator) -> State: ...
-
-    def finished(self, state: State) -> str | None:
-        """Why the search should stop now, if it should."""

@@ -13,7 +13,8 @@ from evopolicy.search.fronts import spread_evenly
 from evopolicy.search.lineage import Lineage
 from evopolicy.search.loop import Budget, Search, run_search
 from evopolicy.search.nsga2 import Nsga2State
-from evopolicy.search.parts import Judge, Population, Strategy
+from evopolicy.search.parts import Judge, Population
+from evopolicy.search.strategy import Strategy
 
 MOST_POPULATION = 2000
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
-from evopolicy.workflows.what_if import WhatIf
+from evopolicy.web.what_if import WhatIf
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 

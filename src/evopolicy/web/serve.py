@@ -5,14 +5,14 @@ from typing import Any, Protocol, runtime_checkable
 
 from fastapi import FastAPI
 
+from evopolicy.commands.load import load
 from evopolicy.errors import InputError
 from evopolicy.progress import step
+from evopolicy.results.table_run import TableRun
 from evopolicy.tables.encoding import decodes
 from evopolicy.tables.files import Table
 from evopolicy.web.server import listen, run_server
 from evopolicy.web.table_api import table_app
-from evopolicy.workflows.load import load
-from evopolicy.workflows.table_run import TableRun
 
 
 @runtime_checkable

@@ -9,18 +9,18 @@ from fastapi import Body, FastAPI, Response
 from fastapi.responses import HTMLResponse
 from pydantic import ConfigDict, Field, FiniteFloat, StrictBool, StringConstraints
 
+from evopolicy.commands.prescribe import open_table_run, prescribe
 from evopolicy.errors import InputError, check_range, unknown
 from evopolicy.report.shell import Page
 from evopolicy.report.table_report import front_data
+from evopolicy.results.own_code import predictor_of
+from evopolicy.results.table_run import TableRun
 from evopolicy.runs.record import Record
 from evopolicy.tables.files import Table
 from evopolicy.web.downloads import scenarios_csv
 from evopolicy.web.problem import Example, Problem, TableRows, describe_problem
 from evopolicy.web.server import new_app
-from evopolicy.workflows.own_code import predictor_of
-from evopolicy.workflows.prescribe import open_table_run, prescribe
-from evopolicy.workflows.table_run import TableRun
-from evopolicy.workflows.what_if import Scratchpad, WhatIf, frame_of
+from evopolicy.web.what_if import Scratchpad, WhatIf, frame_of
 
 MOST_ROWS, MOST_ROWS_ANSWERED, MOST_SCENARIOS = 10_000, 100_000, 100
 _ASSETS = Path(__file__).parent / "assets"

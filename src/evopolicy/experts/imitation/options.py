@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evopolicy.experts.imitation.lesson import Lesson, disagreement
+from evopolicy.experts.imitation.training_set import TrainingSet, disagreement
 from evopolicy.genomes.rules.grammar import UNCHANGED, Addend, Rule, RuleList, RuleSet, Then, Vocabulary
 from evopolicy.genomes.rules.rounding import (
     clean,
@@ -30,12 +30,12 @@ class Options(NamedTuple):
     def always(self, then: Then) -> RuleList:
         return RuleList(self.members, (Rule((), then),))
 
-    def actions(self, lesson: Lesson) -> Array:
+    def actions(self, training_set: TrainingSet) -> Array:
         """(options, actions, rows), with the other lists' actions as wanted."""
-        actions = np.repeat(lesson.wanted[None], len(self.thens), axis=0)
-        said = lesson.coverage.actions([(self.always(then),) for then in self.thens])
+        actions = np.repeat(training_set.wanted[None], len(self.thens), axis=0)
+        said = training_set.coverage.actions([(self.always(then),) for then in self.thens])
         actions[:, self.members] = said[:, self.members]
-        return amended(actions, lesson.before)
+        return amended(actions, training_set.before)
 
 
 def amended(actions: Array, before: Array | None) -> Array:
@@ -58,16 +58,16 @@ def rounded(constant: Array, vocabulary: Vocabulary, parts: int | None = None) -
     return tuple(Options(own, []).always(Then(tuple(numbers[list(own)].tolist()))) for own in blocks)
 
 
-def options_for(lesson: Lesson, members: tuple[int, ...], amounts: int = _AMOUNTS) -> Options:
-    action = lesson.space.actions[members[0]]
+def options_for(training_set: TrainingSet, members: tuple[int, ...], amounts: int = _AMOUNTS) -> Options:
+    action = training_set.space.actions[members[0]]
     if len(members) > 1:
-        thens = _combinations(lesson, members)
+        thens = _combinations(training_set, members)
     elif action.discrete:
-        levels, counts = np.unique(lesson.wanted[members[0]], return_counts=True)
+        levels, counts = np.unique(training_set.wanted[members[0]], return_counts=True)
         thens = [(level,) for level in levels[np.argsort(-counts, kind="stable")[:64]].tolist()]
     else:
-        thens = [(amount,) for amount in _amounts(action, lesson.wanted[members[0]], amounts)]
-    thens += [(UNCHANGED,) * len(members)] * (lesson.before is not None)
+        thens = [(amount,) for amount in _amounts(action, training_set.wanted[members[0]], amounts)]
+    thens += [(UNCHANGED,) * len(members)] * (training_set.before is not None)
     return Options(members, [Then(numbers) for numbers in thens])
 
 
@@ -86,9 +86,9 @@ def _amounts(action: Action, wanted: Array, count: int) -> list[float]:
     return np.unique(np.append(np.clip(_grid(action, wanted, count), *round_ends(action)), often)).tolist()
 
 
-def _combinations(lesson: Lesson, members: tuple[int, ...]) -> list[tuple[float, ...]]:
+def _combinations(training_set: TrainingSet, members: tuple[int, ...]) -> list[tuple[float, ...]]:
     """Of the teacher's own actions, rounded, the few that leave each row nearest to one of them."""
-    space, wanted = lesson.space, lesson.wanted
+    space, wanted = training_set.space, training_set.wanted
     some = wanted[:, :: -(-wanted.shape[1] // _ROWS_FOR_COMBINATIONS)]
     rounded = np.column_stack([some, space.typical(wanted)])
     for index in members:
@@ -109,14 +109,23 @@ def _combinations(lesson: Lesson, members: tuple[int, ...]) -> list[tuple[float,
     return [tuple(thens[index].tolist()) for index in dict.fromkeys(chosen)]
 
 
-def trends(lesson: Lesson, index: int, most: int) -> list[tuple[Options, float]]:
+def trends(training_set: TrainingSet, index: int, most: int) -> list[tuple[Options, float]]:
     """Ever longer sums of columns for an amount, each with the share of its variance that they explain."""
-    action, wanted, values = lesson.space.actions[index], lesson.wanted[index], lesson.coverage.values
-    columns = lesson.coverage.vocabulary.columns
+    action, wanted, values = (
+        training_set.space.actions[index],
+        training_set.wanted[index],
+        training_set.coverage.values,
+    )
+    columns = training_set.coverage.vocabulary.columns
     usable = [i for i, each in enumerate(columns) if each.kind == "number" and not np.isnan(values[i]).any()]
     # At either end of the range the amount is cut off, and says little of the slope.
     inside = np.abs(wanted - (action.low + action.high) / 2) < 0.495 * (action.high - action.low)
-    if action.kind not in ("real", "integer") or not usable or inside.sum() < 30 or lesson.before is not None:
+    if (
+        action.kind not in ("real", "integer")
+        or not usable
+        or inside.sum() < 30
+        or training_set.before is not None
+    ):
         return []
     inputs, target = (
         own - own.mean(axis=-1, keepdims=True) for own in (values[usable][:, inside], wanted[inside])

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from evopolicy.experts.imitation.lesson import Lesson
-from evopolicy.genomes.rules.coverage import Coverage, Schooled
+from evopolicy.experts.imitation.training_set import TrainingSet
+from evopolicy.genomes.rules.coverage import Coverage, Repaired
 from evopolicy.genomes.rules.genome import RulesGenome
 from evopolicy.genomes.rules.grammar import RuleSet, size_of
 from evopolicy.judges.table import TableJudge
@@ -29,9 +29,9 @@ def coverage_on(genome: RulesGenome, judge: TableJudge) -> Coverage:
     return Coverage(genome.vocabulary, rule_values(genome.vocabulary.columns, judge.contexts.values))
 
 
-def table_lesson(
+def table_training_set(
     coverage: Coverage, judge: TableJudge, wanted: Array, rng: Generator, before: Array | None = None
-) -> Lesson:
+) -> TrainingSet:
     """A departure from `wanted` costs the change that the predictor expects of it, once the guard has acted."""
 
     space, signs = judge.space, judge.goals.signs[:, None]
@@ -50,7 +50,7 @@ def table_lesson(
         change, moved = changes(actions)
         return np.abs(np.einsum("o,nor->nr", prices, change)) + fine * moved
 
-    return Lesson(coverage, wanted, judge.counts, stakes, before)
+    return TrainingSet(coverage, wanted, judge.counts, stakes, before)
 
 
 def _probes(judge: TableJudge, wanted: Array, rng: Generator) -> Array:
@@ -105,7 +105,7 @@ def tuned(
     )
     near = _NearTeacher(judge, means, judge.mean_of(judge.value(wanted[None]))[0] - means, shortfall)
     start = Search[Nsga2State](state=Nsga2State(founders=genome.pack(starts)), seed=int(rng.integers(2**31)))
-    strategy = Nsga2(Schooled(genome, coverage.pruned), _TUNED_SIZE, breeding_share=0.5, patience=None)
+    strategy = Nsga2(Repaired(genome, coverage.pruned), _TUNED_SIZE, breeding_share=0.5, patience=None)
     archive = run_search(strategy, near, start, Budget(_TUNED_GENERATIONS)).state.archive
     assert archive is not None
     return genome.unpack(

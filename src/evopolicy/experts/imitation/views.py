@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evopolicy.experts.imitation.lesson import Lesson
+from evopolicy.experts.imitation.training_set import TrainingSet
 from evopolicy.genomes.rules.grammar import AT_LEAST, BELOW, MISSING, PRESENT, Condition, Operand, Vocabulary
 from evopolicy.genomes.rules.rounding import MOST_CUTS, clean, round_cuts
 from evopolicy.genomes.rules.variation import membership, threshold
@@ -51,11 +51,14 @@ class Views:
         return Condition(view.left, BELOW if form == UNDER else AT_LEAST, value, view.right, view.factor)
 
 
-def views_of(lesson: Lesson) -> Views:
-    vocabulary, values = lesson.coverage.vocabulary, lesson.coverage.values
-    width, targets = len(vocabulary.columns), lesson.space.outputs_for(lesson.wanted).astype(float)
-    if lesson.before is not None:
-        targets = np.concatenate([targets, targets - lesson.space.outputs_for(lesson.before)])
+def views_of(training_set: TrainingSet) -> Views:
+    vocabulary, values = training_set.coverage.vocabulary, training_set.coverage.values
+    width, targets = (
+        len(vocabulary.columns),
+        training_set.space.outputs_for(training_set.wanted).astype(float),
+    )
+    if training_set.before is not None:
+        targets = np.concatenate([targets, targets - training_set.space.outputs_for(training_set.before)])
     targets -= targets.mean(axis=1, keepdims=True)
 
     def seen(operand: Operand) -> Array:

@@ -54,7 +54,7 @@ class Coverage:
 
 
 @dataclass(frozen=True)
-class Schooled:
+class Repaired:
     """The rules genome, with each list of each newborn passed through `school` before it is judged."""
 
     genome: RulesGenome

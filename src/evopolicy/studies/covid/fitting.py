@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from evopolicy.errors import InputError, check_range, unknown
 from evopolicy.progress import step
 from evopolicy.runs.record import Array
+from evopolicy.runs.resumable import resumable
 from evopolicy.studies.columns import label_of
 from evopolicy.studies.covid.contest import positions_of, read_costs, read_prescriptions
 from evopolicy.studies.covid.course import Epidemics
@@ -25,7 +26,6 @@ from evopolicy.studies.searching import Effort
 from evopolicy.tables.encoding import decodes
 from evopolicy.tables.files import Table
 from evopolicy.threads import use_threads
-from evopolicy.workflows.resumable import resumable
 
 PLACES = 128
 MOST_EXPERTS = 300

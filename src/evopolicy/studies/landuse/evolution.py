@@ -15,7 +15,7 @@ from evopolicy.studies.landuse.moves import SPACE, Landscape
 from evopolicy.studies.searching import Effort, evolve
 from evopolicy.threads import map_threads
 
-_LESSON_ROWS, _SEARCH_ROWS, _TEST_ROWS = 16_384, 8192, 20_000
+_TRAINING_ROWS, _SEARCH_ROWS, _TEST_ROWS = 16_384, 8192, 20_000
 _BUDGETS = 101
 # By the number of objectives:
 _TEACHERS, _OPTIMA, _MOST_POLICIES = {2: 48, 3: 96}, {2: 600, 3: 3000}, {2: 200, 3: 400}
@@ -27,16 +27,24 @@ def evolve_prescriptors(
     """A front, least change first, and how its search ended. It starts from imitators of each cell's optimum."""
     rng = np.random.default_rng(effort.seed)
     with step("Seeding the first population"):
-        lesson = Landscape(model, contexts[:, :_LESSON_ROWS], crop_change)
+        landscape = Landscape(model, contexts[:, :_TRAINING_ROWS], crop_change)
         teachers = np.array(
-            [lesson.best_actions(*prices) for prices in lesson.prices(_TEACHERS[len(lesson.objectives)])]
+            [
+                landscape.best_actions(*prices)
+                for prices in landscape.prices(_TEACHERS[len(landscape.objectives)])
+            ]
         )
-        movable = lesson.shares.sum(axis=0) / lesson.land
+        movable = landscape.shares.sum(axis=0) / landscape.land
         imitators = distil(
-            lesson.genome, SPACE, lesson.features, teachers, rng, counts=movable.astype(float) + 1e-6
+            landscape.genome,
+            SPACE,
+            landscape.features,
+            teachers,
+            rng,
+            counts=movable.astype(float) + 1e-6,
         )
         # Far enough below -1 that no mutation is needed to keep it from moving land.
-        idle = lesson.genome.constant(np.full((1, SPACE.outputs), -2.0), imitators["hidden"][0])
+        idle = landscape.genome.constant(np.full((1, SPACE.outputs), -2.0), imitators["hidden"][0])
     judge = Landscape(model, contexts[:, -_SEARCH_ROWS:], crop_change)
     strategy, founders = (
         Nsga2(judge.genome, effort.population, patience=None),

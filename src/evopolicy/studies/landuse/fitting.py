@@ -9,13 +9,13 @@ from threadpoolctl import threadpool_limits
 from evopolicy.errors import InputError, check_range, unknown
 from evopolicy.progress import step
 from evopolicy.runs.record import Array
+from evopolicy.runs.resumable import resumable
 from evopolicy.studies.landuse.cells import CONTEXTS, GLOBAL, LAT, LON, TIME, read_cells
 from evopolicy.studies.landuse.run import CAVEAT, LandRun, LandStudy
 from evopolicy.studies.searching import Effort
 from evopolicy.tables.encoding import decodes
 from evopolicy.tables.files import Table
 from evopolicy.threads import use_threads
-from evopolicy.workflows.resumable import resumable
 
 PREDICTORS = ("neural", "linear")
 _POPULATION, _GENERATIONS = 128, 100

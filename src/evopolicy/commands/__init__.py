@@ -1,0 +1,1 @@
+"""One file a command, which reads as its method's steps."""

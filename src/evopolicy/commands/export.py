@@ -1,0 +1,89 @@
+"""`export`: write a policy that runs without evopolicy."""
+
+import re
+from importlib import import_module
+from importlib.util import find_spec
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from evopolicy.commands.load import load
+from evopolicy.errors import InputError, unknown
+from evopolicy.progress import say
+from evopolicy.runs.files import check_free, staged
+
+_FORMATS = {".py": "python", ".onnx": "onnx", ".sql": "sql"}
+
+
+def export(
+    run: Any,
+    out: str | PathLike[str],
+    *,
+    format: str | None = None,
+    policy: str | None = None,
+    lot: str | None = None,
+    overwrite: bool = False,
+) -> Path:
+    """Write one policy of a run, or of a run's folder, to the file `out`.
+
+    `format` is "python", "onnx" or, for a table's policy, "sql"; by default the ending of `out` tells. After the
+    verdict `worse`, `policy` must be named. A lottery draws its own random numbers, unless `lot` names a
+    further column that gives each row one from 0 up to 1.
+    """
+    out = Path(out)
+    format = _FORMATS.get(out.suffix.lower()) if format is None else format.lower()
+    if format is None:
+        raise InputError(f"Cannot tell which format to write to {out}. Add --format python, onnx or sql.")
+    if format not in _FORMATS.values():
+        raise unknown("format", format, _FORMATS.values())
+    if format == "onnx" and not find_spec("onnx"):
+        raise InputError("Writing ONNX needs the onnx package. Install it with: pip install onnx")
+    check_free(out, overwrite)
+    run = load(run) if isinstance(run, str | PathLike) else run
+    if (kind := run.summary["kind"]) in ("covid", "landuse"):
+        raise InputError(
+            f"A study's policies cannot be exported. Apply them with `evopolicy {kind} prescribe`."
+        )
+    if lot is not None and kind != "table":
+        raise InputError("--lot is for a table's lottery, and this run is on a task. Drop it.")
+    content = (
+        _table_policy(run, format, policy, lot) if kind == "table" else _task_policy(run, format, policy)
+    )
+    with staged(out) as draft:
+        draft.write_bytes(content)
+    return out
+
+
+def _table_policy(run: Any, format: str, policy: str | None, lot: str | None) -> bytes:
+    from evopolicy.exports.table_program import table_program
+    from evopolicy.tables.values import key_of
+
+    name, harness = run.deployed_id(policy), run.policies.harness
+    if lot is not None and key_of(lot) in ("", *map(key_of, harness.encoder.readings)):
+        raise InputError(
+            f"--lot needs a column of its own, not {lot!r}. Give a name that no context column has."
+        )
+    say(standing := _one_line(run.standing(Path(name).name)))
+    write = getattr(import_module(f"evopolicy.exports.{format}"), f"table_as_{format}")
+    return write(table_program(harness, run.policies.front[name], lot), _plain(name), standing)
+
+
+def _task_policy(run: Any, format: str, policy: str | None) -> bytes:
+    from evopolicy.exports.task_program import task_program
+
+    if format == "sql":
+        raise InputError(
+            "SQL is for a table's policy, and this run is on a task. Use --format python or onnx."
+        )
+    write = getattr(import_module(f"evopolicy.exports.task_{format}"), f"task_as_{format}")
+    return write(task_program(run.policy(policy)), _plain(policy or run.policy_id()))
+
+
+def _one_line(text: str) -> str:
+    """The verdict quotes the user's names, and a line break in one would end a comment."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def _plain(policy: str) -> str:
+    """An id goes into a comment, and it may be the name of a rules file."""
+    return re.sub(r"[^\w.-]", "_", Path(policy).name)

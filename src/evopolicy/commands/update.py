@@ -1,0 +1,169 @@
+"""`update`: add the rows gathered since a run, refit, evolve on, and compare the old policy with the new."""
+
+from contextlib import ExitStack
+from functools import partial
+from os import PathLike
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from evopolicy.commands.fit import Fitted, Texts, find_policies, own_predictor
+from evopolicy.commands.prescribe import open_table_run
+from evopolicy.compiled.notice import compiling_announced
+from evopolicy.errors import InputError
+from evopolicy.experts.sources import Source, find_sources
+from evopolicy.predictors.user_model import resolve_predictor, wants_pandas
+from evopolicy.progress import step, warn
+from evopolicy.results.table_run import TableRun
+from evopolicy.runs.resumable import resumable
+from evopolicy.runs.user_code import CodeReference
+from evopolicy.tables.encoding import decodes
+from evopolicy.tables.files import Table, read_table
+from evopolicy.tables.ledger import ROWS_FILE
+from evopolicy.tables.problem import Problem
+from evopolicy.tables.roles import with_statements
+from evopolicy.tabular.comparison import against_first_practice, against_previous, withheld
+from evopolicy.tabular.intake import take_in
+from evopolicy.tabular.knowledge import Knowledge, learn_from
+from evopolicy.tabular.pooling import Pool, learn_pooled, pool_rows
+from evopolicy.tabular.settings import Settings, choose_settings
+from evopolicy.threads import use_threads
+from evopolicy.workers.placement import Placement
+
+_CARRIED = 8  # policies of the old front, evenly spaced along it
+_SET_ASIDE = (
+    "The rows without known chances disagree with the others about what the actions do, so they were not "
+    "fitted on."
+)
+
+
+@resumable("update", files=("run", "table", "expert"), code=("predictor",))
+@decodes
+def update(
+    run: TableRun | str | PathLike[str],
+    table: Table,
+    *,
+    out: str | PathLike[str] | None = None,
+    policy: str | None = None,
+    propensity: str | None = None,
+    randomized: bool = False,
+    window: int | str | None = None,
+    gaps: Texts = None,
+    known_before: Texts = None,
+    keep_extremes: Texts = None,
+    predictor: Any = None,
+    expert: Any = None,
+    population: int | None = None,
+    generations: int | None = None,
+    seconds: float | None = None,
+    seed: int = 0,
+    encoding: str | None = None,
+    threads: int | None = None,
+    cluster: Any = None,
+    timeout: float | None = None,
+    overwrite: bool = False,
+) -> TableRun:
+    """A new run from an old one and the rows gathered since, with the same problem. Only new rows test it.
+
+    `policy` is the old policy to compare with. `propensity` names the new rows' logged chances, if the
+    column is not `propensity`; `randomized` says that they are a randomized trial. `window` keeps only the
+    latest rows: a number, or a span such as "90d". The other options are those of `fit`.
+    """
+    old = open_table_run(run)
+    if (ledger := old.ledger) is None:
+        raise InputError(
+            f"The run has no {ROWS_FILE}, so it cannot be updated. Run `evopolicy fit` on all rows."
+        )
+    model, settings = _settings(old, predictor, population, generations, seconds, seed)
+    deployed = old.policy_id(policy) if policy or old.recommended else None
+    sources = [*_old_front(old, deployed), *find_sources(expert)]
+    placement = Placement(cluster, timeout)
+    said = Problem.model_validate(
+        {"gaps": gaps or (), "known_before": known_before or (), "keep_extremes": keep_extremes or ()}
+    )
+    roles = with_statements(old.provenance.roles, said, old.provenance.roles.columns)
+    pandas = wants_pandas(table) if old.outlook.pandas is None else old.outlook.pandas
+    started = perf_counter()
+
+    with use_threads(threads), threadpool_limits(1, "blas"), compiling_announced(), ExitStack() as stack:
+        with step("Reading the new rows"):
+            intake = take_in(
+                read_table(table, drop_subtotals=True),
+                ledger,
+                roles,
+                old.policies.harness.space,
+                propensity,
+                randomized,
+            )
+            pool = pool_rows(intake, roles, window)
+        users = stack.enter_context(own_predictor(model, settings, pool.decisions, pandas, placement))
+        with step("Learning what the actions do"):
+            # Old policies may go on using their columns, and an expert may use any.
+            kept = roles.context if expert is not None else old.policies.harness.encoder.visible
+            learn = partial(learn_from, settings=settings, users=users, kept=kept)
+            knowledge, split, used = learn_pooled(pool, learn)
+        warnings = intake.warnings + [_SET_ASIDE] * (used["fitted_on"] != "all")
+        for warning in warnings:
+            warn(warning)
+        fitted = find_policies(knowledge, split, settings, sources, warnings, pandas, pool.ledger, roles)
+        facts = {"batches": [batch.rows for batch in intake.ledger.index.batches], "window": window, **used}
+        _compare(fitted, knowledge, pool, deployed, facts)
+
+    fitted.run.summary["seconds"] = perf_counter() - started
+    return fitted.run
+
+
+def _settings(
+    old: TableRun,
+    predictor: Any,
+    population: int | None,
+    generations: int | None,
+    seconds: float | None,
+    seed: int,
+) -> tuple[Any, Settings]:
+    """The user's own predictor, if any, and the old run's settings with what was given in their place."""
+    before = old.provenance.settings
+    if predictor is None and isinstance(before.predictor, CodeReference):
+        raise InputError(
+            f"This run was fitted with your own predictor, {before.predictor.name}. Give it again with "
+            "--predictor, refitted if you like, but not on the new rows."
+        )
+    model, named = resolve_predictor(before.predictor if predictor is None else predictor)
+    if generations is None and seconds is None:
+        generations, seconds = before.generations, before.seconds
+    size = before.population if population is None else population
+    return model, choose_settings(
+        before.preset, before.genome, named, size, generations, seconds, seed, before.conditions
+    )
+
+
+def _old_front(old: TableRun, deployed: str | None) -> list[Source]:
+    """The encoding of contexts moves with the rows, so the old policies enter as experts do: distilled."""
+    ids = [each["id"] for each in old.summary["policies"]]
+    spaced = [ids[place] for place in np.linspace(0, len(ids) - 1, _CARRIED).round().astype(int)]
+    chosen = dict.fromkeys([deployed, *spaced] if deployed else spaced)
+    return [Source(_name_of(policy), "run", old, policy, unseen=True) for policy in chosen]
+
+
+def _name_of(policy: str) -> str:
+    return f"previous {policy}"
+
+
+def _compare(
+    fitted: Fitted, knowledge: Knowledge, pool: Pool, deployed: str | None, facts: dict[str, Any]
+) -> None:
+    """Add `update` to the summary, and withhold a verdict that rests on a baseline worse than the first."""
+    run, test, roles = fitted.run, fitted.test.rows, knowledge.now.decisions.roles
+    known = roles.chances_known
+    run.summary["update"] = facts = facts | {"chances_known": known, "previous": None, "first_practice": None}
+    if run.recommended is None:
+        return
+    new = fitted.test.value(run.policies.front[run.recommended])
+    if deployed and (answers := fitted.experts.get(_name_of(deployed))):
+        old = test.value(*answers)[0]
+        facts["previous"] = against_previous(roles.goals, test, new, old, (run.recommended, deployed), known)
+    if run.summary["baseline"] == "practice" and (gain := against_first_practice(pool, knowledge, test, new)):
+        facts["first_practice"] = gain.model_dump()
+        run.summary |= withheld(run.summary, gain, roles.goals.objectives[roles.goals.main])

@@ -1,0 +1,147 @@
+"""Doubly robust values of policies on held-out rows, and paired intervals for their differences."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+from evopolicy.evidence.weights import ImportanceWeights, effective_count
+from evopolicy.policies.projection import INFEASIBLE
+from evopolicy.runs.record import Array, Record
+
+FEWEST_EFFECTIVE_ROWS = 30
+FEWEST_EFFECTIVE_GROUPS = 6
+# 1 is right; far from it, the policy leaves the data or the chances are wrong.
+_PLAUSIBLE_MEAN_WEIGHT = (0.5, 2.0)
+# A sample's variance misses the rare, large rows that it happens not to hold. So every variance gets this many
+# of them added, as Agresti and Coull (1998) add two successes. With many ordinary rows they count for nothing.
+_UNSEEN_EVENTS = 2.0
+_ROUNDING = 1e-7  # of a score, after a trip through float32
+
+
+class Gain(Record):
+    """A mean difference with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class AipwScores:
+    """A policy on held-out rows: the mean of `scores` estimates its objectives."""
+
+    scores: Array  # (objectives, rows)
+    weights: Array  # (rows,)
+
+
+@dataclass(frozen=True)
+class AipwEstimator:
+    """Rows that neither the predictor nor the policies were fitted on."""
+
+    observed: Array  # (objectives, rows) what really came of each row
+    residuals: Array  # the same less what the predictor expects of the row's own action
+    exact: Array  # (objectives,) which hold no outcome
+    groups: Array  # numbered from 0
+    importance: ImportanceWeights
+    predict: Callable[[Array], Array]  # a valuer for these rows
+    row_weights: Array | float = 1.0  # with a mean of 1
+    known_events: Array | float = 0.0  # `event_sizes` on other rows
+    fit_to_judge: bool = True  # not if an expert has seen them, or actions never vary within labels
+
+    @property
+    def practice(self) -> AipwScores:
+        return AipwScores(self.observed, np.ones(len(self.groups)))
+
+    def value(self, actions: Array, statuses: Array) -> list[AipwScores]:
+        """The prediction for each policy, corrected by the errors on rows that did much the same."""
+        valued = []
+        for own, predicted, status in zip(actions, self.predict(actions), statuses, strict=True):
+            # Where nothing can be prescribed, or valued, things stay as they were.
+            unchanged = (status == INFEASIBLE) | ~np.isfinite(predicted).all(axis=0)
+            weights = np.where(unchanged, 0.0, self.importance.weights(own))
+            counted = weights * self.row_weights
+            relative = weights * np.sum(~unchanged * self.row_weights) / (counted.sum() or 1.0)
+            correction = (self.residuals @ counted / (counted.sum() or 1.0))[:, None]
+            scores = predicted + correction + relative * (self.residuals - correction)
+            valued.append(
+                AipwScores(np.where(unchanged, self.observed, scores), np.where(unchanged, 1.0, weights))
+            )
+        return valued
+
+    def effective_rows(self, valued: AipwScores) -> float:
+        return effective_count(valued.weights * self.row_weights)
+
+    def can_tell(self, valued: AipwScores) -> bool:
+        least, most = _PLAUSIBLE_MEAN_WEIGHT
+        return bool(
+            self.fit_to_judge
+            and self.effective_rows(valued) >= FEWEST_EFFECTIVE_ROWS
+            and self._effective_groups(valued) >= FEWEST_EFFECTIVE_GROUPS
+            and least <= np.mean(valued.weights * self.row_weights) <= most
+        )
+
+    def difference(self, policy: AipwScores, baseline: AipwScores) -> tuple[Array, Array]:
+        """Each objective's mean difference and its standard error, clustered by group."""
+        differences = policy.scores - baseline.scores
+        rounding = _ROUNDING * np.abs(policy.scores).mean(axis=1, keepdims=True)
+        differences[np.abs(differences) <= rounding] = 0
+        means, errors = self._mean(differences, _relative(policy.weights) - _relative(baseline.weights))
+        return means, errors * differences.any(axis=1)
+
+    def level(self, policy: AipwScores) -> tuple[Array, Array]:
+        """Each objective's mean and its standard error. If no row did the same, that is a whole event's."""
+        alike = policy.weights if policy.weights.any() else np.arange(len(self.groups)) == 0
+        return self._mean(policy.scores, _relative(alike))
+
+    def _mean(self, scores: Array, leverage: Array) -> tuple[Array, Array]:
+        """`leverage` (rows,) is how far each row's outcome moves the scores."""
+        means, groups = (scores * self.row_weights).mean(axis=1), self.groups.max() + 1
+        influence = (scores - means[:, None]) * self.row_weights
+        clustered = np.array([np.square(np.bincount(self.groups, own)).sum() for own in influence])
+        design_effect = np.maximum(clustered / (np.square(influence).sum(axis=1) + 1e-300), 1)
+        events = np.maximum(event_sizes(self.residuals), self.known_events) * event_sizes(
+            leverage * self.row_weights
+        )
+        variance = clustered * groups / max(groups - 1, 1) + _UNSEEN_EVENTS * (design_effect * events) ** 2
+        return means, np.sqrt(variance) / len(self.groups)
+
+    def gains(self, policy: AipwScores, baseline: AipwScores) -> list[Gain | None]:
+        """For each objective; None where these rows cannot tell."""
+        return self._intervals(*self.difference(policy, baseline), [policy, baseline])
+
+    def levels(self, policy: AipwScores) -> list[Gain | None]:
+        """The same for the policy's own means."""
+        return self._intervals(*self.level(policy), [policy])
+
+    def _intervals(self, means: Array, errors: Array, policies: Sequence[AipwScores]) -> list[Gain | None]:
+        telling, weighted = all(map(self.can_tell, policies)), min(map(self._effective_groups, policies))
+        counts = np.where(self.exact, self._effective_groups(self.practice), weighted)
+        reaches = stdtrit(np.maximum(counts - 1, 1), 0.975) * errors
+        return [
+            Gain(value=mean, low=mean - reach, high=mean + reach)
+            if telling or (exact and count > 1)
+            else None
+            for mean, reach, exact, count in zip(means, reaches, self.exact, counts, strict=True)
+        ]
+
+    def _effective_groups(self, valued: AipwScores) -> float:
+        return effective_count(np.bincount(self.groups, valued.weights * self.row_weights))
+
+
+def event_sizes(values: Array) -> Array:
+    """The size of the values (..., rows) that make up their variance: sqrt(sum v^4 / sum v^2)."""
+    squares = np.square(values)
+    return np.sqrt(np.square(squares).sum(axis=-1) / (squares.sum(axis=-1) + 1e-300))
+
+
+def _relative(weights: Array) -> Array:
+    return weights / (weights.mean() or 1.0)
+
+
+def blend(policies: Sequence[AipwScores], shares: Array) -> AipwScores:
+    """The policy that follows each of these by lot. `shares` are (policies,) or (policies, rows)."""
+    used = [(share, policy) for share, policy in zip(shares, policies, strict=True) if np.any(share > 0)]
+    scores = np.sum([share * policy.scores for share, policy in used], axis=0)
+    return AipwScores(scores, np.sum([share * policy.weights for share, policy in used], axis=0))

@@ -1,0 +1,106 @@
+"""Many episodes of a task in step, for policies that act on many rows at once."""
+
+from collections.abc import Callable
+from typing import Protocol, TypeAlias
+
+import numpy as np
+
+from evopolicy.compiled.lanes import LANES
+from evopolicy.runs.record import Array
+from evopolicy.tasks.catalog import Environment, OpenedTask
+from evopolicy.tasks.coding import Coding
+from evopolicy.tasks.compiler import ACTION, ENDED, RESET, REWARD, STEP, STREAM, compile_task
+from evopolicy.tasks.task import Task
+
+Driver: TypeAlias = Callable[[Array, Array], Array]
+"""From observations (inputs, episodes) and which episodes still run, to actions (numbers, episodes)."""
+
+
+class VectorEnvironment(Protocol):
+    def reset(self, seeds: Array) -> Array:
+        """The first observations (inputs, episodes), in float32."""
+
+    def step(self, actions: Array, running: Array) -> tuple[Array, Array, Array]:
+        """Observations, rewards and which have ended. Only the running ones mean anything."""
+
+    def close(self) -> None: ...
+
+
+def open_herd(task: OpenedTask, coding: Coding) -> VectorEnvironment:
+    return _Compiled(task.compiled) if task.compiled else _Environments(task, coding)
+
+
+def drive(environments: VectorEnvironment, driver: Driver, seeds: Array, steps: int) -> tuple[Array, int]:
+    """Each episode's return, and the steps that they took in all."""
+    observations, running = environments.reset(seeds), np.ones(len(seeds), bool)
+    returns, taken = np.zeros(len(seeds)), 0
+    for _ in range(steps):
+        observations, rewards, ended = environments.step(driver(observations, running), running)
+        returns += np.where(running, rewards, 0)
+        taken += int(np.count_nonzero(running))
+        running = running & ~ended
+        if not running.any():
+            break
+    return returns, taken
+
+
+class _Compiled:
+    def __init__(self, task: Task) -> None:
+        self.physics = compile_task(task)
+
+    def reset(self, seeds: Array) -> Array:
+        self.count, count = len(seeds), -(-len(seeds) // LANES)
+        self.blocks = np.zeros((count, self.physics.rows, LANES))
+        self.blocks[:, STREAM] = np.resize(seeds, (count, LANES))
+        self._advance(RESET)
+        return self._observations()
+
+    def step(self, actions: Array, running: Array) -> tuple[Array, Array, Array]:
+        padded = np.zeros((len(actions), len(self.blocks) * LANES))
+        padded[:, : self.count] = actions
+        by_block = padded.reshape(len(actions), -1, LANES).swapaxes(0, 1)
+        self.blocks[:, ACTION : self.physics.observation_row] = by_block
+        self._advance(STEP)
+        rewards, ended = (self.blocks[:, row].ravel()[: self.count] for row in (REWARD, ENDED))
+        return self._observations(), rewards, ended != 0
+
+    def close(self) -> None:
+        """It holds nothing to release."""
+
+    def _advance(self, mode: int) -> None:
+        for block in self.blocks:
+            self.physics.advance(block.ravel(), 0, LANES, mode)
+
+    def _observations(self) -> Array:
+        seen = self.blocks[:, self.physics.observation_row : self.physics.state_row].swapaxes(0, 1)
+        return seen.reshape(len(seen), -1)[:, : self.count].astype(np.float32)
+
+
+class _Environments:
+    def __init__(self, task: OpenedTask, coding: Coding) -> None:
+        self.task, self.coding = task, coding
+        self.environments: list[Environment] = []
+
+    def reset(self, seeds: Array) -> Array:
+        assert self.task.make is not None
+        with self.task.blamed():
+            while len(self.environments) < len(seeds):
+                self.environments.append(self.task.make())
+            firsts = [
+                own.reset(seed=int(seed))[0] for own, seed in zip(self.environments, seeds, strict=False)
+            ]
+        self.seen = np.array([self.coding.observations.features(first) for first in firsts], np.float32).T
+        return self.seen
+
+    def step(self, actions: Array, running: Array) -> tuple[Array, Array, Array]:
+        self.seen, rewards, ended = self.seen.copy(), np.zeros(len(running)), ~running
+        with self.task.blamed():
+            for index in np.flatnonzero(running):
+                action = self.coding.actions.member(actions[:, index])
+                seen, rewards[index], over, cut_short, _ = self.environments[index].step(action)
+                self.seen[:, index], ended[index] = self.coding.observations.features(seen), over or cut_short
+        return self.seen, rewards, ended
+
+    def close(self) -> None:
+        for environment in self.environments:
+            environment.close()

@@ -1,0 +1,188 @@
+"""How the experts, their distilled copies and the evolved front compare, for `summary.json`."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from evopolicy.errors import InputError
+from evopolicy.evidence.candidates import Entry
+from evopolicy.evidence.findings import Gains
+from evopolicy.experts.baselines import mixture_of_experts, non_dominated, weighted_ensemble, weightings
+from evopolicy.experts.imitation.sample import SAMPLE_ROWS
+from evopolicy.experts.imitation.table_distiller import TableDistiller
+from evopolicy.experts.imitation.training_set import fidelity
+from evopolicy.experts.metrics import compare_fronts
+from evopolicy.judges.table import value_rows, valuer
+from evopolicy.policies.projection import POLICY
+from evopolicy.policies.table_policy import decide, overridden
+from evopolicy.runs.record import Array
+from evopolicy.search.fronts import spread_evenly
+from evopolicy.tables.contexts import Contexts
+from evopolicy.tabular.gathering import Consulted, Examples, Gathered
+from evopolicy.tabular.knowledge import Knowledge
+
+_POINTS_SHOWN = 32
+
+
+@dataclass(frozen=True)
+class Reviewed:
+    consulted: Consulted
+    distilled: Entry
+    means: Array  # of the original
+    fidelity: float
+    overridden: float  # the share of rows on which the guard or a requirement would change its action
+
+    @property
+    def name(self) -> str:
+        return self.consulted.source.name
+
+    def actions(self, knowledge: Knowledge, contexts: Contexts, answers: Array | None = None) -> Array:
+        """The original's on these contexts, and its copy's wherever the original has none."""
+        copied = decide(knowledge.harness, [self.distilled.policy], contexts)[0][0]
+        if answers is None and self.consulted.expert.ask:
+            with suppress(InputError):
+                answers = self.consulted.expert.ask(contexts.values).actions
+        return copied if answers is None else np.where(np.isnan(answers), copied, answers)
+
+    def on_ours(self, knowledge: Knowledge, contexts: Contexts, asked: Examples) -> Array:
+        """`actions`, for the first rows of those that it has been `asked` about, if it could be."""
+        answers = asked.actions[:, : len(contexts)] if self.consulted.expert.ask else None
+        return self.actions(knowledge, contexts, answers)
+
+
+@dataclass(frozen=True)
+class Panel:
+    knowledge: Knowledge
+    gathered: Gathered
+    reviewed: list[Reviewed]
+
+    @property
+    def marks(self) -> Array:
+        """The means of each original and each copy."""
+        return np.array([means for each in self.reviewed for means in (each.means, each.distilled.means)])
+
+    def on_test_rows(self, contexts: Contexts) -> dict[str, tuple[Array, Array]]:
+        """By name, the actions and statuses of the originals that can be asked."""
+        statuses = np.full((1, len(contexts)), POLICY)
+        askable = (each for each in self.reviewed if each.consulted.expert.ask)
+        return {own.name: (own.actions(self.knowledge, contexts)[None], statuses) for own in askable}
+
+    def on_sample(self, distiller: TableDistiller) -> dict[str, Array]:
+        """By name, their actions on the rows that the run keeps."""
+        cut = distiller.sample.training
+        training, validation = (distiller.contexts.take(rows) for rows in (slice(cut), slice(cut, None)))
+        return {
+            own.name: np.hstack(
+                [
+                    own.on_ours(self.knowledge, training, own.consulted.teaching),
+                    own.on_ours(self.knowledge, validation, own.consulted.checking),
+                ]
+            )
+            for own in self.reviewed
+        }
+
+    def describe(self, gains: dict[str, Gains], shares: dict[str, float]) -> list[dict[str, Any]]:
+        """`gains` are by name and `shares` by origin. One that is left out has only a name, kind and failure."""
+        gathered, names = self.gathered, self.knowledge.decisions.roles.goals.names
+        by_name = {each.name: each for each in self.reviewed}
+        entries = []
+        for source in gathered.sources:
+            entry: dict[str, Any] = {
+                "name": source.name,
+                "kind": source.kind,
+                "failure": gathered.failures.get(source.name),
+            }
+            if own := by_name.get(source.name):
+                code, gain = own.consulted.expert.code, gains.get(source.name, dict.fromkeys(names))
+                entry |= {
+                    "code": code and code.model_dump(),
+                    "faults": list(own.consulted.faults),
+                    "fidelity": own.fidelity,
+                    "overridden": own.overridden,
+                    "predicted": _by_name(names, own.means),
+                    "distilled": _by_name(names, own.distilled.means),
+                    "gain": {name: each and each.model_dump() for name, each in gain.items()},
+                    "origin": own.consulted.origin,
+                    "contribution": shares.get(own.consulted.origin, 0.0),
+                }
+            entries.append(entry)
+        return entries
+
+    def compare_methods(self, front: Sequence[Entry]) -> dict[str, Any] | None:
+        """By method, its predicted front and RHEA's metrics. The baselines combine the originals, inside the guard."""
+        knowledge, reviewed = self.knowledge, self.reviewed
+        if not reviewed:
+            return None
+        harness, goals, rng = knowledge.harness, knowledge.decisions.roles.goals, np.random.default_rng(0)
+        contexts = knowledge.contexts.take(slice(SAMPLE_ROWS // 2))
+        restrict, value = (
+            harness.restrictor(contexts),
+            valuer(goals, harness.space, knowledge.predictor, contexts),
+        )
+
+        def losses(actions: Array) -> Array:
+            allowed = restrict(harness.space.outputs_for(actions))[0]
+            return np.nan_to_num(value(allowed), nan=0, posinf=0, neginf=0) * goals.signs[:, None]
+
+        said = np.array([each.on_ours(knowledge, contexts, each.consulted.teaching) for each in reviewed])
+        copies = losses(decide(harness, [each.distilled.policy for each in reviewed], contexts)[0]).mean(
+            axis=2
+        )
+        distilled = np.nan_to_num([each.distilled.means for each in reviewed]) * goals.signs
+        luck = (copies - distilled).mean(axis=0)  # of these few rows
+        blends = weighted_ensemble(harness.space, said, weightings(len(said), rng))
+        fronts = {
+            "experts": non_dominated(distilled),
+            "weighted ensemble": non_dominated(losses(blends).mean(axis=2)) - luck,
+            "mixture of experts": mixture_of_experts(losses(said), rng) / len(contexts) - luck,
+            "evolved": non_dominated(np.array([entry.means for entry in front]) * goals.signs),
+        }
+        order = np.argsort(np.arange(len(luck)) != goals.main, kind="stable")
+        points = np.concatenate([distilled, *fronts.values()])[:, order]
+        real = (
+            knowledge.observed_objectives(knowledge.training.take(slice(SAMPLE_ROWS))) * goals.signs[:, None]
+        )
+        reference = points.max(axis=0) + 0.1 * np.ptp(points, axis=0)
+        ordered = {name: own[:, order] for name, own in fronts.items()}
+        metrics = compare_fronts(ordered, ordered["experts"], reference, real[order[-1]])
+        return {
+            name: metrics[name].model_dump()
+            | {
+                "front": [
+                    _by_name(goals.names, each * goals.signs)
+                    for each in own[spread_evenly(own, _POINTS_SHOWN)]
+                ]
+            }
+            for name, own in fronts.items()
+        }
+
+
+def review_experts(knowledge: Knowledge, gathered: Gathered, evolved: Sequence[Entry]) -> Panel:
+    """`evolved` starts with the distilled experts."""
+    pairs = zip(gathered.consulted, evolved, strict=False)
+    return Panel(knowledge, gathered, [_review(knowledge, consulted, entry) for consulted, entry in pairs])
+
+
+def _review(knowledge: Knowledge, consulted: Consulted, distilled: Entry) -> Reviewed:
+    harness, goals = knowledge.harness, knowledge.decisions.roles.goals
+    contexts, said = consulted.checking.answered()
+    allowed, statuses = harness.restrictor(contexts)(harness.space.outputs_for(said[None]))
+    faithful = fidelity(harness.space, decide(harness, [distilled.policy], contexts)[0][0], allowed[0])
+    changed = overridden(harness.space, said[None], allowed, statuses).any(axis=1).mean()
+
+    # The original is placed by its difference from its copy, which holds on rows of its own too.
+    contexts, said = consulted.teaching
+    copied = decide(harness, [distilled.policy], contexts)[0][0]
+    both = np.array([np.where(np.isnan(said), copied, said), copied])
+    original, copy = value_rows(goals, harness.space, knowledge.predictor, contexts, both)
+    difference = np.nan_to_num(original - copy, nan=0, posinf=0, neginf=0).mean(axis=1)
+    return Reviewed(consulted, distilled, distilled.means + difference, float(faithful), float(changed))
+
+
+def _by_name(names: list[str], means: Array) -> dict[str, float | None]:
+    return {
+        name: mean if np.isfinite(mean) else None for name, mean in zip(names, means.tolist(), strict=True)
+    }

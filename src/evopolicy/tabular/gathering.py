@@ -1,0 +1,140 @@
+"""RHEA's gathering: each expert is asked about our contexts, and one that cannot answer is left out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from evopolicy.errors import InputError
+from evopolicy.experts.answers import Answers, Language
+from evopolicy.experts.imitation.sample import SAMPLE_ROWS
+from evopolicy.experts.sources import Expert, Source, open_expert
+from evopolicy.policies.rule_columns import table_vocabulary
+from evopolicy.progress import warn
+from evopolicy.results.table_run import TableRun
+from evopolicy.runs.record import Array
+from evopolicy.tables.contexts import Contexts
+from evopolicy.tables.decisions import Decisions, Rows
+from evopolicy.tables.ledger import ROWS_FILE
+from evopolicy.tables.repeats import repeated_rows
+from evopolicy.tabular.knowledge import Knowledge
+
+ASKED_ROWS = 6 * SAMPLE_ROWS
+_FEWEST_ANSWERS, _LEAST_ANSWERED = 10, 0.05
+_HELD_BACK = 0.2  # of an expert's own examples, to measure fidelity on
+
+
+class Examples(NamedTuple):
+    contexts: Contexts
+    actions: Array  # NaN where the expert gave no usable answer
+
+    @property
+    def usable(self) -> Array:
+        return Answers(self.actions).usable
+
+    def answered(self, most: int | None = None) -> "Examples":
+        rows = np.flatnonzero(self.usable)[:most]
+        return Examples(self.contexts.take(rows), self.actions[:, rows])
+
+
+@dataclass(frozen=True)
+class Consulted:
+    source: Source
+    expert: Expert
+    teaching: Examples  # our first training rows, unless it only has examples of its own
+    checking: Examples  # likewise our first validation rows
+    faults: tuple[str, ...]
+
+    @property
+    def origin(self) -> str:
+        return f"expert {self.source.name}"
+
+
+@dataclass(frozen=True)
+class Gathered:
+    sources: Sequence[Source]
+    consulted: list[Consulted]
+    failures: dict[str, str]  # by name, why it is left out
+    warnings: list[str]
+
+
+def gather(sources: Sequence[Source], knowledge: Knowledge, pandas: bool) -> Gathered:
+    decisions, gathered = knowledge.decisions, Gathered(sources, [], {}, [])
+    language = Language(
+        knowledge.harness.space, decisions.roles.context, decisions.readings, decisions.labels, pandas
+    )
+    for source in sources:
+        try:
+            gathered.consulted.append(own := _consult(source, language, knowledge))
+        except InputError as error:
+            gathered.failures[source.name] = str(error)
+            gathered.warnings.append(f"Expert {source.name} is left out. {error}")
+            continue
+        gathered.warnings.extend(f"Expert {source.name}: {fault}." for fault in own.faults)
+    for warning in gathered.warnings:
+        warn(warning)
+    return gathered
+
+
+def _consult(source: Source, language: Language, knowledge: Knowledge) -> Consulted:
+    harness, contexts = knowledge.harness, knowledge.contexts.take(slice(ASKED_ROWS))
+    expert = open_expert(source, language, table_vocabulary(harness.encoder, harness.space), contexts.values)
+    if expert.examples:
+        values, answers = expert.examples
+        order = np.random.default_rng(0).permutation(len(values))[:ASKED_ROWS]
+        held = max(1, min(round(_HELD_BACK * len(order)), SAMPLE_ROWS))
+        teaching, checking = (
+            Examples(harness.encoder.encode(values[rows]), answers.actions[:, rows])
+            for rows in (order[held:], order[:held])
+        )
+    else:
+        assert expert.ask is not None
+        answers, others = (
+            expert.ask(contexts.values),
+            knowledge.encode(knowledge.validation.take(slice(SAMPLE_ROWS))),
+        )
+        teaching, checking = (
+            Examples(contexts, answers.actions),
+            Examples(others, expert.ask(others.values).actions),
+        )
+    usable = int(teaching.usable.sum())
+    if usable < max(_FEWEST_ANSWERS, _LEAST_ANSWERED * len(teaching.contexts)) or not checking.usable.any():
+        reasons = "".join(f"; {fault}" for fault in answers.faults)
+        raise InputError(
+            f"It has a usable answer on only {usable:,} of {len(teaching.contexts):,} rows{reasons}."
+        )
+    return Consulted(source, expert, teaching, checking, answers.faults)
+
+
+def seen_by_experts(gathered: Gathered, decisions: Decisions, test: Rows) -> tuple[Array, list[str]]:
+    """Which test rows an expert from an earlier run was fitted on, and a warning for each such expert."""
+    seen, warnings = np.zeros(len(test), bool), []
+    for own in gathered.consulted:
+        if (run := own.expert.run) is None or own.source.unseen or _same_split(run, decisions):
+            continue
+        if run.ledger is None:
+            found, what = np.ones(len(test), bool), f"no longer has its {ROWS_FILE}, so it may have seen all"
+        else:
+            theirs = run.ledger.values
+            shared = [
+                name for name in decisions.roles.columns if theirs.schema.get(name) == test.values[name].dtype
+            ]
+            found = repeated_rows(test.values[shared], theirs) if shared else np.zeros(len(test), bool)
+            what = f"was fitted on a table that holds {found.sum():,}"
+        if found.any():
+            warnings.append(
+                f"Expert {own.source.name} {what} of the test rows, and those cannot judge the policies. On the "
+                f"same table, --split-seed {run.provenance.roles.split_seed} holds out the same rows."
+            )
+        seen |= found
+    return seen, warnings
+
+
+def _same_split(run: TableRun, decisions: Decisions) -> bool:
+    theirs, ours, rows = run.provenance.roles, decisions.roles, run.summary["rows"]
+    grouped_alike = rows.get("groups", rows["used"]) == len(np.unique(decisions.rows.groups)) or bool(
+        ours.group
+    )
+    same_rule = (theirs.split_seed, theirs.group, theirs.time) == (ours.split_seed, ours.group, ours.time)
+    return same_rule and grouped_alike and rows["used"] == len(decisions.rows) and "update" not in run.summary

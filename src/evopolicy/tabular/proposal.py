@@ -1,0 +1,188 @@
+"""From a search's archive to a short front and one recommended policy, without the test rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from evopolicy.errors import InputError
+from evopolicy.evidence.baselines import dearer_than
+from evopolicy.evidence.candidates import Entry, best_within, means_and_margins, shortfalls
+from evopolicy.evidence.findings import Proposal
+from evopolicy.genomes.rules.genome import RulesGenome
+from evopolicy.judges.table import TableJudge, value_rows
+from evopolicy.policies.clauses import state_requirements
+from evopolicy.policies.guard import open_guard
+from evopolicy.policies.practice_policy import keeps_requirements, practice_policy
+from evopolicy.policies.table_policy import TablePolicy, constant_policies, decide
+from evopolicy.runs.record import Array
+from evopolicy.search.fronts import front_of, spread_evenly
+from evopolicy.search.parts import Genome, Population
+from evopolicy.tables.contexts import chunks
+from evopolicy.tables.objectives import Goals
+from evopolicy.tabular.front_search import SEARCH_ROWS, Evolution
+from evopolicy.tabular.knowledge import Knowledge
+
+_SCORING_ROWS = 6 * SEARCH_ROWS
+_MOST_RESCORED = 160
+_LOTTERIES = 10  # steps from the best untargeted action down to the cheapest
+
+
+def propose(knowledge: Knowledge, evolution: Evolution, evolved: Sequence[Entry], marks: Array) -> Proposal:
+    """`marks` (points, objectives) are the experts' means: a policy that matches one is never thinned away."""
+    now, chooser = knowledge.now, knowledge.chooser
+    roles, goals = now.decisions.roles, chooser.goals
+    entries = [
+        each for each in [*_constants(knowledge, evolution), *evolved] if np.isfinite(each.means).all()
+    ]
+    if not entries:
+        raise InputError(
+            "No policy gives every objective a finite value. Check them for a division by 0 or LN(0)."
+        )
+    practice, *entries = chooser.with_margins([_practice(knowledge), *entries])
+    allowed = keeps_requirements(knowledge.harness, now.training.take(slice(SEARCH_ROWS)))
+    best, baseline, untargeted = chooser.choose(entries, practice, allowed)
+    constants = [entry for entry in entries if entry.kind == "constant"]
+    if len(constants) == len(entries):
+        entries += _lotteries(goals, constants)
+
+    means = np.array([entry.means for entry in entries])
+    front = front_of(means * goals.signs, goals.violation(means))
+    shown = front[spread_evenly(means[front] * goals.signs, 50 if len(goals.names) <= 2 else 96)].tolist()
+    for mark in marks:
+        matching = front[((means[front] - mark) * goals.signs <= 0).all(axis=1)]
+        shown += [] if np.isin(matching, shown).any() else matching[:1].tolist()
+    # A lottery's members are listed too, where it cannot say in a line what they do.
+    needed = [best, *(each for _, each in best.members if each.targeted)] if best else []
+    others = (entries[index] for index in sorted(shown))
+    listed = [
+        *needed,
+        *(each for each in others if not any(np.allclose(each.means, own.means, 1e-9, 0) for own in needed)),
+    ]
+    listed = sorted(
+        (each for each in listed if each is not baseline or each is not best),
+        key=lambda entry: -goals.signs[goals.main] * entry.means[goals.main],
+    )
+    ids = {entry: f"p{place + 1:02d}" for place, entry in enumerate(listed)}
+    name = "practice" if baseline is practice else "untargeted"
+    proposal = Proposal(
+        goals=goals,
+        front={own: entry for entry, own in ids.items()},
+        baselines={"practice": practice} | ({"untargeted": untargeted} if untargeted else {}),
+        baseline=name,  # type: ignore[arg-type]
+        constants=constants,
+        recommended=ids.get(best, name) if best else None,
+        why_none="" if best else _why_none(goals, entries, practice.means),
+        observed=np.average(
+            knowledge.observed_objectives(now.training), axis=1, weights=now.training.weights
+        ),
+        chances_known=roles.chances_known,
+    )
+    return proposal.listing(proposal.recommended)
+
+
+def _practice(knowledge: Knowledge) -> Entry:
+    now, harness, some = knowledge.now, knowledge.harness, slice(_SCORING_ROWS)
+    contexts, taken = now.contexts.take(some), now.training.actions[:, some]
+    values = value_rows(now.decisions.roles.goals, harness.space, knowledge.predictor, contexts, taken[None])
+    weights = None if now.training.weights is None else now.training.weights[some]
+    return Entry(practice_policy(harness, contexts, taken, weights), "lottery", np.nanmean(values[0], axis=1))
+
+
+def _lotteries(goals: Goals, constants: Sequence[Entry]) -> list[Entry]:
+    """Where no policy uses context, these fill the front between the constant actions."""
+    means = np.array([entry.means for entry in constants])
+    ends = means[(means * goals.signs).argmin(axis=0)]
+    steps = np.linspace(ends[goals.main], np.delete(ends, goals.main, axis=0), _LOTTERIES, endpoint=False)[1:]
+    found = (best_within(goals, constants, dearer_than(goals, means, cost)) for own in steps for cost in own)
+    return [entry for entry in found if entry and entry.members]
+
+
+def rescored(knowledge: Knowledge, genome: Genome, population: Population) -> Array:
+    """Means on more rows than the search saw, so that luck on its sample does not count."""
+    total, count = 0.0, min(len(knowledge.contexts), _SCORING_ROWS)
+    for rows in chunks(count, SEARCH_ROWS):
+        goals, contexts = knowledge.decisions.roles.goals, knowledge.contexts.take(rows)
+        total += TableJudge(genome, knowledge.harness, goals, knowledge.predictor, contexts).means(
+            population
+        ) * len(contexts)
+    return np.asarray(total) / count
+
+
+def _constants(knowledge: Knowledge, evolution: Evolution) -> list[Entry]:
+    policies = constant_policies(knowledge.harness, evolution.constants)
+    genome = policies[0].genome
+    means = rescored(knowledge, genome, genome.join([policy.individual for policy in policies]))
+    return [
+        Entry(policy, "constant", own, constant=constant)
+        for policy, own, constant in zip(policies, means, evolution.constants, strict=True)
+    ]
+
+
+def evolved_entries(knowledge: Knowledge, evolution: Evolution) -> list[Entry]:
+    """The founders, experts first, which owe nothing to luck on the search's sample; then the archive, thinned."""
+    genome, state = evolution.genome, evolution.search.state
+    assert state.archive is not None
+    archive = state.archive.take(
+        genome, spread_evenly(np.nan_to_num(state.archive.objectives), _MOST_RESCORED)
+    )
+    seeded = np.flatnonzero(~np.isin(evolution.origins, ("constant", "random")))
+    population = genome.join([genome.take(state.founders, seeded), archive.population])
+    ids = np.concatenate([seeded, archive.ids])
+    sizes = genome.sizes(population).tolist() if isinstance(genome, RulesGenome) else None
+    kept = RulesGenome(vocabulary=genome.vocabulary.bare()) if isinstance(genome, RulesGenome) else genome
+    entries = [
+        Entry(
+            TablePolicy(genome=kept, individual=genome.take(population, np.array([index]))),
+            "rules" if sizes else "network",
+            means,
+            int(ids[index]),
+            sizes[index] if sizes else None,
+        )
+        for index, means in enumerate(rescored(knowledge, genome, population))
+    ]
+    return entries if knowledge.harness.encoder.visible else _as_constants(knowledge, entries)
+
+
+def _as_constants(knowledge: Knowledge, entries: Sequence[Entry]) -> list[Entry]:
+    """Networks that read nothing, as the actions that they ask for."""
+    harness, space = knowledge.harness, knowledge.harness.space
+    bare = harness.model_copy(
+        update={
+            "guard": open_guard(space, harness.encoder.width, space.bounds[0]),
+            "requirements": state_requirements((), space),
+        }
+    )
+    asked = decide(bare, [entry.policy for entry in entries], knowledge.contexts.take(slice(1)))[0][:, :, 0]
+    policies = constant_policies(harness, asked)
+    genome = policies[0].genome
+    means = rescored(knowledge, genome, genome.join([policy.individual for policy in policies]))
+    return [
+        replace(entry, policy=policy, kind="constant", means=own, constant=constant)
+        for entry, policy, own, constant in zip(entries, policies, means, asked, strict=True)
+    ]
+
+
+def _why_none(goals: Goals, entries: Sequence[Entry], practice: Array) -> str:
+    means, margins = means_and_margins(goals, entries)
+    at = shortfalls(goals, means, practice, margins).argmin()
+    nearest = means[at]
+    if goals.limits:
+        missed = [
+            pair
+            for pair in zip(goals.limits, margins[at], strict=True)
+            if pair[0].excess(nearest + pair[0].sign * pair[1])
+        ]
+        reached = " and ".join(
+            f"{goals.names[limit.objective]} = {nearest[limit.objective]:.4g}"
+            + (f", give or take {margin:.2g}" if margin else "")
+            for limit, margin in missed
+        )
+        wanted = " and ".join(limit.text for limit in goals.limits)
+        return f"No policy keeps the limit {wanted}, so none is recommended; the nearest miss has {reached}."
+    worse = [index for index in np.flatnonzero((nearest - practice) * goals.signs > 0) if index != goals.main]
+    reached = " and ".join(f"{goals.names[i]} = {nearest[i]:.4g} against {practice[i]:.4g}" for i in worse)
+    return (
+        "No policy is as good as current practice on the other objectives, so none is recommended; the nearest "
+        f"miss has {reached}, which a --limit could allow."
+    )

@@ -1,1 +1,0 @@
-"""The commands as functions; each reads top to bottom as its method's steps."""

@@ -1,1 +1,0 @@
-"""The steps of `rules`, which `fit` also takes for its recommended policy."""

@@ -1,1 +1,0 @@
-"""The steps that `update` adds to those of `fit`."""
