@@ -1,6 +1,7 @@
 """`update`: add the rows gathered since a run, refit, evolve on, and compare the old policy with the new."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from time import perf_counter
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from evopolicy.commands.fit import Fitted, Texts, find_policies, own_predictor
+from evopolicy.commands.fit import Texts, as_run
 from evopolicy.commands.prescribe import open_table_run
 from evopolicy.compiled.notice import compiling_announced
 from evopolicy.errors import InputError
@@ -24,10 +25,12 @@ from evopolicy.tables.files import Table, read_table
 from evopolicy.tables.ledger import ROWS_FILE
 from evopolicy.tables.problem import Problem
 from evopolicy.tables.roles import with_statements
-from evopolicy.tabular.comparison import against_first_practice, against_previous, withheld
+from evopolicy.tabular.comparison import compare, previous_name, withheld
 from evopolicy.tabular.intake import take_in
-from evopolicy.tabular.knowledge import Knowledge, learn_from
-from evopolicy.tabular.pooling import Pool, learn_pooled, pool_rows
+from evopolicy.tabular.models import fit_models
+from evopolicy.tabular.pipeline import find_policies, own_predictor
+from evopolicy.tabular.pooling import learn_pooled, pool_rows
+from evopolicy.tabular.schema import UpdateSummary, gain_summary
 from evopolicy.tabular.settings import Settings, choose_settings
 from evopolicy.threads import use_threads
 from evopolicy.workers.placement import Placement
@@ -102,17 +105,26 @@ def update(
         with step("Learning what the actions do"):
             # Old policies may go on using their columns, and an expert may use any.
             kept = roles.context if expert is not None else old.policies.harness.encoder.visible
-            learn = partial(learn_from, settings=settings, users=users, kept=kept)
-            knowledge, split, used = learn_pooled(pool, learn)
-        warnings = intake.warnings + [_SET_ASIDE] * (used["fitted_on"] != "all")
+            learn = partial(fit_models, settings=settings, users=users, kept=kept)
+            evaluator, split, effect_errors, all_rows = learn_pooled(pool, learn)
+        warnings = intake.warnings + [_SET_ASIDE] * (not all_rows)
         for warning in warnings:
             warn(warning)
-        fitted = find_policies(knowledge, split, settings, sources, warnings, pandas, pool.ledger, roles)
-        facts = {"batches": [batch.rows for batch in intake.ledger.index.batches], "window": window, **used}
-        _compare(fitted, knowledge, pool, deployed, facts)
-
-    fitted.run.summary["seconds"] = perf_counter() - started
-    return fitted.run
+        found = find_policies(evaluator, split, settings, sources, pandas)
+        previous, over_first = compare(found, pool, deployed)
+        found = replace(
+            found, findings=withheld(found.findings, over_first, roles.goals.objectives[roles.goals.main])
+        )
+        facts = UpdateSummary(
+            batches=[batch.rows for batch in pool.ledger.index.batches],
+            window=window,
+            fitted_on="all" if all_rows else "known-chances",
+            effect_errors=effect_errors,
+            chances_known=evaluator.data.decisions.roles.chances_known,
+            previous=previous,
+            first_practice=gain_summary(over_first),
+        )
+        return as_run(found, pool.ledger, roles, pandas, warnings, started, facts)
 
 
 def _settings(
@@ -144,26 +156,4 @@ def _old_front(old: TableRun, deployed: str | None) -> list[Source]:
     ids = [each["id"] for each in old.summary["policies"]]
     spaced = [ids[place] for place in np.linspace(0, len(ids) - 1, _CARRIED).round().astype(int)]
     chosen = dict.fromkeys([deployed, *spaced] if deployed else spaced)
-    return [Source(_name_of(policy), "run", old, policy, unseen=True) for policy in chosen]
-
-
-def _name_of(policy: str) -> str:
-    return f"previous {policy}"
-
-
-def _compare(
-    fitted: Fitted, knowledge: Knowledge, pool: Pool, deployed: str | None, facts: dict[str, Any]
-) -> None:
-    """Add `update` to the summary, and withhold a verdict that rests on a baseline worse than the first."""
-    run, test, roles = fitted.run, fitted.test.rows, knowledge.now.decisions.roles
-    known = roles.chances_known
-    run.summary["update"] = facts = facts | {"chances_known": known, "previous": None, "first_practice": None}
-    if run.recommended is None:
-        return
-    new = fitted.test.value(run.policies.front[run.recommended])
-    if deployed and (answers := fitted.experts.get(_name_of(deployed))):
-        old = test.value(*answers)[0]
-        facts["previous"] = against_previous(roles.goals, test, new, old, (run.recommended, deployed), known)
-    if run.summary["baseline"] == "practice" and (gain := against_first_practice(pool, knowledge, test, new)):
-        facts["first_practice"] = gain.model_dump()
-        run.summary |= withheld(run.summary, gain, roles.goals.objectives[roles.goals.main])
+    return [Source(previous_name(policy), "run", old, policy, unseen=True) for policy in chosen]

@@ -1,16 +1,17 @@
 """The new policy against what came before it: the last run's policy, and the practice before any policy."""
 
-from typing import Any
-
 import numpy as np
 
 from evopolicy.evidence.aipw import AipwEstimator, AipwScores, Gain
+from evopolicy.evidence.findings import Findings
 from evopolicy.evidence.verdict import called, describe, judge
 from evopolicy.runs.record import Array
 from evopolicy.tables.ledger import BATCH
 from evopolicy.tables.objectives import Goals, Objective
-from evopolicy.tabular.knowledge import Knowledge
+from evopolicy.tabular.models import TrainingData
+from evopolicy.tabular.pipeline import Found
 from evopolicy.tabular.pooling import Pool
+from evopolicy.tabular.schema import PreviousSummary, gain_summary
 
 _FINDINGS = {
     "better": "beats",
@@ -20,14 +21,33 @@ _FINDINGS = {
 }
 
 
-def against_previous(
+def previous_name(policy: str) -> str:
+    """Of an old policy, as an expert."""
+    return f"previous {policy}"
+
+
+def compare(found: Found, pool: Pool, deployed: str | None) -> tuple[PreviousSummary | None, Gain | None]:
+    """The recommended policy against the one that was `deployed`, and against the first table's practice."""
+    now, test, name = found.evaluator.data, found.test.rows, found.findings.recommended
+    if name is None:
+        return None, None
+    new, previous = found.test.value(found.offer.proposal.front[name].policy), None
+    if deployed and (answers := found.experts.get(previous_name(deployed))):
+        known = now.decisions.roles.chances_known
+        previous = _against_previous(now.goals, test, new, test.value(*answers)[0], (name, deployed), known)
+    return previous, _against_first_practice(
+        pool, now, test, new
+    ) if found.findings.baseline == "practice" else None
+
+
+def _against_previous(
     goals: Goals,
     test: AipwEstimator,
     new: AipwScores,
     old: AipwScores,
     names: tuple[str, str],
     chances_known: bool,
-) -> dict[str, Any]:
+) -> PreviousSummary:
     """Paired on the test rows, which neither has seen. `names` are the new policy's and the old one's."""
     if np.allclose(new.scores, old.scores, rtol=0, atol=1e-6 * test.observed.std(axis=1, keepdims=True)):
         old = new  # they differ by rounding alone
@@ -39,7 +59,7 @@ def against_previous(
     )
     return {
         "policy": names[1],
-        "gain": {name: each and each.model_dump() for name, each in zip(goals.names, gains, strict=True)},
+        "gain": {name: gain_summary(each) for name, each in zip(goals.names, gains, strict=True)},
         "verdict": verdict,
         "sentence": f"{called(names[0]).capitalize()} {_FINDINGS[verdict]} {previous}: it changes {objective.name} by "
         f"{describe(gain)} a row."
@@ -48,19 +68,19 @@ def against_previous(
     }
 
 
-def against_first_practice(
-    pool: Pool, knowledge: Knowledge, test: AipwEstimator, new: AipwScores
+def _against_first_practice(
+    pool: Pool, now: TrainingData, test: AipwEstimator, new: AipwScores
 ) -> Gain | None:
     """The gain over the first table's own mean, where that is the harder baseline to beat.
 
     Rows that a poor policy or exploration made can be worse than those before them, and beating them
     would then prove little. The two means come from different times, so this can only withhold a verdict.
     """
-    goals, rows = knowledge.decisions.roles.goals, pool.decisions.rows
+    goals, rows = now.goals, pool.decisions.rows
     first = rows.take(np.flatnonzero(rows.values[BATCH].to_numpy() == 0))
-    if len(np.unique(first.groups)) < 2 or knowledge.now.decisions.roles.randomized:
+    if len(np.unique(first.groups)) < 2 or now.decisions.roles.randomized:
         return None
-    earlier, present = (knowledge.observed_objectives(some) for some in (first, knowledge.now.training))
+    earlier, present = (now.observed_objectives(some) for some in (first, now.training))
     means, main = earlier.mean(axis=1), goals.main
     if goals.violation(means) > 0 or goals.signs[main] * (means[main] - present[main].mean()) >= 0:
         return None
@@ -74,14 +94,14 @@ def _error(values: Array, groups: Array) -> float:
     return float(np.linalg.norm(np.bincount(groups, values - values.mean())) / len(values))
 
 
-def withheld(summary: dict[str, Any], over_first: Gain, objective: Objective) -> dict[str, Any]:
-    """The changes to the summary if the policy beats only the new rows' actions."""
-    if summary["verdict"] not in ("better", "promising") or judge(over_first, objective, True) == "better":
-        return {}
-    return {
-        "verdict": "no-evidence",
-        "sentence": f"{called(summary['recommended']).capitalize()} beats what was done on the new rows, but "
-        f"there is no evidence that it beats the practice of the first table: against that, it changes "
-        f"{objective.name} by {describe(over_first)} a row. If times have changed since, leave the first table "
-        "out with --window.",
-    }
+def withheld(findings: Findings, over_first: Gain | None, objective: Objective) -> Findings:
+    """Without a favourable verdict, if the policy beats only the new rows' actions."""
+    favourable = findings.verdict in ("better", "promising")
+    if not (over_first and favourable) or judge(over_first, objective, True) == "better":
+        return findings
+    sentence = (
+        f"{called(str(findings.recommended)).capitalize()} beats what was done on the new rows, but there is no "
+        f"evidence that it beats the practice of the first table: against that, it changes {objective.name} by "
+        f"{describe(over_first)} a row. If times have changed since, leave the first table out with --window."
+    )
+    return findings.model_copy(update={"verdict": "no-evidence", "sentence": sentence})

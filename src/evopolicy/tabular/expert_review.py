@@ -22,7 +22,7 @@ from evopolicy.runs.record import Array
 from evopolicy.search.fronts import spread_evenly
 from evopolicy.tables.contexts import Contexts
 from evopolicy.tabular.gathering import Consulted, Examples, Gathered
-from evopolicy.tabular.knowledge import Knowledge
+from evopolicy.tabular.models import FittedModels
 
 _POINTS_SHOWN = 32
 
@@ -39,23 +39,23 @@ class Reviewed:
     def name(self) -> str:
         return self.consulted.source.name
 
-    def actions(self, knowledge: Knowledge, contexts: Contexts, answers: Array | None = None) -> Array:
+    def actions(self, models: FittedModels, contexts: Contexts, answers: Array | None = None) -> Array:
         """The original's on these contexts, and its copy's wherever the original has none."""
-        copied = decide(knowledge.harness, [self.distilled.policy], contexts)[0][0]
+        copied = decide(models.harness, [self.distilled.policy], contexts)[0][0]
         if answers is None and self.consulted.expert.ask:
             with suppress(InputError):
                 answers = self.consulted.expert.ask(contexts.values).actions
         return copied if answers is None else np.where(np.isnan(answers), copied, answers)
 
-    def on_ours(self, knowledge: Knowledge, contexts: Contexts, asked: Examples) -> Array:
+    def on_ours(self, models: FittedModels, contexts: Contexts, asked: Examples) -> Array:
         """`actions`, for the first rows of those that it has been `asked` about, if it could be."""
         answers = asked.actions[:, : len(contexts)] if self.consulted.expert.ask else None
-        return self.actions(knowledge, contexts, answers)
+        return self.actions(models, contexts, answers)
 
 
 @dataclass(frozen=True)
 class Panel:
-    knowledge: Knowledge
+    models: FittedModels
     gathered: Gathered
     reviewed: list[Reviewed]
 
@@ -68,7 +68,7 @@ class Panel:
         """By name, the actions and statuses of the originals that can be asked."""
         statuses = np.full((1, len(contexts)), POLICY)
         askable = (each for each in self.reviewed if each.consulted.expert.ask)
-        return {own.name: (own.actions(self.knowledge, contexts)[None], statuses) for own in askable}
+        return {own.name: (own.actions(self.models, contexts)[None], statuses) for own in askable}
 
     def on_sample(self, distiller: TableDistiller) -> dict[str, Array]:
         """By name, their actions on the rows that the run keeps."""
@@ -77,8 +77,8 @@ class Panel:
         return {
             own.name: np.hstack(
                 [
-                    own.on_ours(self.knowledge, training, own.consulted.teaching),
-                    own.on_ours(self.knowledge, validation, own.consulted.checking),
+                    own.on_ours(self.models, training, own.consulted.teaching),
+                    own.on_ours(self.models, validation, own.consulted.checking),
                 ]
             )
             for own in self.reviewed
@@ -86,7 +86,7 @@ class Panel:
 
     def describe(self, gains: dict[str, Gains], shares: dict[str, float]) -> list[dict[str, Any]]:
         """`gains` are by name and `shares` by origin. One that is left out has only a name, kind and failure."""
-        gathered, names = self.gathered, self.knowledge.decisions.roles.goals.names
+        gathered, names = self.gathered, self.models.data.goals.names
         by_name = {each.name: each for each in self.reviewed}
         entries = []
         for source in gathered.sources:
@@ -113,21 +113,21 @@ class Panel:
 
     def compare_methods(self, front: Sequence[Entry]) -> dict[str, Any] | None:
         """By method, its predicted front and RHEA's metrics. The baselines combine the originals, inside the guard."""
-        knowledge, reviewed = self.knowledge, self.reviewed
+        models, reviewed = self.models, self.reviewed
         if not reviewed:
             return None
-        harness, goals, rng = knowledge.harness, knowledge.decisions.roles.goals, np.random.default_rng(0)
-        contexts = knowledge.contexts.take(slice(SAMPLE_ROWS // 2))
+        harness, goals, rng = models.harness, models.data.goals, np.random.default_rng(0)
+        contexts = models.contexts.take(slice(SAMPLE_ROWS // 2))
         restrict, value = (
             harness.restrictor(contexts),
-            valuer(goals, harness.space, knowledge.predictor, contexts),
+            valuer(goals, harness.space, models.predictor, contexts),
         )
 
         def losses(actions: Array) -> Array:
             allowed = restrict(harness.space.outputs_for(actions))[0]
             return np.nan_to_num(value(allowed), nan=0, posinf=0, neginf=0) * goals.signs[:, None]
 
-        said = np.array([each.on_ours(knowledge, contexts, each.consulted.teaching) for each in reviewed])
+        said = np.array([each.on_ours(models, contexts, each.consulted.teaching) for each in reviewed])
         copies = losses(decide(harness, [each.distilled.policy for each in reviewed], contexts)[0]).mean(
             axis=2
         )
@@ -143,7 +143,8 @@ class Panel:
         order = np.argsort(np.arange(len(luck)) != goals.main, kind="stable")
         points = np.concatenate([distilled, *fronts.values()])[:, order]
         real = (
-            knowledge.observed_objectives(knowledge.training.take(slice(SAMPLE_ROWS))) * goals.signs[:, None]
+            models.data.observed_objectives(models.data.training.take(slice(SAMPLE_ROWS)))
+            * goals.signs[:, None]
         )
         reference = points.max(axis=0) + 0.1 * np.ptp(points, axis=0)
         ordered = {name: own[:, order] for name, own in fronts.items()}
@@ -160,14 +161,14 @@ class Panel:
         }
 
 
-def review_experts(knowledge: Knowledge, gathered: Gathered, evolved: Sequence[Entry]) -> Panel:
+def review_experts(models: FittedModels, gathered: Gathered, evolved: Sequence[Entry]) -> Panel:
     """`evolved` starts with the distilled experts."""
     pairs = zip(gathered.consulted, evolved, strict=False)
-    return Panel(knowledge, gathered, [_review(knowledge, consulted, entry) for consulted, entry in pairs])
+    return Panel(models, gathered, [_review(models, consulted, entry) for consulted, entry in pairs])
 
 
-def _review(knowledge: Knowledge, consulted: Consulted, distilled: Entry) -> Reviewed:
-    harness, goals = knowledge.harness, knowledge.decisions.roles.goals
+def _review(models: FittedModels, consulted: Consulted, distilled: Entry) -> Reviewed:
+    harness, goals = models.harness, models.data.goals
     contexts, said = consulted.checking.answered()
     allowed, statuses = harness.restrictor(contexts)(harness.space.outputs_for(said[None]))
     faithful = fidelity(harness.space, decide(harness, [distilled.policy], contexts)[0][0], allowed[0])
@@ -177,7 +178,7 @@ def _review(knowledge: Knowledge, consulted: Consulted, distilled: Entry) -> Rev
     contexts, said = consulted.teaching
     copied = decide(harness, [distilled.policy], contexts)[0][0]
     both = np.array([np.where(np.isnan(said), copied, said), copied])
-    original, copy = value_rows(goals, harness.space, knowledge.predictor, contexts, both)
+    original, copy = value_rows(goals, harness.space, models.predictor, contexts, both)
     difference = np.nan_to_num(original - copy, nan=0, posinf=0, neginf=0).mean(axis=1)
     return Reviewed(consulted, distilled, distilled.means + difference, float(faithful), float(changed))
 

@@ -4,13 +4,11 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from evopolicy.errors import InputError
-from evopolicy.evidence.weights import Observed
 from evopolicy.judges.table import value_rows
 from evopolicy.predictors.fitting import peers_of
 from evopolicy.runs.record import Array
@@ -19,7 +17,8 @@ from evopolicy.tables.ledger import BATCH, CHANCE, Ledger, without_chances
 from evopolicy.tables.roles import Roles
 from evopolicy.tables.splitting import LockedRows, Split, choose_test, random_turns, split_known
 from evopolicy.tabular.intake import Intake
-from evopolicy.tabular.knowledge import Knowledge, fit_propensity
+from evopolicy.tabular.models import KNOWN_ROWS, FittedModels, TrainingData, fit_propensity
+from evopolicy.tabular.off_policy import OffPolicyEvaluator
 from evopolicy.tabular.vetting import vetted
 
 # More than `fit` holds out: the old rows all teach, and these will teach at the next update.
@@ -138,55 +137,48 @@ def _in_window(values: pl.DataFrame, time: str | None, window: int | str | None)
 
 
 def learn_pooled(
-    pool: Pool, learn: Callable[[Decisions, Split], Knowledge]
-) -> tuple[Knowledge, Split, dict[str, Any]]:
-    """What the rows teach, the split that it came from, and which rows those were.
+    pool: Pool, learn: Callable[[Decisions, Split], FittedModels]
+) -> tuple[OffPolicyEvaluator, Split, dict[str, float] | None, bool]:
+    """An evaluator with its models, their split, the effect errors with and without the other rows, and if all taught.
 
     An unrecorded cause can mislead any number of observational rows. They are set aside if they make the
     predicted effects worse, by over a standard error, on validation rows whose chances are known.
     """
     split, vouched = pool.split(pool.known), pool.known[pool.vouched[pool.known]]
-    knowledge = learn(pool.described(pool.known), split)
-    used: dict[str, Any] = {"fitted_on": "all", "effect_errors": None}
+    models = learn(pool.described(pool.known), split)
+    effect_errors, all_rows = None, True
     if _FEWEST_ALONE <= len(vouched) < len(pool.known):
         own_split = pool.split(vouched)
         alone = learn(pool.described(vouched), own_split)
-        squares = _squared_effect_errors(alone, knowledge)
+        squares = _squared_effect_errors(alone, models)
         errors, harm = np.sqrt(squares.mean(axis=1)).tolist(), squares[1] - squares[0]
-        used["effect_errors"] = dict(zip(("known-chances", "all"), errors, strict=True))
+        effect_errors = dict(zip(("known-chances", "all"), errors, strict=True))
         if harm.mean() > harm.std() / np.sqrt(len(harm)):
-            knowledge, split, used["fitted_on"] = alone, own_split, "known-chances"
-    return replace(knowledge, present=_present(pool, knowledge)), split, used
+            models, split, all_rows = alone, own_split, False
+    return _present(pool, models), split, effect_errors, all_rows
 
 
-def _squared_effect_errors(alone: Knowledge, pooled: Knowledge) -> Array:
+def _squared_effect_errors(alone: FittedModels, pooled: FittedModels) -> Array:
     """(2, rows) each one's error in what the actions add to the main objective."""
-    rows, goals = alone.validation.take(slice(_COMPARED_ROWS)), alone.decisions.roles.goals
-    propensities = alone.practice.propensities(alone.harness.space, alone.encode(rows))
+    rows, goals = alone.data.validation.take(slice(_COMPARED_ROWS)), alone.data.goals
+    propensities = alone.propensity.propensities(alone.harness.space, alone.encode(rows))
     others = rows.actions[:, peers_of(propensities.expected(), np.random.default_rng(0))].transpose(1, 0, 2)
     actions = np.concatenate([rows.actions[None], others])
     answers = [
         value_rows(goals, each.harness.space, each.effects, each.encode(rows), actions)[:, goals.main]
         for each in (alone, pooled)
     ]
-    left = alone.observed_objectives(rows)[goals.main] - answers[0][1:].mean(axis=0)
+    left = alone.data.observed_objectives(rows)[goals.main] - answers[0][1:].mean(axis=0)
     squares = np.array([left - own[0] + own[1:].mean(axis=0) for own in answers]) ** 2
     return squares[:, np.isfinite(squares).all(axis=0)]
 
 
-def _present(pool: Pool, knowledge: Knowledge) -> Knowledge:
+def _present(pool: Pool, models: FittedModels) -> OffPolicyEvaluator:
     """Practice has changed since the old rows, so the test rows are weighed by that of the new ones."""
     new = np.random.default_rng(0).permutation(pool.present)[:_PRESENT_ROWS]
     decisions, rows = pool.described(new), _take(pool.decisions.rows, new)
-    contexts = knowledge.encode(rows)
-    practice, propensities = fit_propensity(decisions.roles, knowledge.harness, rows, contexts)
-    observed = Observed(propensities, rows.actions)
-    return replace(
-        knowledge,
-        decisions=decisions,
-        training=rows,
-        known=rows.take(slice(_COMPARED_ROWS * 5)),
-        contexts=contexts,
-        practice=practice,
-        observed=observed,
+    data = TrainingData(decisions, rows, models.data.validation, rows.take(slice(2 * KNOWN_ROWS)))
+    contexts = models.encode(rows)
+    return OffPolicyEvaluator(
+        models, data, contexts, *fit_propensity(decisions.roles, models.harness, rows, contexts)
     )

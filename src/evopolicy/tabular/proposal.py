@@ -21,26 +21,27 @@ from evopolicy.search.parts import Genome, Population
 from evopolicy.tables.contexts import chunks
 from evopolicy.tables.objectives import Goals
 from evopolicy.tabular.front_search import SEARCH_ROWS, Evolution
-from evopolicy.tabular.knowledge import Knowledge
+from evopolicy.tabular.models import FittedModels
+from evopolicy.tabular.off_policy import OffPolicyEvaluator
 
 _SCORING_ROWS = 6 * SEARCH_ROWS
 _MOST_RESCORED = 160
 _LOTTERIES = 10  # steps from the best untargeted action down to the cheapest
 
 
-def propose(knowledge: Knowledge, evolution: Evolution, evolved: Sequence[Entry], marks: Array) -> Proposal:
+def propose(
+    evaluator: OffPolicyEvaluator, evolution: Evolution, evolved: Sequence[Entry], marks: Array
+) -> Proposal:
     """`marks` (points, objectives) are the experts' means: a policy that matches one is never thinned away."""
-    now, chooser = knowledge.now, knowledge.chooser
+    models, now, chooser = evaluator.models, evaluator.data, evaluator.chooser
     roles, goals = now.decisions.roles, chooser.goals
-    entries = [
-        each for each in [*_constants(knowledge, evolution), *evolved] if np.isfinite(each.means).all()
-    ]
+    entries = [each for each in [*_constants(models, evolution), *evolved] if np.isfinite(each.means).all()]
     if not entries:
         raise InputError(
             "No policy gives every objective a finite value. Check them for a division by 0 or LN(0)."
         )
-    practice, *entries = chooser.with_margins([_practice(knowledge), *entries])
-    allowed = keeps_requirements(knowledge.harness, now.training.take(slice(SEARCH_ROWS)))
+    practice, *entries = chooser.with_margins([_practice(evaluator), *entries])
+    allowed = keeps_requirements(models.harness, now.training.take(slice(SEARCH_ROWS)))
     best, baseline, untargeted = chooser.choose(entries, practice, allowed)
     constants = [entry for entry in entries if entry.kind == "constant"]
     if len(constants) == len(entries):
@@ -74,17 +75,18 @@ def propose(knowledge: Knowledge, evolution: Evolution, evolved: Sequence[Entry]
         recommended=ids.get(best, name) if best else None,
         why_none="" if best else _why_none(goals, entries, practice.means),
         observed=np.average(
-            knowledge.observed_objectives(now.training), axis=1, weights=now.training.weights
+            models.data.observed_objectives(now.training), axis=1, weights=now.training.weights
         ),
         chances_known=roles.chances_known,
     )
     return proposal.listing(proposal.recommended)
 
 
-def _practice(knowledge: Knowledge) -> Entry:
-    now, harness, some = knowledge.now, knowledge.harness, slice(_SCORING_ROWS)
-    contexts, taken = now.contexts.take(some), now.training.actions[:, some]
-    values = value_rows(now.decisions.roles.goals, harness.space, knowledge.predictor, contexts, taken[None])
+def _practice(evaluator: OffPolicyEvaluator) -> Entry:
+    models, now, some = evaluator.models, evaluator.data, slice(_SCORING_ROWS)
+    harness = models.harness
+    contexts, taken = evaluator.contexts.take(some), now.training.actions[:, some]
+    values = value_rows(now.decisions.roles.goals, harness.space, models.predictor, contexts, taken[None])
     weights = None if now.training.weights is None else now.training.weights[some]
     return Entry(practice_policy(harness, contexts, taken, weights), "lottery", np.nanmean(values[0], axis=1))
 
@@ -98,28 +100,28 @@ def _lotteries(goals: Goals, constants: Sequence[Entry]) -> list[Entry]:
     return [entry for entry in found if entry and entry.members]
 
 
-def rescored(knowledge: Knowledge, genome: Genome, population: Population) -> Array:
+def rescored(models: FittedModels, genome: Genome, population: Population) -> Array:
     """Means on more rows than the search saw, so that luck on its sample does not count."""
-    total, count = 0.0, min(len(knowledge.contexts), _SCORING_ROWS)
+    total, count = 0.0, min(len(models.contexts), _SCORING_ROWS)
     for rows in chunks(count, SEARCH_ROWS):
-        goals, contexts = knowledge.decisions.roles.goals, knowledge.contexts.take(rows)
-        total += TableJudge(genome, knowledge.harness, goals, knowledge.predictor, contexts).means(
+        goals, contexts = models.data.goals, models.contexts.take(rows)
+        total += TableJudge(genome, models.harness, goals, models.predictor, contexts).means(
             population
         ) * len(contexts)
     return np.asarray(total) / count
 
 
-def _constants(knowledge: Knowledge, evolution: Evolution) -> list[Entry]:
-    policies = constant_policies(knowledge.harness, evolution.constants)
+def _constants(models: FittedModels, evolution: Evolution) -> list[Entry]:
+    policies = constant_policies(models.harness, evolution.constants)
     genome = policies[0].genome
-    means = rescored(knowledge, genome, genome.join([policy.individual for policy in policies]))
+    means = rescored(models, genome, genome.join([policy.individual for policy in policies]))
     return [
         Entry(policy, "constant", own, constant=constant)
         for policy, own, constant in zip(policies, means, evolution.constants, strict=True)
     ]
 
 
-def evolved_entries(knowledge: Knowledge, evolution: Evolution) -> list[Entry]:
+def evolved_entries(models: FittedModels, evolution: Evolution) -> list[Entry]:
     """The founders, experts first, which owe nothing to luck on the search's sample; then the archive, thinned."""
     genome, state = evolution.genome, evolution.search.state
     assert state.archive is not None
@@ -139,24 +141,24 @@ def evolved_entries(knowledge: Knowledge, evolution: Evolution) -> list[Entry]:
             int(ids[index]),
             sizes[index] if sizes else None,
         )
-        for index, means in enumerate(rescored(knowledge, genome, population))
+        for index, means in enumerate(rescored(models, genome, population))
     ]
-    return entries if knowledge.harness.encoder.visible else _as_constants(knowledge, entries)
+    return entries if models.harness.encoder.visible else _as_constants(models, entries)
 
 
-def _as_constants(knowledge: Knowledge, entries: Sequence[Entry]) -> list[Entry]:
+def _as_constants(models: FittedModels, entries: Sequence[Entry]) -> list[Entry]:
     """Networks that read nothing, as the actions that they ask for."""
-    harness, space = knowledge.harness, knowledge.harness.space
+    harness, space = models.harness, models.harness.space
     bare = harness.model_copy(
         update={
             "guard": open_guard(space, harness.encoder.width, space.bounds[0]),
             "requirements": state_requirements((), space),
         }
     )
-    asked = decide(bare, [entry.policy for entry in entries], knowledge.contexts.take(slice(1)))[0][:, :, 0]
+    asked = decide(bare, [entry.policy for entry in entries], models.contexts.take(slice(1)))[0][:, :, 0]
     policies = constant_policies(harness, asked)
     genome = policies[0].genome
-    means = rescored(knowledge, genome, genome.join([policy.individual for policy in policies]))
+    means = rescored(models, genome, genome.join([policy.individual for policy in policies]))
     return [
         replace(entry, policy=policy, kind="constant", means=own, constant=constant)
         for entry, policy, own, constant in zip(entries, policies, means, asked, strict=True)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import cast
 
 import numpy as np
 
@@ -16,7 +17,8 @@ from evopolicy.genomes.rules.genome import RulesGenome
 from evopolicy.genomes.rules.grammar import RuleSet, size_of
 from evopolicy.policies.table_policy import TablePolicy, decide, rules_policy
 from evopolicy.runs.record import Array
-from evopolicy.tabular.knowledge import MODEL_SEED, Knowledge
+from evopolicy.tabular.models import MODEL_SEED, FittedModels
+from evopolicy.tabular.off_policy import OffPolicyEvaluator
 from evopolicy.tabular.proposal import rescored
 from evopolicy.tabular.settings import Settings
 
@@ -35,14 +37,14 @@ class Offer:
     policy: str | None = None  # the id under which they run
 
 
-def distiller_of(knowledge: Knowledge) -> TableDistiller:
-    values = knowledge.contexts.values
-    sample = Sample.of(values, knowledge.validation.values[values.columns])
-    return TableDistiller(knowledge.harness, knowledge.decisions.roles.goals, knowledge.predictor, sample)
+def distiller_of(models: FittedModels) -> TableDistiller:
+    values = models.contexts.values
+    sample = Sample.of(values, models.data.validation.values[values.columns])
+    return TableDistiller(models.harness, models.data.goals, models.predictor, sample)
 
 
 def offer_rules(
-    knowledge: Knowledge, proposal: Proposal, distiller: TableDistiller, settings: Settings
+    evaluator: OffPolicyEvaluator, proposal: Proposal, distiller: TableDistiller, settings: Settings
 ) -> Offer:
     if proposal.recommended is None or not settings.conditions:
         return Offer(proposal)
@@ -52,10 +54,9 @@ def offer_rules(
         return Offer(proposal)
     name = next(name for name, entry in proposal.front.items() if entry is teacher)
     practice = proposal.baselines["practice"].means
-    wanted = decide(knowledge.harness, [teacher.policy], distiller.contexts)[0][0]
-    if isinstance(teacher.policy.genome, RulesGenome):
-        own = teacher.policy.genome.unpack(teacher.policy.individual)
-        return Offer(proposal, distiller.measure(name, own, wanted), name)
+    wanted = decide(distiller.harness, [teacher.policy], distiller.contexts)[0][0]
+    if teacher.kind == "rules":
+        return Offer(proposal, distiller.measure(name, [rule_set_of(teacher)], wanted), name)
 
     def shortfall(means: Array) -> Array:
         return shortfalls(goals, means, practice, leader.margins)
@@ -72,7 +73,7 @@ def offer_rules(
         candidates = [front[good]]
         if teacher is leader:  # a lottery's member need not keep the limits by itself
             candidates += distiller.tune(candidates, wanted, teacher.means, shortfall, rng)
-    means = rescored(knowledge, distiller.genome, distiller.genome.pack(candidates))
+    means = rescored(evaluator.models, distiller.genome, distiller.genome.pack(candidates))
     if not np.isfinite(means).all():
         return Offer(proposal)
     best = _best(means[:, goals.main] * goals.signs[goals.main], shortfall(means), teacher, proposal)
@@ -83,16 +84,22 @@ def offer_rules(
         means[best],
         size=size_of(candidates[best]),
     )
-    (entry,) = knowledge.chooser.with_margins([entry])
+    (entry,) = evaluator.chooser.with_margins([entry])
     if shortfalls(goals, entry.means[None], practice, entry.margins)[0] > 0:
         rules = rules.model_copy(update={"notes": (_MISSES,)})
     elif (
         leader.targeted
         and _keeps_the_gain(entry, leader, proposal)
-        and knowledge.chooser.holds_its_own(entry, leader)
+        and evaluator.chooser.holds_its_own(entry, leader)
     ):
         proposal = replace(proposal, recommended=RULES_ID)
     return Offer(proposal.listing(RULES_ID, entry), rules, RULES_ID)
+
+
+def rule_set_of(entry: Entry) -> RuleSet:
+    """For an entry of the kind `rules`."""
+    policy = cast(TablePolicy, entry.policy)
+    return cast(RulesGenome, policy.genome).unpack(policy.individual)[0]
 
 
 def exact_text(entry: Entry, distiller: TableDistiller, conditions: int) -> str | None:

@@ -1,26 +1,23 @@
 """The content of `summary.json`."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from textwrap import indent
-from typing import Any
+from typing import cast
 
 import numpy as np
 
 from evopolicy.evidence.candidates import Entry
-from evopolicy.evidence.findings import Findings
 from evopolicy.experts.imitation.options import rounded
 from evopolicy.experts.imitation.table_distiller import TableDistiller
 from evopolicy.experts.metrics import ancestry, contributions
-from evopolicy.genomes.rules.genome import RulesGenome
-from evopolicy.policies.table_policy import TablePolicy
+from evopolicy.policies.table_policy import Lottery
 from evopolicy.runs.journal import earlier_results
 from evopolicy.runs.user_code import CodeReference
-from evopolicy.tables.splitting import Split
-from evopolicy.tabular.expert_review import Panel
 from evopolicy.tabular.front_search import Evolution
-from evopolicy.tabular.knowledge import Knowledge
-from evopolicy.tabular.rules_offer import RULES_ID, Offer, exact_text
-from evopolicy.tabular.settings import Settings
+from evopolicy.tabular.pipeline import Found
+from evopolicy.tabular.rules_offer import RULES_ID, Offer, exact_text, rule_set_of
+from evopolicy.tabular.schema import TableSummary, UpdateSummary
 
 _OWN_MODEL = (
     "If your predictor was fitted on this table, it has seen the test rows, and the policies have learned "
@@ -34,18 +31,17 @@ _REOPENED = (
 
 
 def summarise(
-    findings: Findings,
-    knowledge: Knowledge,
-    split: Split,
-    evolution: Evolution,
-    settings: Settings,
-    warnings: list[str],
-) -> dict[str, Any]:
-    decisions, search, encoder = knowledge.decisions, evolution.search, knowledge.harness.encoder
-    goals, names = decisions.roles.goals, decisions.roles.goals.target_names
+    found: Found, warnings: list[str], seconds: float, update: UpdateSummary | None
+) -> TableSummary:
+    models, findings, offer, settings = found.evaluator.models, found.findings, found.offer, found.settings
+    decisions, goals, search = models.data.decisions, models.data.goals, found.evolution.search
     users = settings.predictor if isinstance(settings.predictor, CodeReference) else None
-    openings = split.test.opened + earlier_results()
-    return {
+    openings, encoder = found.split.test.opened + earlier_results(), models.harness.encoder
+    front = {name: entry for name, entry in offer.proposal.front.items() if name != RULES_ID}
+    descent, texts = _descent(front, found.evolution), _texts(offer, found.distiller, settings.conditions)
+    shares = contributions(list(descent.values()))
+    descent |= {RULES_ID: descent[offer.rules.of]} if offer.rules else {}
+    summary = {
         "kind": "table",
         **findings.model_dump(exclude={"policies", "experts"}),
         "main": goals.names[goals.main],
@@ -59,14 +55,18 @@ def summarise(
             "used": len(decisions.rows),
             "groups": len(np.unique(decisions.rows.groups)),
             "left_out": decisions.left_out,
-            "training": len(knowledge.training),
-            "validation": len(knowledge.validation),
-            "test": len(split.test),
+            "training": len(models.data.training),
+            "validation": len(models.data.validation),
+            "test": len(found.split.test),
         },
         "test_openings": openings,
-        "warnings": warnings + [_OWN_MODEL] * bool(users) + [_REOPENED.format(openings)] * (openings > 1),
+        "warnings": [*warnings, *found.warnings]
+        + [_OWN_MODEL] * bool(users)
+        + [_REOPENED.format(openings)] * (openings > 1),
         "own_predictor": users and users.model_dump(),
-        "predictors": [{**each.model_dump(), "target": names[each.target]} for each in knowledge.candidates],
+        "predictors": [
+            {**kind.model_dump(), "target": goals.target_names[kind.target]} for kind in models.candidates
+        ],
         "preset": settings.preset,
         "genome": settings.genome,
         "seed": settings.seed,
@@ -75,18 +75,30 @@ def summarise(
         "stopped": search.stopped,
         "progress": list(search.state.progress),
         "search_seconds": search.seconds,
-        "policies": [policy.model_dump() for policy in findings.policies],
+        "seconds": seconds,
+        "policies": [
+            policy.model_dump()
+            | {"ancestry": descent[policy.id]}
+            | ({"rules": texts[policy.id]} if policy.id in texts else {})
+            for policy in findings.policies
+        ],
+        "contributions": shares,
+        "experts": found.panel.describe(findings.experts, shares),
+        "methods": found.panel.compare_methods(list(front.values())),
+        "rules": offer.rules and {"policy": offer.policy, **offer.rules.summary()},
+        **({"update": update} if update else {}),
     }
+    practice = offer.proposal.baselines["practice"].policy
+    if findings.recommended == "practice" and isinstance(practice, Lottery):
+        summary["practice_imitable"] = found.evaluator.chooser.imitable(practice)
+    return cast(TableSummary, summary)
 
 
-def add_origins(
-    summary: dict[str, Any], offer: Offer, evolution: Evolution, panel: Panel, findings: Findings
-) -> None:
-    """Each policy's ancestry, each origin's contribution to the front, and the experts."""
-    front = {name: entry for name, entry in offer.proposal.front.items() if name != RULES_ID}
+def _descent(front: Mapping[str, Entry], evolution: Evolution) -> dict[str, dict[str, float]]:
+    """By id, each origin's share in a policy's ancestry."""
     bred = [entry for entry in front.values() if entry.individual is not None]
     individuals = np.array([entry.individual for entry in bred], int)
-    found = dict(
+    traced = dict(
         zip(bred, ancestry(evolution.search.state.lineage, evolution.origins, individuals), strict=True)
     )
 
@@ -95,45 +107,40 @@ def add_origins(
         for share, member in entry.members:
             for origin, part in origins(member).items():
                 mixed[origin] += share * part
-        return dict(mixed) or found.get(entry) or {"practice" if entry.kind == "lottery" else "constant": 1.0}
+        return (
+            dict(mixed) or traced.get(entry) or {"practice" if entry.kind == "lottery" else "constant": 1.0}
+        )
 
-    shares = {name: origins(entry) for name, entry in front.items()}
-    for policy in summary["policies"]:
-        policy["ancestry"] = shares[
-            offer.rules.of if offer.rules and policy["id"] == RULES_ID else policy["id"]
-        ]
-    summary["contributions"] = contributions(list(shares.values()))
-    summary["experts"] = panel.describe(findings.experts, summary["contributions"])
-    summary["methods"] = panel.compare_methods(list(front.values()))
+    return {name: origins(entry) for name, entry in front.items()}
 
 
-def add_rules(summary: dict[str, Any], offer: Offer, distiller: TableDistiller, conditions: int) -> None:
-    """The rules on offer, and the text of each policy that is rules or a lottery."""
-    summary["rules"] = offer.rules and {"policy": offer.policy, **offer.rules.summary()}
+def _texts(offer: Offer, distiller: TableDistiller, conditions: int) -> dict[str, str]:
+    """By id, what each rule set and lottery does."""
     front = offer.proposal.front
-    written = {
-        entry: entry.policy.genome.unpack(entry.policy.individual)[0]
-        for entry in front.values()
-        if isinstance(entry.policy, TablePolicy) and isinstance(entry.policy.genome, RulesGenome)
+    drawn = dict.fromkeys(member for entry in front.values() for _, member in entry.members)
+    spelt = [entry for entry in front.values() if entry.kind == "rules"] + [
+        entry for entry in drawn if entry.kind == "constant"
+    ]
+    rule_sets = [
+        rounded(entry.constant, distiller.genome.vocabulary)
+        if entry.constant is not None
+        else rule_set_of(entry)
+        for entry in spelt
+    ]
+    texts = dict(zip(spelt, distiller.texts(rule_sets), strict=True))
+    for name, entry in front.items():
+        if entry.kind == "network" and entry in drawn:
+            texts[entry] = (conditions and exact_text(entry, distiller, conditions)) or f"policy {name}"
+
+    def lottery(entry: Entry) -> str:
+        parts = (
+            f"For {100 * share:.3g}% of rows, drawn by lot, and of those:\n{indent(texts[member], '  ')}"
+            for share, member in entry.members
+        )
+        return "\n".join(parts) or _PRACTICE
+
+    return {
+        name: texts[entry] if entry.kind == "rules" else lottery(entry)
+        for name, entry in front.items()
+        if entry.kind in ("rules", "lottery")
     }
-    drawn = (member for entry in front.values() for _, member in entry.members)
-    written |= {
-        each: rounded(each.constant, distiller.genome.vocabulary)
-        for each in drawn
-        if each.constant is not None
-    }
-    texts = dict(zip(written, distiller.texts(list(written.values())), strict=True))
-    names = {entry: f"policy {name}" for name, entry in front.items()}
-    networks = {member for entry in front.values() for _, member in entry.members if member.kind == "network"}
-    texts |= {
-        each: text for each in networks if conditions and (text := exact_text(each, distiller, conditions))
-    }
-    for policy in summary["policies"]:
-        if (entry := front[policy["id"]]).members:
-            parts = ((share, texts.get(member) or names[member]) for share, member in entry.members)
-            policy["rules"] = "\n".join(
-                f"For {100 * share:.3g}% of rows, drawn by lot, and of those:\n{indent(text, '  ')}"
-                for share, text in parts
-            )
-        elif entry.kind != "constant" and entry.kind != "network":
-            policy["rules"] = texts.get(entry, _PRACTICE)
