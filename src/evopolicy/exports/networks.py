@@ -6,27 +6,15 @@ from itertools import groupby
 import numpy as np
 
 from evopolicy.compiled.activation import SATURATION
+from evopolicy.errors import InputError
 from evopolicy.exports.program import Value, clip, node, single, value_of, weighted_sums, where
-from evopolicy.genomes.dense import DenseGenome
-from evopolicy.genomes.graph.description import Description, Neuron
-from evopolicy.genomes.graph.genome import GraphGenome
-from evopolicy.search.parts import Population
+from evopolicy.genomes.graph.description import Neuron, describe
+from evopolicy.search.parts import Genome, Population
 
 
 def remembered(position: int) -> Value:
     """One number of the state that the previous step left; 0 at first."""
     return node("state", "number", detail=position)
-
-
-def network_outputs(
-    genome: DenseGenome | GraphGenome, individual: Population, inputs: Sequence[Value], stateful: bool = False
-) -> tuple[list[Value], list[Value]]:
-    """The outputs and the next state. Unless `stateful`, the step starts from rest and leaves no state."""
-    if isinstance(genome, GraphGenome):
-        return _graph(genome.describe(individual), inputs, stateful)
-    hidden, output = individual["hidden"][0], individual["output"][0]
-    units = [_squash(unit) for unit in weighted_sums(hidden[:, :-1], inputs, hidden[:, -1], "f")]
-    return weighted_sums(output[:, :-1], units, output[:, -1], "f"), []
 
 
 def _squash(value: Value) -> Value:
@@ -35,7 +23,17 @@ def _squash(value: Value) -> Value:
     return single(single(clipped * single(square + 27)) / single(square * 9 + 27))
 
 
-def _graph(network: Description, inputs: Sequence[Value], stateful: bool) -> tuple[list[Value], list[Value]]:
+def network_outputs(
+    genome: Genome, individual: Population, inputs: Sequence[Value], stateful: bool = False
+) -> tuple[list[Value], list[Value]]:
+    """The outputs and the next state. Unless `stateful`, the step starts from rest and leaves no state."""
+    if (graph := genome.graphs(individual)) is None:
+        raise InputError(
+            f"A policy of {type(genome).__name__} cannot be exported, since that genome offers no `graphs`. "
+            "Distil it with `evopolicy rules` and export the rules."
+        )
+    network = describe(graph)
+
     def sources_of(neuron: Neuron) -> list[tuple[int, bool]]:
         return [(link.source, link.delayed) for link in neuron.links]
 
@@ -53,5 +51,6 @@ def _graph(network: Description, inputs: Sequence[Value], stateful: bool) -> tup
         for neuron, own in zip(neurons, sums, strict=True):
             values.append(where(own > 0, 1, 0) if neuron.activation == "step" else _squash(own))
             if neuron.output is not None:
-                outputs[neuron.output] = single(outputs[neuron.output] + own * np.float32(1 / network.voters))
+                share = single(outputs[neuron.output] + own * np.float32(1 / network.voters))
+                outputs[neuron.output] = own if network.voters == 1 else share
     return outputs, [values[source] for source in delayed if stateful]

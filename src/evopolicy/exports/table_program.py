@@ -31,7 +31,7 @@ from evopolicy.exports.program import (
 )
 from evopolicy.exports.requirements import Allowed, allowed_by, units_of
 from evopolicy.exports.rules import rule_actions
-from evopolicy.genomes.rules.genome import RulesGenome
+from evopolicy.genomes.rules.genome import RulesGenome, as_rules
 from evopolicy.policies.encoder import Encoding
 from evopolicy.policies.projection import FALLBACK, INFEASIBLE, POLICY, STATUSES
 from evopolicy.policies.table_policy import OUTPUT_PRECISION, Harness, Lottery, Policy, TablePolicy
@@ -61,8 +61,8 @@ def table_program(harness: Harness, policy: Policy, lot: str | None = None) -> T
         return rule_actions(genome.describe(own.individual), space, lambda name, _: row[name])
 
     def asked_by(own: TablePolicy) -> list[Value]:
-        if isinstance(own.genome, RulesGenome):
-            return outputs_for(space, said_by(own.genome, own))
+        if rules := as_rules(own.genome):
+            return outputs_for(space, said_by(rules, own))
         return network_outputs(own.genome, own.individual, observations(harness.encoder, features))[0]
 
     if isinstance(policy, Lottery):
@@ -73,8 +73,8 @@ def table_program(harness: Harness, policy: Policy, lot: str | None = None) -> T
         point, status = projection.of(asked)
     else:
         point, status = projection.of(asked_by(policy))
-        if isinstance(policy.genome, RulesGenome):
-            point = _as_said(harness, said_by(policy.genome, policy), point, status)
+        if rules := as_rules(policy.genome):
+            point = _as_said(harness, said_by(rules, policy), point, status)
     outputs = [
         _output(action, amount * unit, status.equals(INFEASIBLE), levels)
         for action, amount, unit, levels in zip(

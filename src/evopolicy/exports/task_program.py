@@ -19,9 +19,7 @@ from evopolicy.exports.program import (
 )
 from evopolicy.exports.rules import rule_actions
 from evopolicy.exports.table_program import outputs_for
-from evopolicy.genomes.dense import DenseGenome
-from evopolicy.genomes.graph.genome import GraphGenome
-from evopolicy.genomes.rules.genome import RulesGenome
+from evopolicy.genomes.rules.genome import RulesGenome, as_rules
 from evopolicy.policies.task_policy import TaskPolicy
 from evopolicy.runs.record import Array
 from evopolicy.search.parts import Population
@@ -40,10 +38,9 @@ def task_program(policy: TaskPolicy) -> TaskProgram:
         feature = single(node("feature", "number", detail=position))
         scaled = single(clip(single(feature - centre) * scale, -float(INPUT_LIMIT), float(INPUT_LIMIT)))
         inputs.append(where(is_nan(feature), 0, scaled))
-    if isinstance(genome, RulesGenome):
-        outputs, state = _rules(genome, policy.individual, inputs)
+    if rules := as_rules(genome):
+        outputs, state = _rules(rules, policy.individual, inputs)
     else:
-        assert isinstance(genome, DenseGenome | GraphGenome)
         outputs, state = network_outputs(genome, policy.individual, inputs, stateful=True)
     return TaskProgram(coding, _decode(coding.plan, outputs), state)
 

@@ -1,7 +1,6 @@
 """Networks of one hidden layer, evolved as flat weight vectors: ESP's prescriptors."""
 
-from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, final
 
 import numpy as np
 from numpy.random import Generator
@@ -9,13 +8,15 @@ from numpy.random import Generator
 from evopolicy.compiled.kernel import inlined, kernel
 from evopolicy.compiled.lanes import LANES, load, store
 from evopolicy.compiled.layers import apply_layer, gather_block, new_block, scatter_block, squash
+from evopolicy.genomes.graph.genome import GraphGenome
 from evopolicy.runs.record import Array, Arrays, Record
-from evopolicy.search.parts import Population
+from evopolicy.search.parts import Genome, Graphs, Population, by_individual
 from evopolicy.threads import spread
 
 _USUAL_INPUTS = 64
 
 
+@final
 class DenseGenome(Record):
     """A population is `hidden` (n, units, inputs + 1) and `output` (n, outputs, units + 1), biases last."""
 
@@ -25,6 +26,16 @@ class DenseGenome(Record):
     units: int = 32
     # The published operators only rescale weights, so they can neither move a zero nor flip a sign.
     operators: Literal["default", "paper"] = "default"
+
+    @staticmethod
+    def of(population: Population) -> "DenseGenome":
+        """The genome whose shape these networks have."""
+        hidden, output = layers(population)
+        return DenseGenome(inputs=hidden.shape[2] - 1, outputs=output.shape[1], units=hidden.shape[1])
+
+    @property
+    def recurrent(self) -> bool:
+        return False
 
     def create(self, count: int, rng: Generator) -> Population:
         return self.from_layers(
@@ -50,25 +61,40 @@ class DenseGenome(Record):
         vary = _published_variation if self.operators == "paper" else _variation
         return self.from_layers(*vary(first, second, rng))
 
-    def take(self, population: Population, chosen: Array) -> Population:
-        return {name: layer[chosen] for name, layer in population.items()}
-
-    def join(self, populations: Sequence[Population]) -> Population:
-        return {name: np.concatenate([part[name] for part in populations]) for name in populations[0]}
+    count, take, join = Genome.count, Genome.take, Genome.join
+    weights, reweighted = Genome.weights, Genome.reweighted
 
     def sizes(self, population: Population) -> Array:
-        return sum(np.count_nonzero(layer[:, :, :-1], axis=(1, 2)) for layer in population.values())  # type: ignore[return-value]
+        hidden, output = (np.count_nonzero(layer[:, :, :-1], axis=(1, 2)) for layer in layers(population))
+        return hidden + output
 
     def act(self, population: Population, observations: Array, state: Arrays | None = None) -> Array:
-        observations = np.ascontiguousarray(observations, np.float32)
-        if len(observations) != self.inputs:
-            raise ValueError(f"expected {self.inputs} inputs, got {len(observations)}")
-        hidden, output = population["hidden"], population["output"]
-        result = np.empty((len(hidden), self.outputs, observations.shape[1]), np.float32)
-        # Many children inherit a hidden layer unchanged. In this order, equal layers follow each other.
-        order = np.argsort(hidden[:, 0].sum(axis=1), kind="stable")
-        spread(_forward, observations.shape[1], hidden, output, order, observations, result, grain=LANES)
+        observations = by_individual(self, population, observations, np.float32)
+        (hidden, output), rows = layers(population), observations.shape[2]
+        result = np.empty((len(hidden), self.outputs, rows), np.float32)
+        order = np.arange(len(hidden))
+        if len(observations) == 1:
+            # Many children inherit a hidden layer unchanged. In this order, equal layers follow each other.
+            order = np.argsort(hidden[:, 0].sum(axis=1), kind="stable")
+        spread(_forward, rows, hidden, output, order, observations, result, grain=LANES)
         return result
+
+    def graphs(self, population: Population) -> Graphs:
+        genome = GraphGenome(inputs=self.inputs, outputs=self.outputs)
+        return genome.graphs(genome.from_layers(*layers(population)))
+
+    def check(self, population: Population) -> None:
+        count = self.count(population) if population else 0
+        if {name: (layer.dtype, layer.shape) for name, layer in population.items()} != {
+            "hidden": (np.dtype(np.float32), (count, self.units, self.inputs + 1)),
+            "output": (np.dtype(np.float32), (count, self.outputs, self.units + 1)),
+        }:
+            raise ValueError("the arrays of a population of dense networks do not fit together")
+
+
+def layers(population: Population) -> tuple[Array, Array]:
+    """Dense networks' hidden and output layers, as `from_layers` of a dense or graph genome takes them."""
+    return population["hidden"], population["output"]
 
 
 def _orthogonal(count: int, units: int, inputs: int, rng: Generator) -> Array:
@@ -120,16 +146,17 @@ def _forward(
     start: int, stop: int, hidden: Array, output: Array, order: Array, observations: Array, result: Array
 ) -> None:
     inputs, units, outputs = (
-        new_block(len(observations)),
+        new_block(observations.shape[1]),
         new_block(hidden.shape[1]),
         new_block(output.shape[1]),
     )
-    repeats = np.zeros(len(order), np.bool_)
+    shared, repeats = len(observations) == 1, np.zeros(len(order), np.bool_)
     for turn in range(1, len(order)):
-        repeats[turn] = _equal(hidden[order[turn]], hidden[order[turn - 1]])
+        repeats[turn] = shared and _equal(hidden[order[turn]], hidden[order[turn - 1]])
     for first in range(start, stop, LANES):
-        gather_block(observations, first, inputs)
         for turn, individual in enumerate(order):
+            if turn == 0 or not shared:
+                gather_block(observations[0 if shared else individual], first, inputs)
             if not repeats[turn]:
                 apply_layer(hidden[individual], inputs, units)
                 for offset in range(0, len(units), LANES):

@@ -1,16 +1,18 @@
 """Scores a population on a predictor that was learned from real episodes. It never touches the task."""
 
+from typing import Any
+
 import numpy as np
 from numpy.random import Generator
 
 from evopolicy.compiled.lanes import LANES
-from evopolicy.genomes.graph.genome import GraphGenome
+from evopolicy.errors import InputError
 from evopolicy.judges.model_lanes import roll_out
 from evopolicy.predictors.episodes.experience import Experience
 from evopolicy.predictors.episodes.networks import MEMBERS
 from evopolicy.predictors.episodes.predictor import MODES, EpisodePredictor
 from evopolicy.runs.record import Array
-from evopolicy.search.parts import Population, Scores
+from evopolicy.search.parts import Genome, Population, Scores
 from evopolicy.tasks.coding import Coding
 from evopolicy.threads import spread
 
@@ -29,11 +31,12 @@ class ModelJudge:
         self,
         predictor: EpisodePredictor,
         experience: Experience,
-        genome: GraphGenome,
+        genome: Genome,
         coding: Coding,
         curious: bool = False,
     ) -> None:
-        self.predictor, self.experience, self.genome, self.coding = predictor, experience, genome, coding
+        self.predictor, self.experience, self.coding = predictor, experience, coding
+        self.genome: Any = genome  # STUB: a Genome, once control/rounds.py keeps its own
         rolls = predictor.kind == "next-state"
         self.horizon = min(HORIZON, experience.time_limit or HORIZON) if rolls else 1
         self.blocks = max(1, _STATE_BLOCKS // self.horizon)
@@ -66,13 +69,17 @@ class ModelJudge:
     def _roll_out(
         self, population: Population, starts: Array, steps: int, rng: Generator, trace: Array
     ) -> Array:
-        predictor, count = self.predictor, len(population["starts"]) - 1
+        predictor, count = self.predictor, self.genome.count(population)
+        if (graphs := self.genome.graphs(population)) is None:
+            raise InputError(
+                f"A learned model can only judge networks, and {type(self.genome).__name__} has none."
+            )
         noise = rng.gumbel(size=(steps, MODES, LANES)), rng.standard_normal((steps, starts.shape[1], LANES))
         totals = np.empty((count, len(starts), LANES), np.float32)
         spread(
             roll_out,
             count,
-            (population["starts"], population["links"], population["weights"], self.genome.shape),
+            tuple(graphs),
             (self.coding.scaling, self.coding.plan),
             (predictor.outcome, predictor.motion),
             (predictor.scaling, predictor.change, np.exp(predictor.scatter)),

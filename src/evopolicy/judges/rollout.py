@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import Protocol, TypeAlias, final
 
 import numpy as np
 from numpy.random import Generator
 
+from evopolicy.genomes.dense import DenseGenome
 from evopolicy.policies.timed_policy import Window, choose_levels
-from evopolicy.runs.record import Array
-from evopolicy.search.parts import Population, Scores
+from evopolicy.runs.record import Array, Arrays
+from evopolicy.search.parts import Genome, Population, Scores
 from evopolicy.spaces import ActionSpace
 from evopolicy.threads import map_threads
 
@@ -53,30 +54,59 @@ def following(plans: Array) -> Actor:
     return lambda window: np.ascontiguousarray(plans[:, window.step], np.float32)
 
 
-def deciding(space: ActionSpace, population: Population) -> Actor:
-    """The actor for a population of dense networks."""
-    return lambda window: choose_levels(space, population, window)
+def deciding(space: ActionSpace, population: Population, genome: Genome | None = None) -> Actor:
+    """The actor for a population, by default of dense networks. It forgets all at a rollout's first step."""
+    genome = genome or DenseGenome.of(population)
+    state: Arrays = {}
+
+    def act(window: Window) -> Array:
+        if window.step == 0:
+            state.clear()
+        return choose_levels(space, population, window, genome, state)
+
+    return act
 
 
+@final
 @dataclass(frozen=True)
 class RolloutJudge:
+    """`objectives` and `violation` take the means over a rollout's steps.
+
+    Those are of the actions (individuals, actions, rows) and of the outcomes (individuals, rows).
+    """
+
     course: Course
     space: ActionSpace
-    # From mean actions (individuals, actions, rows) and mean outcomes (individuals, rows) over the steps,
-    # to minimised objectives (individuals, objectives, rows).
-    objectives: Callable[[Array, Array], Array]
+    objectives: Callable[[Array, Array], Array]  # gives (individuals, objectives, rows), all minimised
+    genome: Genome | None = None  # by default, dense networks of the population's shape
+    violation: Callable[[Array, Array], Array] | None = None  # gives (individuals,), positive beyond a limit
+
+    def score(self, population: Population, rng: Generator) -> Scores:
+        actions, outcomes = self._population_means(population)
+        excess = self.violation(actions, outcomes) if self.violation else np.zeros(len(actions))
+        return Scores(objectives=self.objectives(actions, outcomes).mean(axis=2), violation=excess.clip(0))
 
     def by_row(self, population: Population) -> Array:
         """(individuals, objectives, rows)."""
-
-        def judged(first: int) -> Array:
-            some = {name: layer[first : first + _BATCH] for name, layer in population.items()}
-            return self.of_actor(deciding(self.space, some), len(some["hidden"]))
-
-        return np.concatenate(map_threads(judged, range(0, len(population["hidden"]), _BATCH)))
+        return self.objectives(*self._population_means(population))
 
     def of_actor(self, actor: Actor, individuals: int) -> Array:
         """`by_row` for any actor: fixed plans, or a baseline."""
+        return self.objectives(*self._means(actor, individuals))
+
+    def _population_means(self, population: Population) -> tuple[Array, Array]:
+        genome = self.genome or DenseGenome.of(population)
+        count = genome.count(population)
+
+        def of_batch(first: int) -> tuple[Array, Array]:
+            batch = np.arange(first, min(first + _BATCH, count))
+            return self._means(deciding(self.space, genome.take(population, batch), genome), len(batch))
+
+        actions, outcomes = zip(*map_threads(of_batch, range(0, count, _BATCH)), strict=True)
+        return np.concatenate(actions), np.concatenate(outcomes)
+
+    def _means(self, actor: Actor, individuals: int) -> tuple[Array, Array]:
+        """Summed as it goes: keeping every step, as `roll_out` does, would not stay in the cache."""
         window, step = self.course.start(individuals)
         actions = actor(window).copy()
         outcomes = step(actions).astype(float)
@@ -84,8 +114,4 @@ class RolloutJudge:
             chosen = actor(window)
             actions += chosen
             outcomes += step(chosen)
-        return self.objectives(actions / self.course.steps, outcomes / self.course.steps)
-
-    def score(self, population: Population, rng: Generator) -> Scores:
-        objectives = self.by_row(population).mean(axis=2)
-        return Scores(objectives=objectives, violation=np.zeros(len(objectives)))
+        return actions / self.course.steps, outcomes / self.course.steps

@@ -30,11 +30,10 @@ from evopolicy.genomes.graph.forward import (
     unwatched,
     wire,
 )
-from evopolicy.genomes.graph.genome import GraphGenome
 from evopolicy.genomes.graph.layout import compare
 from evopolicy.judges.task_judge import Played
 from evopolicy.runs.record import Array
-from evopolicy.search.parts import Population
+from evopolicy.search.parts import Genome, Population
 from evopolicy.tasks.coding import Coding, decode, encode
 from evopolicy.tasks.compiler import ACTION, ENDED, OBSERVE, RESET, REWARD, STEP, STREAM, compile_task
 from evopolicy.tasks.task import Task
@@ -47,29 +46,24 @@ _RETURN, _AGE, _EPISODE = range(3)  # rows of a batch's tally
 
 
 class LaneWorker:
-    def __init__(self, task: Task, genome: GraphGenome, coding: Coding) -> None:
-        self.physics, self.shape, self.coding = compile_task(task), genome.shape, coding
+    def __init__(self, task: Task, genome: Genome, coding: Coding) -> None:
+        self.physics, self.genome, self.coding = compile_task(task), genome, coding
         self._pace = float(task.steps)  # recent steps an episode; it only decides how work is shared out
 
     def play(self, population: Population, seeds: Array, steps: int, starts: Array | None = None) -> Played:
-        count = len(population["starts"]) - 1
+        count, graphs = self.genome.count(population), self.genome.graphs(population)
+        assert graphs is not None
         returns, lengths = np.empty((count, len(seeds))), np.empty((count, len(seeds)), np.int64)
         physics, coding = self.physics, self.coding
         states = np.empty((0, 0)) if starts is None else np.ascontiguousarray(starts, np.float64)
-        arrays: tuple[Any, ...] = (
-            population["starts"],
-            population["links"],
-            population["weights"],
-            self.shape,
-        )
-        activity = unwatched(len(population["weights"]))
+        activity = unwatched(len(graphs.weights))
 
         def play_batch(batch: tuple[int, int]) -> Array:
             # Batches that split one individual's episodes must not write to the same activity.
             own = activity if count > 1 else activity.copy()
             task = (physics.pointer, physics.new_block().ravel(), physics.observation_row, physics.state_row)
             episodes = (coding.scaling, coding.plan, seeds, states, steps)
-            arguments: tuple[Any, ...] = (*arrays, *task, *episodes, returns, lengths, own)
+            arguments: tuple[Any, ...] = (*graphs, *task, *episodes, returns, lengths, own)
             first, end = batch
             while first < end:
                 first = _play(first, end, *arguments)

@@ -8,7 +8,6 @@ from functools import partial
 import numpy as np
 
 from evopolicy.errors import InputError
-from evopolicy.genomes.graph.genome import GraphGenome
 from evopolicy.judges.task_episodes import LocalWorker, load_kernels
 from evopolicy.judges.task_judge import Played, RolloutWorker
 from evopolicy.judges.task_lanes import LaneWorker
@@ -66,7 +65,7 @@ def open_worker(
     failures: Counter[str] | None = None,
 ) -> RolloutWorker:
     """The fastest player for this task and genome, ready to play. Close it after use."""
-    in_lanes = task.compiled and isinstance(genome, GraphGenome)
+    in_lanes = task.compiled and genome.graphs(genome.create(1, np.random.default_rng(0)))
     if not placement.isolated and (in_lanes or workers == 1 or not task.portable):
         return _own_player(task, genome, coding)
     if not task.portable:
@@ -82,7 +81,7 @@ def open_worker(
 
 
 def _own_player(task: OpenedTask, genome: Genome, coding: Coding) -> RolloutWorker:
-    if task.compiled and isinstance(genome, GraphGenome):
+    if task.compiled and genome.graphs(genome.create(1, np.random.default_rng(0))):
         worker = LaneWorker(task.compiled, genome, coding)
         worker.play(genome.create(1, np.random.default_rng(0)), np.zeros(1), 1)
         return worker

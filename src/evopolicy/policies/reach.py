@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from evopolicy.genomes.rules.coverage import Coverage
-from evopolicy.genomes.rules.genome import RulesGenome
+from evopolicy.genomes.rules.genome import as_rules
 from evopolicy.genomes.rules.grammar import Rule
 from evopolicy.genomes.rules.rounding import clean, round_step
 from evopolicy.policies.guard import Reach
@@ -92,7 +92,7 @@ def _wishes(harness: Harness, policy: Policy, contexts: Contexts) -> Iterator[tu
         yield contexts, policy.members_outputs(harness, contexts)[policy.shares.any(axis=0)]
         return
     yield contexts, policy.outputs(contexts)
-    if not isinstance(genome := policy.genome, RulesGenome):
+    if not (genome := as_rules(policy.genome)):
         return
     # A rule for a case that these rows lack is still meant.
     (rule_set,) = genome.unpack(policy.individual)

@@ -11,9 +11,10 @@ from pydantic import Field
 
 from evopolicy.genomes.dense import DenseGenome
 from evopolicy.genomes.graph.genome import GraphGenome
-from evopolicy.genomes.rules.genome import RulesGenome
+from evopolicy.genomes.rules.genome import RulesGenome, as_rules
 from evopolicy.genomes.rules.grammar import RuleSet, Vocabulary
 from evopolicy.genomes.rules.parsing import read_rules
+from evopolicy.genomes.saving import AnyGenome
 from evopolicy.policies.encoder import Encoder
 from evopolicy.policies.guard import Guard, Reach
 from evopolicy.policies.projection import INFEASIBLE, POLICY, STATUSES, layout_of, project
@@ -25,7 +26,9 @@ from evopolicy.spaces import ActionSpace
 from evopolicy.tables.actions import to_column, units
 from evopolicy.tables.contexts import Contexts, chunks
 
-TableGenome: TypeAlias = Annotated[DenseGenome | GraphGenome | RulesGenome, Field(discriminator="kind")]
+TableGenome: TypeAlias = Annotated[
+    DenseGenome | GraphGenome | RulesGenome, Field(discriminator="kind")
+]  # STUB
 Restrict: TypeAlias = Callable[[Array], tuple[Array, Array]]
 
 _CELLS_A_CHUNK = 1 << 22
@@ -72,9 +75,14 @@ class Harness(Record):
 class TablePolicy(Record):
     """One individual of a genome."""
 
-    genome: TableGenome
+    genome: AnyGenome
     individual: Arrays
     reach: Reach | None = None  # by default, all of the guard
+
+    @property
+    def rule_set(self) -> RuleSet | None:
+        genome = as_rules(self.genome)
+        return genome.unpack(self.individual)[0] if genome else None
 
     def outputs(self, contexts: Contexts) -> Array:
         return self.genome.act(self.individual, observations(self.genome, contexts))
@@ -140,9 +148,8 @@ def read_policy(path: Path, harness: Harness) -> TablePolicy:
 
 def observations(genome: Genome, contexts: Contexts) -> Array:
     """What a genome reads: rules the values themselves, networks their features."""
-    if isinstance(genome, RulesGenome):
-        return rule_values(genome.vocabulary.columns, contexts.values)
-    return contexts.observations
+    rules = as_rules(genome)
+    return rule_values(rules.vocabulary.columns, contexts.values) if rules else contexts.observations
 
 
 def overridden(space: ActionSpace, asked: Array, actions: Array, statuses: Array) -> Array:
@@ -178,8 +185,8 @@ def _decide_some(
     bounded = {index for each in comparisons for index in each.coefficients}
     free = [index for index in harness.space.continuous if index not in bounded]
     for place, policy in enumerate(policies):
-        if free and isinstance(policy, TablePolicy) and isinstance(policy.genome, RulesGenome):
-            said = policy.genome.actions(policy.individual, observations(policy.genome, contexts))
+        if free and isinstance(policy, TablePolicy) and (rules := as_rules(policy.genome)):
+            said = rules.actions(policy.individual, observations(rules, contexts))
             moved = overridden(harness.space, said, actions[place : place + 1], statuses[place : place + 1])
             actions[place, free] = np.where(moved[0, free], actions[place, free], said[0, free])
     return actions, statuses

@@ -1,17 +1,18 @@
 """A policy for a task: observations in, actions out, with whatever memory its genome has."""
 
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from evopolicy.compiled.kernel import kernel
 from evopolicy.compiled.lanes import LANES
 from evopolicy.errors import InputError
-from evopolicy.genomes.dense import DenseGenome
+from evopolicy.genomes.graph.description import Description, describe
 from evopolicy.genomes.graph.forward import forget, forward, outputs_at
-from evopolicy.genomes.graph.genome import GraphGenome
+from evopolicy.genomes.graph.layout import count_neurons
 from evopolicy.genomes.graph.network import Network
+from evopolicy.genomes.saving import AnyGenome
 from evopolicy.runs.record import Array, Arrays, Record
 from evopolicy.search.parts import Genome, Population
 from evopolicy.tasks.coding import Coding, decode, encode
@@ -20,7 +21,7 @@ from evopolicy.tasks.coding import Coding, decode, encode
 class TaskPolicies(Record):
     """What a run keeps: one or more policies, the recommended one first."""
 
-    genome: Annotated[GraphGenome | DenseGenome, Field(discriminator="kind")]
+    genome: AnyGenome
     population: Population
     coding: Coding
 
@@ -28,9 +29,17 @@ class TaskPolicies(Record):
     def _fit_together(self) -> Self:
         if (self.genome.inputs, self.genome.outputs) != (self.coding.inputs, self.coding.outputs):
             raise ValueError("the networks do not fit the task's spaces")
-        if isinstance(self.genome, GraphGenome):
-            self.genome.check(self.population)
+        self.genome.check(self.population)
         return self
+
+    def with_genome(self, genome: Genome) -> "TaskPolicies":
+        """With a genome of the user's own given again, since a saved run keeps only its name."""
+        return TaskPolicies(genome=genome, population=self.population, coding=self.coding)
+
+    def neurons(self) -> Array:
+        """Each policy's hidden and output neurons: none, unless it is a network."""
+        graphs = self.genome.graphs(self.population)
+        return count_neurons(*graphs[:2]) if graphs else np.zeros(self.genome.count(self.population), int)
 
     def policy(self, index: int) -> "TaskPolicy":
         return TaskPolicy(self.genome, self.genome.take(self.population, np.array([index])), self.coding)
@@ -41,8 +50,9 @@ class TaskPolicy:
 
     def __init__(self, genome: Genome, individual: Population, coding: Coding) -> None:
         self.genome, self.individual, self.coding = genome, individual, coding
-        # A graph is stepped by the very code that judged it. Any other genome goes through its `act`.
-        self.network = Network(genome, individual) if isinstance(genome, GraphGenome) else None
+        # A network is stepped by the very code that judged it. Anything else goes through its `act`.
+        self._graph = genome.graphs(individual)
+        self.network = Network(self._graph) if self._graph else None
         self._memory: Arrays = {}
         self._features = np.zeros(coding.inputs, np.float32)
         self._lanes = np.zeros(len(coding.plan) * LANES)
@@ -55,6 +65,10 @@ class TaskPolicy:
         if self.network:
             wiring = (self.network.program, self.network.weights, self.network.values)
             self._arguments = (*wiring, self._features, coding.scaling, coding.plan, self._lanes)
+
+    def describe(self) -> Description | None:
+        """Its neurons and links in plain terms, if it is a network."""
+        return describe(self._graph) if self._graph else None
 
     def reset(self) -> None:
         self._memory = {}

@@ -1,15 +1,16 @@
 """Policies over time: each step's actions follow from a window on what came before.
 
-A whole population acts at once, every network on its own rollouts. Actions are ordered levels.
+A whole population acts at once, every individual on its own rollouts. Actions are ordered levels.
 """
 
 import numpy as np
 
-from evopolicy.compiled.kernel import inlined, kernel
+from evopolicy.compiled.kernel import kernel
 from evopolicy.compiled.lanes import LANES, clip, load, store
-from evopolicy.compiled.layers import apply_layer, gather_block, new_block, scatter_block, squash
-from evopolicy.runs.record import Array
-from evopolicy.search.parts import Population
+from evopolicy.compiled.layers import gather_block, new_block, scatter_block
+from evopolicy.genomes.dense import DenseGenome
+from evopolicy.runs.record import Array, Arrays
+from evopolicy.search.parts import Genome, Population
 from evopolicy.spaces import ActionSpace
 
 _ROUNDER = np.float32(3 * 2**22)  # adding it and taking it away rounds a float32 to a whole number
@@ -36,39 +37,39 @@ class Window:
         seen = self.trail[individual, step * self.series : (step + self.width) * self.series]
         return np.concatenate([seen, self.fixed])
 
+    def observations(self) -> Array:
+        """(individuals, inputs, rows) what each individual sees at the present step."""
+        seen = self.trail[:, self.step * self.series : (self.step + self.width) * self.series]
+        return np.concatenate([seen, np.broadcast_to(self.fixed, (len(seen), *self.fixed.shape))], axis=1)
 
-def choose_levels(space: ActionSpace, population: Population, window: Window) -> Array:
-    """float32 (individuals, actions, rows): each dense network's levels, counted from 0, on its own window."""
-    hidden, output = population["hidden"], population["output"]
-    if hidden.shape[2] - 1 != (given := window.width * window.series + len(window.fixed)):
-        raise ValueError(f"expected {hidden.shape[2] - 1} inputs, got {given}")
-    tops = np.array([len(action.levels) - 1 for action in space.actions], np.float32)
-    levels = np.empty((len(hidden), len(tops), window.trail.shape[2]), np.float32)
-    _choose(hidden, output, window.trail, window.step * window.series, window.fixed, tops, levels)
+
+def choose_levels(
+    space: ActionSpace,
+    population: Population,
+    window: Window,
+    genome: Genome | None = None,
+    state: Arrays | None = None,
+) -> Array:
+    """float32 (individuals, actions, rows): each individual's levels, counted from 0, on its own window.
+
+    Without a `genome`, the population is of dense networks. `state` is as for `Genome.act`.
+    """
+    outputs = (genome or DenseGenome.of(population)).act(population, window.observations(), state)
+    if outputs.shape[1] != len(space.actions):
+        raise ValueError(f"expected {len(space.actions)} outputs, one an action, got {outputs.shape[1]}")
+    levels = np.array(outputs, np.float32, order="C")
+    _round_to_levels(levels, np.array([len(action.levels) - 1 for action in space.actions], np.float32))
     return levels
 
 
-@inlined
-def _round_to_levels(outputs: Array, tops: Array) -> None:
-    for action, top in enumerate(tops):
-        half = top / np.float32(2)
-        level = clip(load(outputs, action * LANES) * half + half, 0.0, top)
-        store(outputs, action * LANES, level + _ROUNDER - _ROUNDER)
-
-
 @kernel
-def _choose(
-    hidden: Array, output: Array, trail: Array, oldest: int, fixed: Array, tops: Array, levels: Array
-) -> None:
-    seen = hidden.shape[2] - 1 - len(fixed)
-    inputs, units, outputs = new_block(seen + len(fixed)), new_block(hidden.shape[1]), new_block(len(tops))
-    for first in range(0, trail.shape[2], LANES):
-        gather_block(fixed, first, inputs[seen * LANES :])
-        for individual in range(len(hidden)):
-            gather_block(trail[individual, oldest : oldest + seen], first, inputs)
-            apply_layer(hidden[individual], inputs, units)
-            for offset in range(0, len(units), LANES):
-                store(units, offset, squash(load(units, offset)))
-            apply_layer(output[individual], units, outputs)
-            _round_to_levels(outputs, tops)
-            scatter_block(outputs, first, levels[individual])
+def _round_to_levels(outputs: Array, tops: Array) -> None:
+    block = new_block(len(tops))
+    for individual in range(len(outputs)):
+        for first in range(0, outputs.shape[2], LANES):
+            gather_block(outputs[individual], first, block)
+            for action, top in enumerate(tops):
+                half = top / np.float32(2)
+                level = clip(load(block, action * LANES) * half + half, 0.0, top)
+                store(block, action * LANES, level + _ROUNDER - _ROUNDER)
+            scatter_block(block, first, outputs[individual])

@@ -12,7 +12,7 @@ from evopolicy.genomes.graph.layout import (
     serial_of,
 )
 from evopolicy.runs.record import Record
-from evopolicy.search.parts import Population
+from evopolicy.search.parts import Graphs
 
 
 class Link(Record):
@@ -42,9 +42,10 @@ class Description(Record):
     neurons: tuple[Neuron, ...]
 
 
-def describe(network: Population, inputs: int, outputs: int, voters: int) -> Description:
+def describe(network: Graphs) -> Description:
+    inputs, outputs, voters = network.shape.tolist()
     incoming: dict[int, dict[int, float]] = {}
-    for (target, source), weight in zip(network["links"].tolist(), network["weights"].tolist(), strict=True):
+    for (target, source), weight in zip(network.links.tolist(), network.weights.tolist(), strict=True):
         incoming.setdefault(target, {})[source] = weight
     numbers = {name: number for number, name in enumerate([*range(1, inputs + 1), *incoming])}
     depths = sorted({0, *map(depth_of, incoming)})

@@ -197,6 +197,7 @@ def act_on_rows(
 ) -> None:
     """Fill a range of individuals and rows of `result`, stepping `repeats` times on each observation.
 
+    `observations` is (individuals or 1, inputs, rows).
     `memory` is (individuals, most neurons, rows), or empty to start from rest.
     """
     first, last = individuals
@@ -209,8 +210,9 @@ def act_on_rows(
         neurons = max(neurons, program[NEURONS])
     values = new_values(shape[INPUTS], shape[OUTPUTS], max(neurons, memory.shape[1]))
     for row in range(rows[0], rows[1], LANES):
-        gather_block(observations, row, values[LANES:])
         for individual in range(first, last):
+            if individual == first or len(observations) > 1:
+                gather_block(observations[min(individual, len(observations) - 1)], row, values[LANES:])
             program = programs[_program_at(starts, first, individual) :]
             now = values[neurons_at(program, NOW) :]
             if len(memory):

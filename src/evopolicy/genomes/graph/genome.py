@@ -1,7 +1,7 @@
 """The graph genome: layered networks with skip and recurrent links, alone or as ensembles."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, final
 
 import numpy as np
 from numpy.random import Generator
@@ -14,13 +14,14 @@ from evopolicy.genomes.graph.forward import act_on_rows
 from evopolicy.genomes.graph.layout import BIAS, OUTPUT_DEPTH, SOURCE, TARGET, neuron_id
 from evopolicy.genomes.graph.mutation import Mutations, Rules
 from evopolicy.runs.record import Array, Arrays, Record
-from evopolicy.search.parts import Population
+from evopolicy.search.parts import Graphs, Population, by_individual
 from evopolicy.threads import spread
 
 _DEAD_RANGE = 1e-6
 _NO_MEMORY = np.empty((0, 0, 0), np.float32)
 
 
+@final
 class GraphGenome(Record):
     """See `layout` for the arrays of a population."""
 
@@ -64,19 +65,19 @@ class GraphGenome(Record):
             links += [(target, source) for target in last for source in into_last]
         return layout.alike(links, rng.standard_normal((count, len(links)), np.float32))
 
-    def from_dense(
-        self, hidden_weights: Array, hidden_bias: Array, output_weights: Array, output_bias: Array
-    ) -> Population:
+    def from_dense(self, hidden: Array, hidden_bias: Array, output: Array, bias: Array) -> Population:  # STUB
+        return self.from_layers(np.dstack([hidden, hidden_bias]), np.dstack([output, bias]))
+
+    def from_layers(self, hidden: Array, output: Array) -> Population:
         """The same functions as dense networks with one hidden layer and linear outputs.
 
-        The shapes are (n, hidden, inputs), (n, hidden), (n, outputs, hidden) and (n, outputs).
+        The shapes are (n, units, inputs + 1) and (n, outputs, units + 1), biases last.
         """
-        into_middle = np.concatenate([hidden_bias[:, :, None], hidden_weights], axis=2)
-        into_last = np.concatenate([output_bias[:, :, None], output_weights], axis=2)
+        into_middle, into_last = np.roll(hidden, 1, axis=2), np.roll(output, 1, axis=2)
         links: list[tuple[int, int]] = []
         weights = []
         for network, (first, end) in enumerate(self.duties.tolist()):
-            middle = [neuron_id(network, OUTPUT_DEPTH // 2, unit) for unit in range(hidden_bias.shape[1])]
+            middle = [neuron_id(network, OUTPUT_DEPTH // 2, unit) for unit in range(hidden.shape[1])]
             last = [neuron_id(network, OUTPUT_DEPTH, output) for output in range(first, end)]
             links += [(target, source) for target in middle for source in range(self.inputs + 1)]
             links += [(target, source) for target in last for source in [BIAS, *middle]]
@@ -99,6 +100,9 @@ class GraphGenome(Record):
         library = gates.library(learned)
         return breeding.breed(population, parents, fitness, self.inputs, self.duties, rules, library, rng)
 
+    def count(self, population: Population) -> int:
+        return len(population["starts"]) - 1
+
     def take(self, population: Population, chosen: Array) -> Population:
         return layout.take(population, chosen)
 
@@ -107,18 +111,18 @@ class GraphGenome(Record):
 
     def sizes(self, population: Population) -> Array:
         """Each individual's links, biases apart."""
-        return layout.total_by_individual(population, population["links"][:, SOURCE] != BIAS)
+        return layout.total_by_individual(population["starts"], population["links"][:, SOURCE] != BIAS)
 
     def neurons(self, population: Population) -> Array:
         """Each individual's hidden and output neurons."""
-        return layout.total_by_individual(population, layout.opens_neuron(population))
+        return layout.count_neurons(population["starts"], population["links"])
 
     def act(self, population: Population, observations: Array, state: Arrays | None = None) -> Array:
         memory = _NO_MEMORY
         if state is not None and self.recurrent:
             if "memory" not in state:
                 neurons = self.neurons(population)
-                state["memory"] = np.zeros((len(neurons), neurons.max(), observations.shape[1]), np.float32)
+                state["memory"] = np.zeros((len(neurons), neurons.max(), observations.shape[-1]), np.float32)
             memory = state["memory"]
         return self._step(population, observations, 1, memory)
 
@@ -127,21 +131,17 @@ class GraphGenome(Record):
         return self._step(population, probes, 3 if self.recurrent else 1, _NO_MEMORY)
 
     def _step(self, population: Population, observations: Array, repeats: int, memory: Array) -> Array:
-        observations = np.ascontiguousarray(observations, np.float32)
-        count, rows = len(population["starts"]) - 1, observations.shape[1]
-        if len(observations) != self.inputs:
-            raise ValueError(f"expected {self.inputs} inputs, got {len(observations)}")
+        observations = by_individual(self, population, observations, np.float32)
+        count, rows = self.count(population), observations.shape[2]
         if len(memory) and memory.shape[::2] != (count, rows):
             raise ValueError(f"the state is for (individuals, rows) {memory.shape[::2]}, not {(count, rows)}")
         result = np.empty((count, self.outputs, rows), np.float32)
-        networks = (population["starts"], population["links"], population["weights"], self.shape)
-        rest = (*networks, observations, repeats, memory, result)
+        arrays = (*self.graphs(population), observations, repeats, memory, result)
         if rows > LANES:
-            spread(lambda *some: act_on_rows((0, count), some, *rest), rows, grain=LANES)
+            spread(lambda *part: act_on_rows((0, count), part, *arrays), rows, grain=LANES)
         else:
-            spread(
-                lambda *some: act_on_rows(some, (0, rows), *rest), count, grain=layout.grain_of(population)
-            )
+            grain = layout.grain_of(population)
+            spread(lambda *part: act_on_rows(part, (0, rows), *arrays), count, grain=grain)
         return result
 
     def watched(self, population: Population, activity: Array) -> Population:
@@ -153,10 +153,12 @@ class GraphGenome(Record):
     def weights(self, population: Population) -> Array:
         return population["weights"]
 
-    def reweighted(self, network: Population, weights: Array) -> Population:
-        """A copy of one network for each row of `weights` (individuals, links)."""
+    def reweighted(self, individual: Population, weights: Array) -> Population:
         limit = self.mutations.weight_limit
-        return layout.copies(network["links"], np.minimum(np.maximum(weights, -limit), limit))
+        return layout.copies(individual["links"], np.minimum(np.maximum(weights, -limit), limit))
+
+    def graphs(self, population: Population) -> Graphs:
+        return Graphs(population["starts"], population["links"], population["weights"], self.shape)
 
     def overlap(self, population: Population, others: Population) -> Array:
         return kinship.overlap(population, others)
@@ -168,9 +170,8 @@ class GraphGenome(Record):
         return gates.innovation(better, worse)
 
     def check(self, population: Population) -> None:
-        """Raise ValueError unless kernels can safely run a population that was read from a file."""
         layout.check(population, self.inputs, self.outputs)
 
     def describe(self, network: Population) -> Description:
         """A population of one in plain terms."""
-        return describe(network, self.inputs, self.outputs, self.voters)
+        return describe(self.graphs(network))

@@ -143,18 +143,17 @@ def join(populations: Sequence[Population]) -> Population:
     }
 
 
-def total_by_individual(population: Population, values: Array) -> Array:
+def total_by_individual(starts: Array, values: Array) -> Array:
     """Each individual's sum of `values` (links,)."""
-    return np.diff(offsets(values)[population["starts"]])
+    return np.diff(offsets(values)[starts])
 
 
-def opens_neuron(population: Population) -> Array:
-    """(links,) whether each link is the first into its neuron."""
-    targets, starts = population["links"][:, TARGET], population["starts"]
-    opens = np.ones(len(targets) + 1, np.bool_)
-    opens[1:-1] = targets[1:] != targets[:-1]
-    opens[starts] = True
-    return opens[:-1]
+def count_neurons(starts: Array, links: Array) -> Array:
+    """Each individual's hidden and output neurons."""
+    opens_neuron = np.ones(len(links) + 1, np.bool_)
+    opens_neuron[1:-1] = links[1:, TARGET] != links[:-1, TARGET]
+    opens_neuron[starts] = True
+    return total_by_individual(starts, opens_neuron[:-1])
 
 
 def check(population: Population, inputs: int, outputs: int) -> None:

@@ -4,20 +4,19 @@ import numpy as np
 
 from evopolicy.compiled.kernel import kernel
 from evopolicy.genomes.graph.forward import NEURONS, new_values, note_activity, program_room, unwatched, wire
-from evopolicy.genomes.graph.genome import GraphGenome
 from evopolicy.runs.record import Array
-from evopolicy.search.parts import Population
+from evopolicy.search.parts import Graphs
 
 
 class Network:
     """What `forward` needs to step a population of one, in lane 0."""
 
-    def __init__(self, genome: GraphGenome, network: Population) -> None:
-        self.links, self.weights = network["links"], network["weights"]
+    def __init__(self, network: Graphs) -> None:
+        self.links, self.weights = network.links, network.weights
         self.program = np.empty(program_room(len(self.links)), np.int64)
         self._ids = np.empty(len(self.links), np.int64)
-        _wire(self.links, genome.shape, self.program, self._ids)
-        self.values = new_values(genome.inputs, genome.outputs, self.program[NEURONS])
+        _wire(self.links, network.shape, self.program, self._ids)
+        self.values = new_values(network.shape[0], network.shape[1], self.program[NEURONS])
 
     def activity(self) -> Array:
         """(links, 2) the least and most value that each link's target has had."""

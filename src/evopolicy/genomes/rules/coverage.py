@@ -12,7 +12,7 @@ from evopolicy.genomes.rules import program
 from evopolicy.genomes.rules.genome import RulesGenome
 from evopolicy.genomes.rules.grammar import Condition, Rule, RuleList, RuleSet, Vocabulary, tidied
 from evopolicy.runs.record import Array, Arrays
-from evopolicy.search.parts import Population
+from evopolicy.search.parts import Genome, Population
 
 _REMEMBERED = 2048
 
@@ -35,7 +35,7 @@ class Coverage:
 
     def actions(self, rule_sets: Sequence[RuleSet]) -> Array:
         """(rule sets, actions, rows)."""
-        return program.run(program.pack(rule_sets, self.vocabulary), self.values, self.vocabulary)
+        return program.run(program.pack(rule_sets, self.vocabulary), self.values[None], self.vocabulary)
 
     def pruned(self, own: RuleList) -> RuleList:
         """Without the rules that never decide and the conditions that never matter on these rows."""
@@ -54,7 +54,7 @@ class Coverage:
 
 
 @dataclass(frozen=True)
-class Repaired:
+class Repaired(Genome):
     """The rules genome, with each list of each newborn passed through `school` before it is judged."""
 
     genome: RulesGenome
@@ -77,8 +77,11 @@ class Repaired:
     def breed(self, population: Population, parents: Array, rng: Generator) -> Population:
         return self.schooled(self.genome.children(self.genome.unpack(population), parents, rng))
 
-    def take(self, population: Population, chosen: Array) -> Population:
-        return self.genome.take(population, chosen)
+    def weights(self, population: Population) -> Array:
+        return self.genome.weights(population)
+
+    def reweighted(self, individual: Population, weights: Array) -> Population:
+        return self.genome.reweighted(individual, weights)
 
     def join(self, populations: Sequence[Population]) -> Population:
         return self.genome.join(populations)

@@ -1,7 +1,7 @@
 """The rules genome."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, final
 
 import numpy as np
 from numpy.random import Generator
@@ -11,12 +11,13 @@ from evopolicy.genomes.rules.description import Description, describe
 from evopolicy.genomes.rules.grammar import RuleSet, Vocabulary, size_of
 from evopolicy.genomes.rules.variation import Variation
 from evopolicy.runs.record import Array, Arrays, Record
-from evopolicy.search.parts import Population
+from evopolicy.search.parts import Genome, Population, by_individual
 
 USUAL_SIZE, MOST_SIZE = 12, 100
 _REDRAWS = 5
 
 
+@final
 class RulesGenome(Record):
     """Its observations are float64 values in their own units, so that what is printed is what runs."""
 
@@ -35,11 +36,15 @@ class RulesGenome(Record):
     def outputs(self) -> int:
         return self.vocabulary.space.outputs
 
+    @property
+    def recurrent(self) -> bool:
+        return self.vocabulary.lags > 0
+
     def pack(self, rule_sets: Sequence[RuleSet]) -> Population:
         return program.pack(rule_sets, self.vocabulary)
 
     def unpack(self, population: Population) -> list[RuleSet]:
-        return [program.unpack(population, i, self.vocabulary) for i in range(len(population["rules"]))]
+        return [program.unpack(population, i, self.vocabulary) for i in range(self.count(population))]
 
     def describe(self, individual: Population) -> Description:
         """A population of one in plain terms."""
@@ -73,8 +78,7 @@ class RulesGenome(Record):
 
         return [child(rule_sets[first], rule_sets[second]) for first, second in parents.tolist()]
 
-    def take(self, population: Population, chosen: Array) -> Population:
-        return {name: array[chosen] for name, array in population.items()}
+    count, take, graphs = Genome.count, Genome.take, Genome.graphs
 
     def join(self, populations: Sequence[Population]) -> Population:
         joined = {}
@@ -90,17 +94,36 @@ class RulesGenome(Record):
     def sizes(self, population: Population) -> Array:
         return np.maximum(population["rules"][:, :, 0], 0).sum(axis=1).astype(np.int64)
 
+    def weights(self, population: Population) -> Array:
+        """The thresholds and factors. What a rule prescribes must stay a valid action, so only breeding moves it."""
+        tunable = program.tunable(population)
+        rows = [population[name].reshape(len(mask), -1) for name, mask in tunable.items()]
+        return np.hstack(rows)[np.hstack([mask.reshape(len(mask), -1) for mask in tunable.values()])]
+
+    def reweighted(self, individual: Population, weights: Array) -> Population:
+        copies, first = self.take(individual, np.zeros(len(weights), int)), 0
+        for name, (mask,) in program.tunable(individual).items():
+            copies[name][:, mask] = weights[:, first : first + mask.sum()]
+            first += mask.sum()
+        return copies
+
+    def check(self, population: Population) -> None:
+        program.check(population, self.vocabulary)
+
     def actions(self, population: Population, observations: Array, state: Arrays | None = None) -> Array:
         """What the rules say (individuals, actions, rows). `state` holds the steps that lags look back at."""
-        if len(observations) != self.inputs:
-            raise ValueError(f"expected {self.inputs} inputs, got {len(observations)}")
-        values = np.ascontiguousarray(observations, np.float64)
+        values = by_individual(self, population, observations, np.float64)
         if self.vocabulary.lags:
-            unknown = np.full((self.vocabulary.lags * self.inputs, values.shape[1]), np.nan)
-            values = np.concatenate([values, (state or {}).get("past", unknown)])
+            unknown = np.full((len(values), self.vocabulary.lags * self.inputs, values.shape[2]), np.nan)
+            values = np.concatenate([values, (state or {}).get("past", unknown)], axis=1)
             if state is not None:
-                state["past"] = values[: -self.inputs]
+                state["past"] = values[:, : -self.inputs]
         return program.run(population, values, self.vocabulary)
 
     def act(self, population: Population, observations: Array, state: Arrays | None = None) -> Array:
         return self.vocabulary.space.outputs_for(self.actions(population, observations, state))
+
+
+def as_rules(genome: Genome) -> RulesGenome | None:
+    """The genome if it is of rules, which alone read unscaled values and have a text."""
+    return genome if isinstance(genome, RulesGenome) else None

@@ -29,7 +29,7 @@ from evopolicy.genomes.rules.grammar import (
     Then,
     Vocabulary,
 )
-from evopolicy.runs.record import Array
+from evopolicy.runs.record import Array, Arrays
 from evopolicy.search.parts import Population
 from evopolicy.threads import spread
 
@@ -105,13 +105,39 @@ def unpack(population: Population, index: int, vocabulary: Vocabulary) -> RuleSe
     return tuple(RuleList(actions, tuple(own)) for actions, own in lists.items())
 
 
+def tunable(population: Population) -> Arrays:
+    """Masks of the thresholds and factors in a population's arrays."""
+    conditions, addends = population["conditions"], population["addends"]
+    in_conditions, in_addends = np.zeros(conditions.shape, bool), np.zeros(addends.shape, bool)
+    in_conditions[:, :, VALUE] = (conditions[:, :, RULE] >= 0) & (conditions[:, :, TEST] < AMONG)
+    in_conditions[:, :, FACTOR] = conditions[:, :, RIGHT] >= 0
+    in_addends[:, :, -1] = addends[:, :, RULE] >= 0
+    return {"conditions": in_conditions, "addends": in_addends}
+
+
+def check(population: Population, vocabulary: Vocabulary) -> None:
+    """Refuse arrays that are not rule sets. The kernel checks no index, and a run's files can be edited."""
+    width, count = len(vocabulary.columns), len(population.get("rules", ()))
+    fields = {"conditions": HIGH_LABELS + 1, "rules": 1 + len(vocabulary.space.actions), "addends": 4}
+    forms = {name: (array.dtype, array.ndim, array.shape[::2]) for name, array in population.items()}
+    if forms != {name: (np.dtype(float), 3, (count, last)) for name, last in fields.items()}:
+        raise ValueError("the arrays of a population of rule sets do not fit together")
+    slots, columns = population["conditions"][:, :, [LEFT, RIGHT]], population["addends"][:, :, 2]
+    for places, end in ((slots, width * (vocabulary.lags + 1)), (columns, width)):
+        if not ((places >= -1) & (places < end)).all():
+            raise ValueError("a rule reads a column that does not exist")
+
+
 def run(population: Population, values: Array, vocabulary: Vocabulary) -> Array:
-    """The actions (individuals, actions, rows). An amount with addends is kept within its range."""
+    """The actions (individuals, actions, rows) for values (individuals or 1, slots, rows).
+
+    An amount with addends is kept within its range.
+    """
     space = vocabulary.space
     arrays = [np.ascontiguousarray(population[name]) for name in ("conditions", "rules", "addends")]
-    result = np.empty((len(arrays[0]), len(space.actions), values.shape[1]))
+    result = np.empty((len(arrays[0]), len(space.actions), values.shape[2]))
     ranges = np.array([(each.low, each.high, each.kind == "integer") for each in space.actions], float)
-    spread(_run, values.shape[1], *arrays, ranges, values, result, grain=_BLOCK)
+    spread(_run, values.shape[2], *arrays, ranges, values, result, grain=_BLOCK)
     return result
 
 
@@ -159,13 +185,14 @@ def _run(
     rules: Array,
     addends: Array,
     ranges: Array,
-    values: Array,
+    observed: Array,
     result: Array,
 ) -> None:
     marks, numbers = np.empty(_BLOCK, np.bool_), np.empty(_BLOCK)
     for first in range(start, stop, _BLOCK):
         fires, amounts = marks[: stop - first], numbers[: stop - first]
         for individual in range(len(rules)):
+            values = observed[min(individual, len(observed) - 1)]
             # Last rule first, so that an earlier one overwrites it.
             at = conditions.shape[1] - 1
             for rule in range(rules.shape[1] - 1, -1, -1):
