@@ -14,11 +14,11 @@ if TYPE_CHECKING:
     from evopolicy.commands.init import init as init
     from evopolicy.commands.learn import learn as learn
     from evopolicy.commands.learner import Learner as Learner
-    from evopolicy.commands.load import load as load
     from evopolicy.commands.prescribe import prescribe as prescribe
     from evopolicy.commands.resume import resume as resume
     from evopolicy.commands.rules import rules as rules
     from evopolicy.commands.update import update as update
+    from evopolicy.results.run import load as load
     from evopolicy.web.serve import serve as serve
 
 # Imported on first use, so that `evopolicy --help` loads no numerical library.
@@ -36,7 +36,7 @@ _HOMES = {
     "Learner": "commands.learner",
     "resume": "commands.resume",
     "serve": "web.serve",
-    "load": "commands.load",
+    "load": "results.run",
 }
 __all__ = ["InputError", *_HOMES]
 

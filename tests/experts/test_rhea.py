@@ -9,7 +9,7 @@ from offers import COSTLY, customers, fitted, sales
 import evopolicy
 from evopolicy.experts.baselines import weighted_ensemble
 from evopolicy.experts.metrics import ancestry, compare_fronts, contributions
-from evopolicy.experts.sources import find_sources
+from evopolicy.results.expert_sources import find_sources
 from evopolicy.search.fronts import hypervolume
 from evopolicy.search.lineage import Lineage
 from evopolicy.spaces import Action, ActionSpace

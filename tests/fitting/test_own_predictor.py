@@ -5,7 +5,6 @@ import polars as pl
 import pytest
 
 import evopolicy
-from evopolicy.results.own_code import predictor_of
 from evopolicy.web.what_if import Scratchpad
 
 WORTH = {f"Shop {number}": number / 10 for number in range(101)}
@@ -43,7 +42,7 @@ def test_rules_and_the_what_if_page_give_polars_and_the_tables_labels(fitted, tm
     (path := tmp_path / "half.rules").write_text("ALWAYS dose = 0.5")
     found = evopolicy.rules(loaded, policy=policy, read=path, predictor=model)
     assert found.best.means["y"] == pytest.approx(5.2, abs=1)
-    page = Scratchpad(loaded, predictor_of(loaded, model))
+    page = Scratchpad(loaded, loaded.predictor(model))
     for shop, worth in (("shop 99", 9.9), ("Shop 100", 10)):
         answer = page.what_if({"shop": shop, "x": 0.5}, policy, {"dose": 0.5})
         assert answer.yours.outcomes["y"].value == pytest.approx(worth + 0.25, abs=0.2)

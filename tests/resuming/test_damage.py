@@ -80,10 +80,10 @@ def test_a_kill_at_any_step_of_saving_leaves_the_old_run_or_the_new(tmp_path, mo
     seen = set()
     for steps in count():
         folder, finished = tmp_path / str(steps), False
-        write_run(folder, {"kind": "old"}, {}, {"both.txt": "old", "old.txt": "old"})
+        write_run(folder, {"kind": "old"}, {"both.txt": b"old", "old.txt": b"old"})
         with monkeypatch.context() as patch, suppress(SystemExit):
             die_after(steps, patch)
-            write_run(folder, {"kind": "new"}, {}, {"both.txt": "new", "new.txt": "new"}, overwrite=True)
+            write_run(folder, {"kind": "new"}, {"both.txt": b"new", "new.txt": b"new"}, overwrite=True)
             finished = True
         kind = read_summary(folder)["kind"]
         texts = {path.name: path.read_text() for path in folder.glob("*.txt")}

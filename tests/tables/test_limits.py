@@ -13,9 +13,9 @@ from studies import epidemics
 
 import evopolicy
 from evopolicy import InputError
-from evopolicy.experts.sources import find_sources
 from evopolicy.exports.onnx import _like
 from evopolicy.judges.task_setup import calibrate
+from evopolicy.results.expert_sources import find_sources
 from evopolicy.studies import covid, landuse
 from evopolicy.studies.covid.contest import read_prescriptions
 from evopolicy.studies.covid.fitting import _expert_plans
@@ -87,7 +87,7 @@ def test_rows_of_a_sheet(tmp_path):
 
 
 def test_rows_that_prescribe_returns(monkeypatch):
-    monkeypatch.setattr(import_module("evopolicy.commands.prescribe"), "MOST_ROWS_WRITTEN", 9)
+    monkeypatch.setattr(import_module("evopolicy.results.table_run"), "MOST_ROWS_WRITTEN", 9)
     with pytest.raises(InputError, match="10 rows; the limit is 9"):
         fitted("choice").prescribe(contexts(10, np.random.default_rng(0), strange=False))
 

@@ -7,16 +7,16 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from evopolicy.commands.load import load
 from evopolicy.errors import InputError, unknown
 from evopolicy.progress import say
+from evopolicy.results.run import Run, load
 from evopolicy.runs.files import check_free, staged
 
 _FORMATS = {".py": "python", ".onnx": "onnx", ".sql": "sql"}
 
 
 def export(
-    run: Any,
+    run: Run[Any] | str | PathLike[str],
     out: str | PathLike[str],
     *,
     format: str | None = None,
@@ -39,8 +39,8 @@ def export(
     if format == "onnx" and not find_spec("onnx"):
         raise InputError("Writing ONNX needs the onnx package. Install it with: pip install onnx")
     check_free(out, overwrite)
-    run = load(run) if isinstance(run, str | PathLike) else run
-    if (kind := run.summary["kind"]) in ("covid", "landuse"):
+    run = load(run)
+    if (kind := run.kind) not in ("table", "task"):
         raise InputError(
             f"A study's policies cannot be exported. Apply them with `evopolicy {kind} prescribe`."
         )

@@ -6,9 +6,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from evopolicy.commands.load import load
 from evopolicy.errors import InputError, check_range, listed
 from evopolicy.progress import say
+from evopolicy.results.run import Run, load
 from evopolicy.runs.checkpoint import Checkpoint, Request
 from evopolicy.runs.folder import CHECKPOINT, UNFINISHED, damaged, locked, read_summary
 from evopolicy.runs.resumable import NEVER_KEPT, RECIPES, Recipe
@@ -34,7 +34,7 @@ def resume(
     timeout: float | None = None,
     changed_code: bool = False,
     **inputs: Any,
-) -> Any:
+) -> Run[Any]:
     """Go on from the last checkpoint in a run's folder, and return the run.
 
     `generations`, or `episodes` for `learn`, is a new total; `seconds` is further time to search. `inputs`

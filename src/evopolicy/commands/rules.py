@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from evopolicy.commands.load import load
 from evopolicy.errors import InputError, check_range
 from evopolicy.experts.imitation.request import Request
 from evopolicy.experts.imitation.result import Rules
 from evopolicy.experts.imitation.search import Effort
 from evopolicy.genomes.rules.genome import MOST_SIZE, USUAL_SIZE
 from evopolicy.progress import step
+from evopolicy.results.run import Run, load
 from evopolicy.runs.files import check_free, staged
 from evopolicy.threads import use_threads
 
@@ -22,7 +22,7 @@ _HEADER = "# In each list, the first rule that holds decides. With a missing val
 
 
 def rules(
-    run: Any,
+    run: Run[Any] | str | PathLike[str],
     *,
     policy: Any = None,
     against: Any = None,
@@ -49,7 +49,7 @@ def rules(
         raise InputError("--read measures a whole rule set against --policy. Drop --against.")
     if out is not None:
         check_free(Path(out), overwrite)
-    opened = load(run) if isinstance(run, str | PathLike) else run
+    opened = load(run)
     request = Request(
         policy=policy,
         against=against,
@@ -61,10 +61,11 @@ def rules(
         exact_size=conditions is not None,
     )
     with use_threads(threads), threadpool_limits(1, "blas"), step("Finding rules"):
-        if opened.summary["kind"] == "table":
+        if opened.kind == "table":
             from evopolicy.results.table_rules import table_rules
+            from evopolicy.results.table_run import TableRun
 
-            found = table_rules(opened, request, predictor)
+            found = table_rules(TableRun.of(opened), request, predictor)
         else:
             from evopolicy.results.task_rules import task_rules
 

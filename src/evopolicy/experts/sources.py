@@ -1,34 +1,25 @@
-"""What `--expert` names: a table, a rules file, a function or an earlier run."""
+"""Experts that can be asked about contexts, made from a table, a rules file, a function or an earlier run."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import chain, count
-from os import PathLike
-from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import polars as pl
 
-from evopolicy.commands.prescribe import open_table_run
-from evopolicy.errors import InputError, check_range, listed
+from evopolicy.errors import InputError, listed
 from evopolicy.experts.answers import Answers, Language, ask_function
 from evopolicy.genomes.rules.coverage import Coverage
 from evopolicy.genomes.rules.grammar import RuleSet, Vocabulary
-from evopolicy.genomes.rules.parsing import MOST_BYTES, read_rules
+from evopolicy.genomes.rules.parsing import read_rules
 from evopolicy.policies.rule_columns import rule_values
-from evopolicy.policies.table_policy import decide
-from evopolicy.results.table_run import TableRun
+from evopolicy.policies.table_policy import Harness, Policy, decide
 from evopolicy.runs.user_code import CodeReference, load_code
-from evopolicy.tables.encoding import decoded
-from evopolicy.tables.files import is_pandas, read_table
-from evopolicy.tables.sheets import split_sheet
+from evopolicy.tables.files import read_table
+from evopolicy.tables.roles import Roles
 from evopolicy.tables.values import key_of, read_values
 
 ExpertKind: TypeAlias = Literal["table", "rules", "function", "run"]
 
-MOST_EXPERTS = 256
-_OPENS_RULES = re.compile(r"^[ \t]*(IF\s.*\sTHEN\s|(ALWAYS|OTHERWISE)\s.*=)", re.IGNORECASE | re.MULTILINE)
 _COVERED = 0.9  # of our contexts, for an expert's table to be looked up in
 
 
@@ -36,9 +27,27 @@ _COVERED = 0.9  # of our contexts, for an expert's table to be looked up in
 class Source:
     name: str
     kind: ExpertKind
-    given: Any
-    policy: str | None = None  # of a run
-    unseen: bool = False  # it is known never to have seen the test rows
+    given: Any  # for a run, an EarlierRun or the InputError that opening it raised
+    policy: str | None = None  # STUB
+    unseen: bool = False  # STUB
+
+
+@dataclass(frozen=True)
+class FittedRows:
+    """The table that an earlier run was fitted on. Its rows cannot judge a policy that learned from that run."""
+
+    roles: Roles
+    rows: int
+    groups: int
+    updated: bool
+    values: pl.DataFrame | None  # None if their file was deleted from the run
+
+
+@dataclass(frozen=True)
+class EarlierRun:
+    harness: Harness
+    policy: Policy
+    fitted_on: FittedRows | None  # None if it cannot have seen the test rows
 
 
 @dataclass(frozen=True)
@@ -49,54 +58,13 @@ class Expert:
     examples: tuple[pl.DataFrame, Answers] | None = None
     rule_set: RuleSet | None = None
     code: CodeReference | None = None
-    run: TableRun | None = None  # the earlier run that it comes from
+    fitted_on: FittedRows | None = None
 
 
-def find_sources(given: Any) -> list[Source]:
-    """One expert, several, or a dict of them by name. One that is not there at all is refused at once."""
-    several = [] if given is None else given if isinstance(given, list | tuple) else [given]
-    named = given.items() if isinstance(given, dict) else [(None, each) for each in several]
-    check_range("The number of experts", len(named), 0, MOST_EXPERTS)
-    sources: dict[str, Source] = {}
-    for name, each in named:
-        found = _source(each)
-        stem = str(name or found.name)
-        numbered = (f"{stem} ({number})" for number in count(2))
-        name = next(own for own in chain([stem], numbered) if own not in sources)
-        sources[name] = Source(name, found.kind, found.given, found.policy)
-    return list(sources.values())
+def find_sources(given: Any) -> list[Source]:  # STUB
+    from evopolicy.results.expert_sources import find_sources
 
-
-def _source(given: Any) -> Source:
-    if isinstance(given, TableRun):
-        return Source(given.folder.name if given.folder else "run", "run", given)
-    if isinstance(given, pl.DataFrame | pl.LazyFrame) or is_pandas(given):
-        return Source("table", "table", given)
-    if not isinstance(given, str | PathLike):
-        return Source(getattr(given, "__name__", type(given).__name__), "function", given)
-    path = Path(given)
-    if path.is_dir():
-        return Source(path.resolve().name, "run", path)
-    if split_sheet(path)[0].is_file() and path.suffix != ".py":
-        return Source(path.name, "rules" if _holds_rules(path) else "table", path)
-    file_name, _, part = str(given).rpartition(":")
-    if file_name and Path(file_name).is_dir():
-        return Source(f"{Path(file_name).resolve().name}:{part}", "run", Path(file_name), part)
-    if Path(file_name).is_file() and file_name.endswith(".py"):
-        return Source(f"{Path(file_name).name}:{part}", "function", str(given))
-    raise InputError(
-        f"Cannot find the expert {str(given)!r}. Give a table, a rules file, file.py:function, or the folder "
-        "of a run (RUN:ID for another policy than its recommended one)."
-    )
-
-
-def _holds_rules(path: Path) -> bool:
-    if path.suffix.lower() == ".rules":
-        return True
-    try:
-        return path.stat().st_size <= MOST_BYTES and bool(_OPENS_RULES.search(decoded(path.read_bytes())))
-    except (OSError, UnicodeError):
-        return False
+    return find_sources(given)
 
 
 def open_expert(source: Source, language: Language, vocabulary: Vocabulary, ours: pl.DataFrame) -> Expert:
@@ -113,12 +81,18 @@ def open_expert(source: Source, language: Language, vocabulary: Vocabulary, ours
 
         return Expert(ask, rule_set=rule_set)
     if source.kind == "run":
-        return _earlier_run(open_table_run(source.given), source.policy, language)
+        if source.unseen:  # STUB
+            from evopolicy.results.expert_sources import run_source
+
+            source = run_source(source.name, source.given, source.policy, unseen=True)
+        if isinstance(source.given, InputError):
+            raise source.given
+        return _earlier_run(source.given, language)
     return _table(read_table(source.given), language, ours)
 
 
-def _earlier_run(run: TableRun, policy: str | None, language: Language) -> Expert:
-    harness, chosen = run.policies.harness, run.policies.front[run.policy_id(policy)]
+def _earlier_run(run: EarlierRun, language: Language) -> Expert:
+    harness, chosen = run.harness, run.policy
     ours = {key_of(name) for name in language.context}
     if absent := [name for name in harness.encoder.readings if key_of(name) not in ours]:
         raise InputError(f"It needs {listed(absent)}. Add that to --context.")
@@ -129,7 +103,7 @@ def _earlier_run(run: TableRun, policy: str | None, language: Language) -> Exper
         cells = pl.DataFrame(harness.prescribed_columns(contexts.values, actions[0], statuses[0]))
         return language.answers(language.action_values(cells))
 
-    return Expert(ask, run=run)
+    return Expert(ask, fitted_on=run.fitted_on)
 
 
 def _table(frame: pl.DataFrame, language: Language, ours: pl.DataFrame) -> Expert:
@@ -142,11 +116,11 @@ def _table(frame: pl.DataFrame, language: Language, ours: pl.DataFrame) -> Exper
     actions = language.action_values(frame)
     known = values.hstack(actions).unique(context, keep="first", maintain_order=True)
 
-    def looked_up(some: pl.DataFrame) -> pl.DataFrame:
-        return some[context].join(known, on=context, how="left", nulls_equal=True, maintain_order="left")
+    def looked_up(contexts: pl.DataFrame) -> pl.DataFrame:
+        return contexts[context].join(known, on=context, how="left", nulls_equal=True, maintain_order="left")
 
     if looked_up(ours)[language.space.names[0]].count() >= _COVERED * len(ours):
-        return Expert(lambda some: language.answers(looked_up(some)))
+        return Expert(lambda contexts: language.answers(looked_up(contexts)))
     # The columns that it lacks are filled from our rows, so that its imitator learns to ignore them.
     others = ours.drop(context).sample(len(values), with_replacement=True, seed=0).get_columns()
     return Expert(examples=(values.with_columns(others), language.answers(actions)))

@@ -15,13 +15,13 @@ from evopolicy.experts.imitation.result import Rules, as_front
 from evopolicy.experts.imitation.search import smallest_good
 from evopolicy.experts.imitation.table_distiller import TableDistiller
 from evopolicy.experts.imitation.training_set import disagreement
-from evopolicy.experts.sources import find_sources, open_expert
+from evopolicy.experts.sources import open_expert
 from evopolicy.genomes.rules.grammar import size_of
 from evopolicy.genomes.rules.parsing import read_rules
 from evopolicy.genomes.rules.text import percent
 from evopolicy.policies.rule_columns import table_vocabulary
 from evopolicy.policies.table_policy import Lottery, Policy, TablePolicy, decide
-from evopolicy.results.own_code import language_of, predictor_of
+from evopolicy.results.expert_sources import find_sources
 from evopolicy.results.table_run import TableRun
 from evopolicy.runs.record import Array
 from evopolicy.tabular.founding import imitator_of
@@ -45,7 +45,7 @@ def table_rules(run: TableRun, request: Request, predictor: Any) -> Rules:
     if provenance.sample is None:
         raise InputError("This run keeps no contexts to find rules on. Fit it again.")
     at_hand = run.outlook.predictor is not None or run.own_predictor is not None or predictor is not None
-    model = predictor_of(run, predictor) if at_hand else None
+    model = run.predictor(predictor) if at_hand else None
     distiller = TableDistiller(run.policies.harness, run.outlook.goals, model, provenance.sample)
     # The rules on offer stand for the network that they came from, except where they are compared.
     wanted = request.policy
@@ -129,7 +129,7 @@ def _differences(distiller: TableDistiller, teacher: _Teacher, before: _Teacher,
 
 def _teacher(run: TableRun, distiller: TableDistiller, given: Any, request: Request) -> _Teacher:
     """A policy of the run, an expert that it was given, or any other expert."""
-    experts, ids = run.provenance.experts, [each["id"] for each in run.summary["policies"]]
+    experts, ids = run.provenance.experts, run.ids
     ids += [name for name, own in run.policies.front.items() if isinstance(own, Lottery) and name not in ids]
     if given is None or (isinstance(given, str) and given in ids):
         policy = run.policies.front[name := run.policy_id(given)]
@@ -142,7 +142,7 @@ def _teacher(run: TableRun, distiller: TableDistiller, given: Any, request: Requ
             raise unknown("policy, expert or file", str(given), [*experts, *ids])
     (source,) = find_sources([given])
     encoder, values = distiller.harness.encoder, distiller.contexts.values
-    language = language_of(run)
+    language = run.language()
     try:
         expert = open_expert(source, language, table_vocabulary(encoder, language.space), values)
         answers = expert.examples[1] if expert.examples else expert.ask(values) if expert.ask else None

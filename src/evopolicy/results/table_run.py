@@ -2,25 +2,42 @@
 
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, final
 
-from evopolicy.errors import InputError, unknown
+import numpy as np
+import polars as pl
+from threadpoolctl import threadpool_limits
+
+from evopolicy.errors import InputError, check_range, listed, unknown
+from evopolicy.experts.answers import Language
 from evopolicy.policies.reach import confined
-from evopolicy.policies.table_policy import Harness, Policy, read_policy
+from evopolicy.policies.table_policy import Harness, Lottery, Policy, read_policy
 from evopolicy.predictors.predictor import Predictor
+from evopolicy.predictors.user_model import UserPredictor, knowing_labels, resolve_predictor, wants_pandas
+from evopolicy.progress import say, warn
 from evopolicy.report.portraits import Portraits
-from evopolicy.report.shell import REPORT, Page
-from evopolicy.runs.folder import FORMAT, read_part, write_run
+from evopolicy.report.shell import Page
+from evopolicy.results.run import Run
+from evopolicy.runs.files import check_free
+from evopolicy.runs.folder import FORMAT, read_part
 from evopolicy.runs.record import Record
-from evopolicy.tables.files import Table
-from evopolicy.tables.ledger import PART, ROWS_FILE, Ledger
-from evopolicy.tabular.outlook import Outlook
+from evopolicy.runs.user_code import CodeReference
+from evopolicy.tables.encoding import decodes
+from evopolicy.tables.files import Table, check_table_name
+from evopolicy.tables.ledger import PART, ROWS_FILE, Index, Ledger
+from evopolicy.tables.lists import read_list
+from evopolicy.tables.values import read_values
+from evopolicy.tabular.prescribing import Exploration, Outlook, Prescriber, lots_for, name_new_labels
+from evopolicy.threads import use_threads
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from evopolicy.tabular.provenance import Provenance
 
 
 BASELINES = ("practice", "untargeted")
+MOST_ROWS_WRITTEN = 200_000_000
 
 
 class Policies(Record):
@@ -28,8 +45,11 @@ class Policies(Record):
     front: dict[str, Policy]  # by id; also the baselines, which the summary lists only if recommended
 
 
-class TableRun:
-    """`summary` is the content of summary.json. The larger parts are read when first needed."""
+@final
+class TableRun(Run[dict[str, Any]]):
+    """What `fit`, `update` and `demo` return. The larger parts are read when first needed."""
+
+    kind = "table"
 
     def __init__(
         self,
@@ -42,7 +62,7 @@ class TableRun:
         ledger: Ledger | None = None,
         portraits: Portraits | None = None,
     ) -> None:
-        self.summary: dict[str, Any] = {"format": FORMAT, **summary}
+        self.summary = {"format": FORMAT, **summary}
         self.policies, self.own_predictor, self.folder = policies, own_predictor, folder
         self._outlook, self._provenance = outlook, provenance
         self._ledger, self._portraits = ledger, portraits
@@ -51,13 +71,18 @@ class TableRun:
     def open(cls, folder: Path, summary: dict[str, Any]) -> "TableRun":
         return cls(summary, read_part(folder, "policies", Policies), folder=folder.resolve())
 
-    def save(self, out: str | PathLike[str], overwrite: bool = False) -> None:
-        parts = {"policies": self.policies, "outlook": self.outlook, "provenance": self.provenance}
-        documents: dict[str, str | bytes] = {REPORT: self.report().html()}
+    def parts(self) -> dict[str, Record | bytes]:
+        parts: dict[str, Record | bytes] = {
+            "policies": self.policies,
+            "outlook": self.outlook,
+            "provenance": self.provenance,
+        }
         if ledger := self.ledger:
-            parts[PART], documents[ROWS_FILE] = ledger.index, ledger.parquet()
-        parts |= {"portraits": self.portraits} if self.portraits else {}
-        write_run(Path(out), self.summary, parts, documents, overwrite=overwrite)
+            parts |= {PART: ledger.index, ROWS_FILE: ledger.parquet()}
+        return parts | ({"portraits": self.portraits} if self.portraits else {})
+
+    def save(self, out: str | PathLike[str], overwrite: bool = False) -> None:
+        super().save(out, overwrite)
         self.folder = Path(out).resolve()
 
     @property
@@ -103,9 +128,6 @@ class TableRun:
 
         return table_report(self.summary, self.provenance.roles, self.portraits)
 
-    def _repr_html_(self) -> str:
-        return self.report().in_notebook()
-
     def policy_id(self, policy: str | None = None) -> str:
         """The id given, checked; by default the recommended one. The name of a rules file serves as an id too."""
         policy = self.recommended if policy is None else policy
@@ -113,7 +135,7 @@ class TableRun:
             raise InputError(
                 f"{self.summary['sentence']} Name a policy with --policy; summary.json lists them."
             )
-        listed = [*BASELINES, *(each["id"] for each in self.summary["policies"])]
+        listed = [*BASELINES, *self.ids]
         if policy not in listed and Path(policy).is_file():
             harness, sample = self.policies.harness, self.provenance.sample
             rules = read_policy(Path(policy), harness)
@@ -153,11 +175,115 @@ class TableRun:
         )
         return f"Verdict: {self.verdict}. {self.summary['sentence']}{other}"
 
-    def prescribe(self, table: Table, **options: Any) -> Any:
-        """`evopolicy.prescribe` for this run."""
-        from evopolicy.commands.prescribe import prescribe
+    def language(self, table: Table = "a file") -> Language:
+        """How the user's code was asked in the fit. `table` picks pandas or Polars only if the run does not say."""
+        harness, pandas = self.policies.harness, self.outlook.pandas
+        readings = harness.encoder.readings
+        # The encoder holds only the labels that a policy reads. The ledger's index outlasts its rows.
+        labels: dict[str, dict[Any, Any]] = {
+            column.name: dict(zip(column.keys, column.labels, strict=True))
+            for column in harness.encoder.columns
+            if column.kind == "label"
+        }
+        if self.folder and (self.folder / f"{PART}.json").is_file():
+            spelt = read_part(self.folder, PART, Index).labels
+        else:
+            spelt = self.ledger.index.labels if self.ledger else {}
+        for name in (name for name, reading in readings.items() if reading.kind == "text"):
+            labels[name] = labels.get(name, {}) | dict(spelt.get(name, ()))
+        pandas = wants_pandas(table) if pandas is None else pandas
+        return Language(harness.space, tuple(readings), self.provenance.readings, labels, pandas)
 
-        return prescribe(self, table, **options)
+    def predictor(self, given: Any = None, table: Table = "a file") -> Predictor:
+        """The run's own predictor, or else the user's: it is `given` again, and asked as it was in the fit."""
+        if self.outlook.predictor is not None:
+            if given is not None:
+                raise InputError(
+                    "This run has its own predictor, to which its intervals are calibrated. Drop --predictor."
+                )
+            return self.outlook.predictor
+        used = self.summary["own_predictor"]
+        if given is None and self.own_predictor is not None:
+            return self.own_predictor
+        model, named = resolve_predictor(given)
+        if model is None or not isinstance(named, CodeReference):
+            raise InputError(
+                f"This run was fitted with your own predictor, {used['name']}. Give it again with --predictor."
+            )
+        if named.sha256 and used["sha256"] and named.sha256 != used["sha256"]:
+            raise InputError(
+                f"{named.name} has changed since the fit, so the intervals would be wrong. Fit again with it."
+            )
+        language = self.language(table)
+        return UserPredictor(
+            model,
+            language.space,
+            language.context,
+            language.labels,
+            self.outlook.goals.target_names,
+            language.pandas,
+        )
+
+    @decodes
+    def prescribe(
+        self,
+        table: Table,
+        *,
+        out: str | PathLike[str] | None = None,
+        policy: str | None = None,
+        explore: float | None = None,
+        seed: int | None = None,
+        outcomes: bool = False,
+        predictor: Any = None,
+        encoding: str | None = None,
+        threads: int | None = None,
+        overwrite: bool = False,
+    ) -> "pl.DataFrame | pd.DataFrame":
+        """`evopolicy.prescribe` for this run."""
+        check_range("--seed", seed, 0, 2**128)
+        exploring = Exploration.of(explore, seed, policy)
+        if out is not None:
+            check_table_name(Path(out))
+            check_free(Path(out), overwrite)
+        harness, front = self.policies.harness, self.policies.front
+        ids = self.ids if policy == "all" else [self.deployed_id(policy)]
+        model = self.predictor(predictor, table) if outcomes else None
+        given = read_list(table, harness.encoder.readings)
+        frame, policies = given.frame, [front[name] for name in ids]
+        if (rows := len(frame) * len(ids)) > MOST_ROWS_WRITTEN:
+            raise InputError(
+                f"That would be {rows:,} rows; the limit is {MOST_ROWS_WRITTEN:,}. Split the table."
+            )
+
+        with use_threads(threads), threadpool_limits(1, "blas"):
+            values = read_values(frame, harness.encoder.readings)
+            expecting = (self.outlook, knowing_labels(model, frame, values)) if model else None
+            limited = policy is None and bool(self.summary["limits"])
+            by_lot = limited or any(isinstance(chosen, Lottery) for chosen in policies)
+            lots = lots_for(values, seed) if by_lot else np.zeros(len(values))
+            prescriber, rationed = Prescriber(harness, values, lots, exploring), None
+            if limited:
+                predicted = {entry["id"]: entry["predicted"] for entry in self.summary["policies"]}
+                rationed = prescriber.within_limits(ids[0], front, predicted, self.outlook.goals)
+            added = prescriber.columns(policies, rationed, expecting)
+        if policy == "all":
+            added.insert_column(
+                0, pl.Series("policy", ids).gather(np.repeat(np.arange(len(ids)), len(frame)))
+            )
+        if taken := [name for name in added.columns if name in frame.columns]:
+            raise InputError(
+                f"The table already has {listed(taken)}, which prescribe adds. Rename or drop them first."
+            )
+        counts = dict(added["prescribed_status"].value_counts(sort=True).iter_rows())
+        (say if self.verdict == "better" else warn)(
+            self.standing(ids[0] if len(ids) == 1 else self.tested or ids[0])
+        )
+        say("Prescribed: " + ", ".join(f"{count:,} {status}" for status, count in counts.items()) + ".")
+        name_new_labels(harness.encoder, values)
+        if exploring:
+            exploring.report()
+
+        return given.hand_back(added, out)
 
     def __repr__(self) -> str:
-        return f"<TableRun of {len(self.summary['policies'])} policies: {self.verdict}. {self.summary['sentence']}>"
+        return f"<TableRun of {len(self.ids)} policies: {self.verdict}. {self.summary['sentence']}>"

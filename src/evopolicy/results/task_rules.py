@@ -4,7 +4,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from evopolicy.commands.load import load
 from evopolicy.errors import InputError
 from evopolicy.experts.imitation.request import Request
 from evopolicy.experts.imitation.result import Rules, as_front
@@ -15,6 +14,7 @@ from evopolicy.genomes.rules.grammar import MOST_LAG
 from evopolicy.genomes.rules.parsing import read_rules
 from evopolicy.policies.task_policy import TaskPolicy
 from evopolicy.policies.task_rules import task_vocabulary
+from evopolicy.results.run import Run, load
 from evopolicy.results.task_run import TaskRun
 from evopolicy.tasks.builtin import NAMES
 from evopolicy.tasks.catalog import OpenedTask, open_task
@@ -24,7 +24,7 @@ _LAGS = 2  # for a policy with memory
 MOST_OBSERVED = 2048
 
 
-def task_rules(run: TaskRun, request: Request, given: Any) -> Rules:
+def task_rules(run: Run[Any], request: Request, given: Any) -> Rules:
     if not isinstance(run, TaskRun):
         raise InputError("Rules can be found for a run on a table or a task, and this run is neither.")
     name, teacher = request.policy or run.policy_id(), run.policy(request.policy)

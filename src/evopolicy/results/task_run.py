@@ -1,19 +1,18 @@
 """The result of a search on a task: its policies, its summary and its history."""
 
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 
-from evopolicy.errors import unknown
 from evopolicy.genomes.graph.description import Description
 from evopolicy.genomes.graph.genome import GraphGenome
 from evopolicy.policies.task_policy import TaskPolicies, TaskPolicy
-from evopolicy.report.shell import REPORT, Page
+from evopolicy.report.shell import Page
 from evopolicy.report.task_report import task_report
-from evopolicy.runs.folder import FORMAT, read_part, write_run
+from evopolicy.results.run import Run
+from evopolicy.runs.folder import FORMAT, read_part
 from evopolicy.runs.record import Array, Record
 from evopolicy.search.alf_parts import Moment, Settings
 
@@ -34,38 +33,33 @@ class Replay(Record):
 NO_REPLAY = Replay(states=np.empty((0, 0)), actions=np.empty((0, 0)), rewards=np.empty(0))
 
 
+@final
 @dataclass(frozen=True)
-class TaskRun:
+class TaskRun(Run[dict[str, Any]]):
+    """What `evolve` and `learn` return."""
+
+    kind = "task"
+
     summary: dict[str, Any]
     policies: TaskPolicies
     history: History
     replay: Replay
 
-    @staticmethod
-    def open(folder: Path, summary: dict[str, Any]) -> "TaskRun":
+    @classmethod
+    def open(cls, folder: Path, summary: Any) -> "TaskRun":
         policies, history = read_part(folder, "policies", TaskPolicies), read_part(folder, "history", History)
-        return TaskRun(summary, policies, history, read_part(folder, "replay", Replay))
+        return cls(summary, policies, history, read_part(folder, "replay", Replay))
 
-    def save(self, out: str | PathLike[str], overwrite: bool = False) -> None:
-        parts = {"policies": self.policies, "history": self.history, "replay": self.replay}
-        write_run(Path(out), self.summary, parts, {REPORT: self.report().html()}, overwrite)
+    def parts(self) -> dict[str, Record]:
+        return {"policies": self.policies, "history": self.history, "replay": self.replay}
 
     def report(self) -> Page:
         episode = (self.replay.states, self.replay.actions, self.replay.rewards)
         return task_report(self.summary, str(self).splitlines(), self.history.moments, self.policy(), episode)
 
-    def _repr_html_(self) -> str:
-        return self.report().in_notebook()
-
-    @property
-    def ids(self) -> list[str]:
-        return [entry["id"] for entry in self.summary["policies"]]
-
     def policy_id(self, policy: str | None = None) -> str:
         """`policy` if the run has it, and by default the champion's id."""
-        if policy is not None and policy not in self.ids:
-            raise unknown("policy", policy, self.ids)
-        return policy or self.ids[0]
+        return self.ids[0 if policy is None else self.position_of(policy)]
 
     def policy(self, policy: str | None = None) -> TaskPolicy:
         """By id, or as a rules file spells it out."""
@@ -73,7 +67,7 @@ class TaskRun:
             from evopolicy.policies.task_rules import read_task_rules
 
             return read_task_rules(Path(policy), self.summary["task"], self.policies.coding)
-        return self.policies.policy(self.ids.index(self.policy_id(policy)))
+        return self.policies.policy(self.position_of(self.policy_id(policy)))
 
     def network(self, policy: str | None = None) -> Description:
         """A policy's neurons and links in plain terms."""

@@ -99,22 +99,18 @@ def drafting(folder: Path) -> Iterator[Path]:
 
 
 def write_run(
-    folder: Path,
-    summary: Mapping[str, Any],
-    parts: Mapping[str, Record],
-    documents: Mapping[str, str | bytes] | None = None,
-    overwrite: bool = False,
+    folder: Path, summary: Mapping[str, Any], parts: Mapping[str, Record | bytes], overwrite: bool = False
 ) -> None:
-    """Write a whole run or nothing. `summary["kind"]` says what opens it; `documents` are further files.
+    """Write a whole run or nothing. `summary["kind"]` says what opens it; a part of bytes is a file as it is.
 
     Files that the user put into an overwritten run's folder stay there.
     """
     files = {SUMMARY: json.dumps({"format": FORMAT, **summary}, indent=2, allow_nan=False).encode()}
     for name, part in parts.items():
-        files[f"{name}.json"], files[f"{name}.safetensors"] = pack(part)
-    files |= {
-        name: text.encode() if isinstance(text, str) else text for name, text in (documents or {}).items()
-    }
+        if isinstance(part, bytes):
+            files[name] = part
+        else:
+            files[f"{name}.json"], files[f"{name}.safetensors"] = pack(part)
     files[_MANIFEST] = json.dumps({"format": FORMAT, "files": sorted(files)}, indent=2).encode()
 
     check_destination(folder, overwrite)

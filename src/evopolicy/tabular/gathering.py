@@ -9,10 +9,9 @@ import numpy as np
 from evopolicy.errors import InputError
 from evopolicy.experts.answers import Answers, Language
 from evopolicy.experts.imitation.sample import SAMPLE_ROWS
-from evopolicy.experts.sources import Expert, Source, open_expert
+from evopolicy.experts.sources import Expert, FittedRows, Source, open_expert
 from evopolicy.policies.rule_columns import table_vocabulary
 from evopolicy.progress import warn
-from evopolicy.results.table_run import TableRun
 from evopolicy.runs.record import Array
 from evopolicy.tables.contexts import Contexts
 from evopolicy.tables.decisions import Decisions, Rows
@@ -66,12 +65,12 @@ def gather(sources: Sequence[Source], knowledge: Knowledge, pandas: bool) -> Gat
     )
     for source in sources:
         try:
-            gathered.consulted.append(own := _consult(source, language, knowledge))
+            gathered.consulted.append(consulted := _consult(source, language, knowledge))
         except InputError as error:
             gathered.failures[source.name] = str(error)
             gathered.warnings.append(f"Expert {source.name} is left out. {error}")
             continue
-        gathered.warnings.extend(f"Expert {source.name}: {fault}." for fault in own.faults)
+        gathered.warnings.extend(f"Expert {source.name}: {fault}." for fault in consulted.faults)
     for warning in gathered.warnings:
         warn(warning)
     return gathered
@@ -110,13 +109,12 @@ def _consult(source: Source, language: Language, knowledge: Knowledge) -> Consul
 def seen_by_experts(gathered: Gathered, decisions: Decisions, test: Rows) -> tuple[Array, list[str]]:
     """Which test rows an expert from an earlier run was fitted on, and a warning for each such expert."""
     seen, warnings = np.zeros(len(test), bool), []
-    for own in gathered.consulted:
-        if (run := own.expert.run) is None or own.source.unseen or _same_split(run, decisions):
+    for consulted in gathered.consulted:
+        if (earlier := consulted.expert.fitted_on) is None or _same_split(earlier, decisions):
             continue
-        if run.ledger is None:
+        if (theirs := earlier.values) is None:
             found, what = np.ones(len(test), bool), f"no longer has its {ROWS_FILE}, so it may have seen all"
         else:
-            theirs = run.ledger.values
             shared = [
                 name for name in decisions.roles.columns if theirs.schema.get(name) == test.values[name].dtype
             ]
@@ -124,17 +122,15 @@ def seen_by_experts(gathered: Gathered, decisions: Decisions, test: Rows) -> tup
             what = f"was fitted on a table that holds {found.sum():,}"
         if found.any():
             warnings.append(
-                f"Expert {own.source.name} {what} of the test rows, and those cannot judge the policies. On the "
-                f"same table, --split-seed {run.provenance.roles.split_seed} holds out the same rows."
+                f"Expert {consulted.source.name} {what} of the test rows, and those cannot judge the policies. "
+                f"On the same table, --split-seed {earlier.roles.split_seed} holds out the same rows."
             )
         seen |= found
     return seen, warnings
 
 
-def _same_split(run: TableRun, decisions: Decisions) -> bool:
-    theirs, ours, rows = run.provenance.roles, decisions.roles, run.summary["rows"]
-    grouped_alike = rows.get("groups", rows["used"]) == len(np.unique(decisions.rows.groups)) or bool(
-        ours.group
-    )
+def _same_split(earlier: FittedRows, decisions: Decisions) -> bool:
+    theirs, ours = earlier.roles, decisions.roles
+    grouped_alike = bool(ours.group) or earlier.groups == len(np.unique(decisions.rows.groups))
     same_rule = (theirs.split_seed, theirs.group, theirs.time) == (ours.split_seed, ours.group, ours.time)
-    return same_rule and grouped_alike and rows["used"] == len(decisions.rows) and "update" not in run.summary
+    return same_rule and grouped_alike and earlier.rows == len(decisions.rows) and not earlier.updated

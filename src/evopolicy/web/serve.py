@@ -5,10 +5,9 @@ from typing import Any, Protocol, runtime_checkable
 
 from fastapi import FastAPI
 
-from evopolicy.commands.load import load
 from evopolicy.errors import InputError
 from evopolicy.progress import step
-from evopolicy.results.table_run import TableRun
+from evopolicy.results.run import Run, load
 from evopolicy.tables.encoding import decodes
 from evopolicy.tables.files import Table
 from evopolicy.web.server import listen, run_server
@@ -24,7 +23,7 @@ class OwnScratchpad(Protocol):
 
 @decodes
 def serve(
-    run: TableRun | OwnScratchpad | str | PathLike[str],
+    run: Run[Any] | str | PathLike[str],
     *,
     port: int = 8000,
     table: Table | None = None,
@@ -41,10 +40,10 @@ def serve(
         run_server(app, listener)
 
 
-def _app_of(run: Any, table: Table | None, predictor: Any) -> FastAPI:
-    opened = load(run) if isinstance(run, str | PathLike) else run
+def _app_of(run: Run[Any] | str | PathLike[str], table: Table | None, predictor: Any) -> FastAPI:
+    opened = load(run)
     if not isinstance(opened, OwnScratchpad):
-        return table_app(opened if isinstance(opened, TableRun) else run, table, predictor)
+        return table_app(opened, table, predictor)
     if table is not None or predictor is not None:
         raise InputError("A study's run holds its own data and predictor. Leave out --table and --predictor.")
     return opened.app()

@@ -1,6 +1,7 @@
 """A local server for one page and its API: loopback only, bounded requests, and nothing from outside."""
 
 import socket
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 
@@ -14,15 +15,15 @@ from starlette.middleware.trustedhost import TrustedHostMiddleware
 
 from evopolicy.errors import InputError, check_range
 from evopolicy.progress import say
-from evopolicy.report.shell import Page
+from evopolicy.report.shell import REPORT, Page
 
 HOST = "127.0.0.1"
 MOST_BYTES = 8_000_000
 _MOST_COMPLAINTS = 10
 
 
-def new_app(page: Page) -> FastAPI:
-    """The page at /, and OpenAPI at /docs. An InputError becomes the status 422."""
+def new_app(page: Page, report: Callable[[], Page] | None = None) -> FastAPI:
+    """The page at /, a run's report at /report.html, and OpenAPI at /docs. An InputError becomes the status 422."""
     app = FastAPIOffline(title="evopolicy", version="1", redoc_url=None)
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MOST_BYTES)
     # Another site's name can be made to resolve to loopback; its pages then send that name as Host.
@@ -32,6 +33,13 @@ def new_app(page: Page) -> FastAPI:
     @app.get("/", include_in_schema=False)
     def index() -> HTMLResponse:
         return HTMLResponse(html, headers={"X-Frame-Options": "DENY"})
+
+    if report:
+
+        @app.get(f"/{REPORT}", include_in_schema=False)
+        @app.get("/report", include_in_schema=False)
+        def get_report() -> HTMLResponse:
+            return HTMLResponse(report().html())
 
     @app.exception_handler(InputError)
     def refuse(_: Request, error: InputError) -> JSONResponse:

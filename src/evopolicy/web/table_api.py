@@ -6,14 +6,12 @@ from threading import Lock
 from typing import Annotated, Any, TypeAlias
 
 from fastapi import Body, FastAPI, Response
-from fastapi.responses import HTMLResponse
 from pydantic import ConfigDict, Field, FiniteFloat, StrictBool, StringConstraints
 
-from evopolicy.commands.prescribe import open_table_run, prescribe
 from evopolicy.errors import InputError, check_range, unknown
 from evopolicy.report.shell import Page
 from evopolicy.report.table_report import front_data
-from evopolicy.results.own_code import predictor_of
+from evopolicy.results.run import Run
 from evopolicy.results.table_run import TableRun
 from evopolicy.runs.record import Record
 from evopolicy.tables.files import Table
@@ -58,11 +56,11 @@ class Prescribed(Record):
 
 
 def table_app(
-    run: TableRun | str | PathLike[str], table: Table | None = None, predictor: Any = None
+    run: Run[Any] | str | PathLike[str], table: Table | None = None, predictor: Any = None
 ) -> FastAPI:
-    run = open_table_run(run)
+    run = TableRun.of(run)
     readings = run.policies.harness.encoder.readings
-    scratchpad = Scratchpad(run, predictor_of(run, predictor, Path() if table is None else table))
+    scratchpad = Scratchpad(run, run.predictor(predictor, Path() if table is None else table))
     rows = TableRows(run, table)
     problem = describe_problem(run, rows)
     example = {"context": problem.examples[0].context, "policy": run.recommended or problem.policies[-1]}
@@ -76,17 +74,16 @@ def table_app(
         _ASSETS,
         served=True,
     )
-    app, turn = new_app(page), Lock()  # the user's own predictor may not be safe to call from two threads
+    app, turn = (
+        new_app(page, run.report),
+        Lock(),
+    )  # the user's own predictor may not be safe to call from two threads
 
     def listed(policy: str | None) -> str | None:
         """Elsewhere the name of a rules file serves as an id, but a request must not name files."""
         if policy is not None and policy not in problem.policies:
             raise unknown("policy", policy, problem.policies)
         return policy
-
-    @app.get("/report", include_in_schema=False)
-    def get_report() -> HTMLResponse:
-        return HTMLResponse(run.report().html())
 
     @app.get("/api/problem")
     def get_problem() -> Problem:
@@ -122,7 +119,7 @@ def table_app(
         check_range("Rows times policies", len(batch.rows) * repeats, 1, MOST_ROWS_ANSWERED)
         frame = frame_of(batch.rows, readings)
         with turn:
-            result = prescribe(run, frame, policy=policy, outcomes=batch.outcomes, predictor=predictor)
+            result = run.prescribe(frame, policy=policy, outcomes=batch.outcomes, predictor=predictor)
         return Prescribed(rows=result[:, frame.width :].to_dicts())
 
     @app.post("/api/scenarios.csv", response_class=Response, responses={200: {"content": {"text/csv": {}}}})

@@ -1,16 +1,18 @@
-"""A saved land-use run."""
+"""A land-use run, and its scratchpad: a cell on the map, a policy's new shares for it, and your own."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from threading import Lock
+from typing import TYPE_CHECKING, Annotated, Any, final
 
 import numpy as np
+from pydantic import BaseModel, Field
 
-from evopolicy.errors import check_range
+from evopolicy.errors import InputError, check_range, listed
 from evopolicy.report.shell import Page
 from evopolicy.runs.record import Array, Arrays, Record
-from evopolicy.studies.landuse.cells import LAT, LON
+from evopolicy.studies.landuse.cells import CONTEXT, LAT, LON, MOVABLE
 from evopolicy.studies.landuse.emissions import Bookkeeper
-from evopolicy.studies.landuse.moves import Landscape
+from evopolicy.studies.landuse.moves import OBJECTIVES, Landscape
 from evopolicy.studies.study_run import StudyRun
 
 if TYPE_CHECKING:
@@ -23,6 +25,15 @@ CAVEAT = (
 )
 USUAL_CHANGE = 0.2
 _MAPPED_CHANGES = (0.02, 0.05, 0.1, 0.15, USUAL_CHANGE, 0.3, 1.0)
+_SLACK = 1e-4
+
+
+class LandQuestion(BaseModel, extra="forbid"):
+    cell: int = Field(description="Its position among the map's cells.")
+    policy: str = Field(max_length=100)
+    shares: dict[str, Annotated[float, Field(ge=0, le=1)]] | None = Field(
+        None, description="Your own new shares of the five movable uses. Their sum must stay as it is."
+    )
 
 
 class LandStudy(Record):
@@ -31,6 +42,7 @@ class LandStudy(Record):
     cells: Array  # (context, cells) a sample of the test years' cells, for the map
 
 
+@final
 class LandRun(StudyRun[LandStudy]):
     kind, record = "landuse", LandStudy
 
@@ -67,6 +79,48 @@ class LandRun(StudyRun[LandStudy]):
         return Page(self.title(), "land_report.html", scripts, self.page_data() | {"maps": maps}, ASSETS)
 
     def app(self) -> "FastAPI":
-        from evopolicy.studies.landuse.scratchpad import land_app
+        from evopolicy.web.server import new_app
 
-        return land_app(self)
+        scripts, one_at_a_time = ("land_plots.js", "land_scratchpad.js"), Lock()
+        app = new_app(
+            Page(self.title(), "land_scratchpad.html", scripts, self.page_data(), ASSETS, True), self.report
+        )
+
+        @app.get("/api/map/{policy}")
+        def policy_map(policy: str) -> dict[str, Any]:
+            """A policy's emissions and change in each of the map's cells."""
+            with one_at_a_time:
+                return self.map_of(policy) | {"simulated": self.summary["simulated"]}
+
+        @app.post("/api/what-if")
+        def what_if(question: LandQuestion) -> dict[str, Any]:
+            """One cell's outcomes under a policy's new shares, and under your own."""
+            with one_at_a_time:
+                return answer(self, question)
+
+        return app
+
+
+def answer(run: LandRun, question: LandQuestion) -> dict[str, Any]:
+    check_range("cell", question.cell, 0, run.study.cells.shape[1] - 1)
+    context = run.study.cells[:, [question.cell]].astype(float)
+    land = Landscape(run.study.model, context, True)
+    prescribed = own = land.prescribe(run.network(question.policy))[0]
+    if question.shares is not None:
+        if set(question.shares) != set(MOVABLE):
+            raise InputError(
+                f"Give a share for each of {listed(MOVABLE)}. Primary and urban land cannot change."
+            )
+        own = np.array([[question.shares[use]] for use in MOVABLE]) - land.shares
+        if abs(own.sum()) > _SLACK:
+            raise InputError(
+                f"The shares must add up to {land.shares.sum():.5f}, as they do now: area is conserved."
+            )
+    return {
+        "context": dict(zip(CONTEXT, context[:, 0].tolist(), strict=True)),
+        "simulated": run.summary["simulated"],
+    } | {
+        name: {"shares": dict(zip(MOVABLE, (land.shares + changes)[:, 0].tolist(), strict=True))}
+        | dict(zip(OBJECTIVES, land.outcomes(changes)[:, 0].tolist(), strict=True))
+        for name, changes in (("prescribed", prescribed), ("yours", own))
+    }
