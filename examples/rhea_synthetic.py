@@ -17,9 +17,9 @@ from evopolicy.experts.baselines import mixture_of_experts, non_dominated, unite
 from evopolicy.experts.metrics import ancestry, compare_fronts, contributions
 from evopolicy.runs.record import Array, Record
 from evopolicy.search.fronts import best_first, ranks
-from evopolicy.search.lineage import Lineage
-from evopolicy.search.loop import Budget, Search, run_search
-from evopolicy.search.parts import Brood, Population, Scores
+from evopolicy.search.loop import Budget, Search, run_search, start_search
+from evopolicy.search.parts import Population, Scores
+from evopolicy.search.strategy import Brood, Lineage, Result
 
 CONTEXTS, MOST_RULES, POOL, KEPT, GENERATIONS = 7, 12, 200, 20, 500
 
@@ -120,6 +120,10 @@ class DistinctNsga2:
 
     actions: int
     goal: frozenset[tuple[float, ...]]
+    state_type = Members
+
+    def init(self, founders: Population, seed: int) -> Members:
+        return Members(founders=founders["rules"])
 
     def ask(self, state: Members, rng: Generator) -> Brood:
         if state.rules is None or state.ids is None:
@@ -158,13 +162,18 @@ class DistinctNsga2:
         held = set() if state.points is None else set(map(tuple, state.points.tolist()))
         return "solved" if self.goal <= held else None
 
+    def result(self, state: Members) -> Result:
+        assert state.rules is not None and state.points is not None and state.ids is not None
+        front = ranks(state.points, np.zeros(len(state.ids))) == 0
+        return Result({"rules": state.rules[front]}, state.points[front], state.ids[front], state.lineage)
+
 
 def trial(actions: int, seed: int, experts: bool) -> Search[Members]:
     """From the three experts, or from three random rules."""
     drawn = np.random.default_rng(seed).integers([2**CONTEXTS, 2**actions], size=(3, 2))
-    start = Members(founders=one_rule_each(np.array(list(EXPERTS.values())) if experts else drawn))
+    founders = {"rules": one_rule_each(np.array(list(EXPERTS.values())) if experts else drawn)}
     strategy = DistinctNsga2(actions, frozenset(map(tuple, optimal_front().tolist())))
-    return run_search(strategy, UtilityJudge(), Search[Members](state=start, seed=seed), Budget(GENERATIONS))
+    return run_search(strategy, UtilityJudge(), start_search(strategy, founders, seed), Budget(GENERATIONS))
 
 
 def baselines(actions: int = 10) -> dict[str, Array]:

@@ -8,6 +8,8 @@ from contextvars import ContextVar
 from functools import cache
 from typing import TypeVar
 
+from threadpoolctl import threadpool_limits
+
 from evopolicy.errors import check_range
 
 Item = TypeVar("Item")
@@ -30,6 +32,13 @@ def use_threads(count: int | None) -> Iterator[None]:
         yield
     finally:
         _limit.reset(token)
+
+
+@contextmanager
+def reproducible_threads(count: int | None) -> Iterator[None]:
+    """`use_threads`, with BLAS held to one thread: a threaded BLAS makes sums depend on the thread count."""
+    with use_threads(count), threadpool_limits(1, "blas"):
+        yield
 
 
 @cache

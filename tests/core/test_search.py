@@ -7,12 +7,13 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from evopolicy.genomes.dense import DenseGenome
+from evopolicy.runs.driver import Driver
 from evopolicy.runs.record import pack, unpack
 from evopolicy.search.fronts import crowding, front_of, hypervolume, ranks, spread_evenly
-from evopolicy.search.lineage import Lineage
-from evopolicy.search.loop import Budget, Search, run_search
+from evopolicy.search.loop import Budget, Search, drive_search, run_search
 from evopolicy.search.nsga2 import Nsga2, Nsga2State
 from evopolicy.search.parts import Scores
+from evopolicy.search.strategy import Lineage
 
 GENOME = DenseGenome(inputs=1, outputs=2, units=3)
 points = st.integers(1, 4).flatmap(lambda k: arrays(float, (12, k), elements=st.integers(0, 4).map(float)))
@@ -106,6 +107,7 @@ def test_an_interrupt_keeps_the_last_whole_generation():
     def interrupt(search):
         if search.generations == 3:
             raise KeyboardInterrupt
+        return search
 
-    search = run_search(Nsga2(GENOME, 40), TwoTargets(), fresh(), Budget(10), interrupt)
+    search = drive_search(Nsga2(GENOME, 40), TwoTargets(), fresh(), Budget(10), Driver("a", "A"), interrupt)
     assert (search.stopped, search.generations, search.evaluations) == ("interrupted", 3, 120)

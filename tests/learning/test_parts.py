@@ -5,14 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evopolicy.control.experience import blank_coding, read_episode
-from evopolicy.control.plan import Episode, Settings, is_last_round, next_step
+from evopolicy.control.plan import Episode, LearnSettings, is_last_round, next_step
 from evopolicy.genomes.graph.genome import GraphGenome
 from evopolicy.judges.model import ModelJudge
 from evopolicy.judges.task_episodes import play_episode
 from evopolicy.predictors.episodes.training import fit_predictor
-from evopolicy.search.maes import MaEs
+from evopolicy.search.maes import MaEs, WeightSearch
 from evopolicy.search.parts import Scores
-from evopolicy.search.weight_search import WeightSearch
 from evopolicy.tasks.builtin import make_environment
 
 CODING = blank_coding(Box(-np.inf, np.inf, (4,)), Discrete(2))
@@ -73,7 +72,7 @@ def test_returns_stop_at_an_ending_and_go_on_past_a_time_limit():
 @given(st.integers(1, 60), st.integers(1, 300), st.sampled_from([None, 0.0, 2.0]), st.integers(0, 99))
 def test_the_plan_keeps_the_budget_and_never_wastes_a_round(episodes, steps, target, seed):
     numbers = {"population": 8, "generations": 1, "confirmations": 4, "seconds": None, "seed": 0}
-    settings = Settings.checked("return", "dense", episodes=episodes, target=target, **numbers)
+    settings = LearnSettings(predictor="return", genome="dense", episodes=episodes, target=target, **numbers)
     rng, log, rounds, final = np.random.default_rng(seed), [], 0, False
     while len(log) < episodes and (step := next_step(settings, log, rounds, final)) != "stop":
         if step == "round":

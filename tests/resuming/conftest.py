@@ -1,6 +1,6 @@
 import pytest
 
-from evopolicy.runs import journal
+from evopolicy.runs.checkpoint import Journal
 
 
 class Killed(BaseException):
@@ -12,7 +12,7 @@ def cut_off(monkeypatch):
     """Calls a workflow, with a checkpoint at every chance, and ends it just after one of them."""
 
     def run(writes, workflow, *arguments, ending=Killed, **options):
-        left, write = iter(range(writes, -1, -1)), journal.Journal.write
+        left, write = iter(range(writes, -1, -1)), Journal.write
 
         def counted(self):
             write(self)
@@ -21,7 +21,7 @@ def cut_off(monkeypatch):
                 raise ending
 
         with monkeypatch.context() as patch:
-            patch.setattr(journal.Journal, "write", counted)
+            patch.setattr(Journal, "write", counted)
             if ending is not Killed:
                 return workflow(*arguments, **options)
             with pytest.raises(Killed):

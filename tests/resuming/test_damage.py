@@ -58,7 +58,7 @@ def test_kernels_run_where_no_cache_can_be_written(monkeypatch):
 
 
 def test_a_long_search_survives_a_full_disk(run, tmp_path, monkeypatch):
-    monkeypatch.setattr("evopolicy.runs.resumable.WORTH_KEEPING", 0)
+    monkeypatch.setattr("evopolicy.runs.driver.WORTH_KEEPING", 0)
     with pytest.raises(InputError, match="evopolicy resume"), disk_with_room_for(500_000):
         evopolicy.evolve("snake", tmp_path / "full", target=500, generations=3)
     evopolicy.resume(tmp_path / "full")

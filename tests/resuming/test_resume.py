@@ -73,7 +73,7 @@ def test_the_covid_study_goes_on_in_its_second_search(tmp_path, cut_off):
     tables = {"populations": epidemics.populations()}
     options = {"until": epidemics.UNTIL, "population": 8, "generations": 3, **tables}
     covid.fit(epidemics.oxford(), out=tmp_path / "whole", **options)
-    cut_off(4, covid.fit, epidemics.oxford(), out=tmp_path / "cut", **options)
+    cut_off(6, covid.fit, epidemics.oxford(), out=tmp_path / "cut", **options)
     evopolicy.resume(tmp_path / "cut", table=epidemics.oxford(), **tables)
     assert result_of(tmp_path / "cut") == result_of(tmp_path / "whole")
 

@@ -8,13 +8,11 @@ from hypothesis import strategies as st
 import evopolicy
 from evopolicy.genomes.graph.genome import GraphGenome
 from evopolicy.runs.record import pack, unpack
-from evopolicy.search.alf import Alf
-from evopolicy.search.alf_parts import PAPER, AlfState, Settings
-from evopolicy.search.alf_selection import attainment, pairs, quotas
-from evopolicy.search.alf_species import speciate
-from evopolicy.search.loop import Budget, Search, run_search
+from evopolicy.search.alf import Alf, AlfState
+from evopolicy.search.loop import Budget, Search, run_search, start_search
 from evopolicy.search.maes import MaEs
 from evopolicy.search.parts import Scores
+from evopolicy.search.species import PAPER, AlfSettings, attainment, pairs, quotas, speciate
 
 GENOME = GraphGenome(inputs=3, outputs=1)
 PRESETS = pytest.mark.parametrize("preset", ["default", "paper"])
@@ -29,10 +27,10 @@ class Judge:
         return Scores(objectives=-self.fitness(outputs, rng)[:, None], violation=np.zeros(len(outputs)))
 
 
-def search(chosen, fitness, generations, start=None, watch=None):
+def search(chosen, fitness, generations, start=None):
     strategy = Alf(GENOME, chosen)
-    start = start or Search[AlfState](state=strategy.start(0), seed=0)
-    return run_search(strategy, Judge(fitness), start, Budget(generations), watch)
+    start = start or start_search(strategy, {}, 0)
+    return run_search(strategy, Judge(fitness), start, Budget(generations))
 
 
 @PRESETS
@@ -53,7 +51,7 @@ def test_flawed_fitness_without_a_target_is_still_optimised(preset, flaw):
 
 @settings(max_examples=25)
 @given(
-    st.sampled_from([Settings(patience=2), PAPER.model_copy(update={"patience": 2})]),
+    st.sampled_from([AlfSettings(patience=2), PAPER.model_copy(update={"patience": 2})]),
     st.integers(4, 70),
     st.lists(st.floats() | st.just(0.0), min_size=1, max_size=4),
 )
@@ -90,17 +88,17 @@ def test_under_noise_a_bred_leader_is_tuned_only_if_it_wins_again(rematch, adopt
         merit[who] = score
         return merit
 
-    lucky = search(Settings(), fitness, 2)
-    before, after = lucky.state.species[0], search(Settings(), fitness, 3, lucky).state.species[0]
-    assert before.merit == 5 and not np.array_equal(before.tuning.mean, before.leader["weights"])
-    assert np.array_equal(after.tuning.mean, before.leader["weights"]) == adopted
+    lucky = search(AlfSettings(), fitness, 2)
+    before, after = lucky.state.species[0], search(AlfSettings(), fitness, 3, lucky).state.species[0]
+    assert before.fitness == 5 and not np.array_equal(before.maes.mean, before.leader["weights"])
+    assert np.array_equal(after.maes.mean, before.leader["weights"]) == adopted
 
 
 def test_all_who_share_the_best_score_are_tried():
     verdicts = iter([None, None, 1.0])
-    strategy = Alf(GENOME, Settings(), 1.0, lambda individual, rng: next(verdicts))
+    strategy = Alf(GENOME, AlfSettings(), 1.0, lambda individual, rng: next(verdicts))
     judge = Judge(lambda outputs, rng: (np.arange(len(outputs)) % 11 == 0) * 1.0)
-    result = run_search(strategy, judge, Search[AlfState](state=strategy.start(0), seed=0), Budget(5))
+    result = run_search(strategy, judge, start_search(strategy, {}, 0), Budget(5))
     assert (result.stopped, result.generations) == ("solved", 1)
 
 
@@ -125,7 +123,7 @@ def test_the_threshold_steers_towards_five_to_ten_species():
 def test_networks_built_alike_are_told_apart_by_what_they_do():
     weights = np.array([[1, 2, 3], [-1, -2, -3], [2, 4, 6.5], [-3, -6, -8], [0, 0, 0], [0, 0, 0]])
     population = GENOME.reweighted(GENOME.create(1, np.random.default_rng(0)), weights)
-    probes = Alf(GENOME, PAPER).start(0).probes
+    probes = Alf(GENOME, PAPER).init({}, 0).probes
     assert speciate(GENOME, population, [], probes, 0.6, most=9).tolist() == [0, 1, 0, 1, 2, 2]
     assert speciate(GENOME, population, [], probes, 0.6, most=2).tolist()[:4] == [0, 1, 0, 1]
 
@@ -161,7 +159,7 @@ def test_tuning_learns_the_shape_of_a_narrow_valley(size, rotated, generations):
     assert np.abs(tuning.mean).max() < 1e-4
 
 
-@pytest.mark.parametrize("chosen", [Settings(patience=3, population=70), PAPER])
+@pytest.mark.parametrize("chosen", [AlfSettings(patience=3, population=70), PAPER])
 def test_a_saved_search_goes_on_as_if_it_had_never_stopped(chosen):
     def fitness(outputs, rng):
         return -np.abs(outputs - 2) + rng.normal(0, 0.1, len(outputs))
@@ -171,6 +169,6 @@ def test_a_saved_search_goes_on_as_if_it_had_never_stopped(chosen):
 
 
 def test_a_long_history_is_thinned_evenly():
-    chosen = Settings(population=4, growth=1)
+    chosen = AlfSettings(population=4, growth=1)
     history = search(chosen, lambda outputs, rng: -np.abs(outputs), 2203).state.history
     assert [moment.generation for moment in history] == [*range(1, 2203, 4), 2203]

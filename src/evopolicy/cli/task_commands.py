@@ -33,6 +33,8 @@ Target = Annotated[float | None, Option(help="The mean return that solves it.  [
 def evolve(
     task: TaskName,
     out: RunOut,
+    genome: Annotated[str, Option(help="graph for networks that grow, dense or rules.")] = "graph",
+    strategy: Annotated[str | None, Option(help="alf, maes or nsga2.  [default: the genome's own]")] = None,
     target: Target = None,
     seed: Seed = 0,
     seconds: Seconds = None,
@@ -64,5 +66,26 @@ def evolve(
     outputs: Annotated[int | None, Option(help="For a fitness function: the network's outputs.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Evolve networks directly on a task."""
+    """Evolve networks or rules directly on a task."""
     print(evopolicy.evolve(**locals()))
+
+
+@app.command()
+def learn(
+    task: TaskName,
+    out: RunOut,
+    episodes: Annotated[int, Option(help="The most real episodes to run, checks included.")],
+    target: Target = None,
+    seed: Seed = 0,
+    seconds: Seconds = None,
+    threads: Threads = None,
+    predictor: Annotated[str, Option(help="next-state, or return for the published kind.")] = "next-state",
+    genome: Annotated[str, Option(help="dense, or graph for networks that grow.")] = "dense",
+    population: Annotated[int, Option(help="Individuals in a generation.")] = 32,
+    generations: Annotated[int, Option(help="Generations after each refit.")] = 40,
+    confirmations: Annotated[int, Option(help="Real episodes that confirm a policy.")] = 8,
+    steps: Annotated[int | None, Option(help="The longest episode.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Learn a task from a few real episodes."""
+    print(evopolicy.learn(**locals()))

@@ -1,64 +1,76 @@
-"""The options of a search on a task, and the genome and settings that they come to."""
+"""The options of a search on a task, and the genome and strategy that they come to."""
 
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
-from evopolicy.errors import InputError, check_range, unknown
+import numpy as np
+
+from evopolicy.errors import InputError
+from evopolicy.genomes.dense import DenseGenome
 from evopolicy.genomes.graph.genome import GraphGenome
 from evopolicy.genomes.graph.layout import MOST_NETWORKS
 from evopolicy.genomes.graph.mutation import Mutations
-from evopolicy.search.alf_parts import PAPER, Settings
+from evopolicy.judges.task_judge import TaskJudge
+from evopolicy.judges.task_setup import rules_genome
+from evopolicy.search.alf import Alf
+from evopolicy.search.maes import WeightSearch
+from evopolicy.search.nsga2 import Nsga2
+from evopolicy.search.parts import Genome, Population
+from evopolicy.search.settings import (
+    Between,
+    GenomeChoice,
+    StrategyChoice,
+    checked,
+    name_parts,
+    one_of,
+    own_genome,
+    own_strategy,
+)
+from evopolicy.search.species import PAPER, AlfSettings
+from evopolicy.search.strategy import Strategy
+from evopolicy.search.target import Confirming
+from evopolicy.tasks.catalog import OpenedTask
+from evopolicy.tasks.coding import Coding
 
 MECHANISMS = {"layer-bias": "layer_bias", "living-neuron": "living", "gates": "gates"}
 MOST_POPULATION, MOST_LINKS = 1_000_000, 200_000_000
 _PAPER_MUTATIONS = Mutations(prune=False, varied=False, crossover=1.0, weight_limit=8.0)
 _PAPER_ENSEMBLES = {"dpnv": "bagging", "snake": "outputs", "castle": "outputs"}
-_BAG = 3
-
-
-def _one_of(option: str, value: str, known: tuple[str, ...]) -> str:
-    if (word := value.strip().casefold()) not in known:
-        raise unknown(option, value, known)
-    return word
+_BAG, _DENSE_UNITS = 3, 8
+_GRAPH_OPTIONS = ("preset", "mutations", "alpha", "beta", "ensemble", "networks", "recurrent", "hidden")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """What `evolve` and `Evolution` take beside the task and the budget. None leaves it to the preset."""
 
-    preset: str = "default"  # or "paper"
+    preset: Literal["default", "paper"] = "default"
     mutations: str = "adaptive"  # "random", or some of MECHANISMS with commas between
-    alpha: float = 1.0
-    beta: float = 1.0
-    population: int | None = None
+    alpha: Annotated[float, Between(0, 10)] = 1.0
+    beta: Annotated[float, Between(0, 10)] = 1.0
+    population: Annotated[int | None, Between(4, MOST_POPULATION)] = None
     fixed_population: bool = False
-    ensemble: str | None = None  # "none", "outputs" or "bagging"
-    networks: int | None = None
+    ensemble: Literal["none", "outputs", "bagging"] | None = None
+    networks: Annotated[int | None, Between(1, MOST_NETWORKS - 1)] = None
     recurrent: bool | None = None
-    hidden: int | None = None
+    hidden: Annotated[int | None, Between(0, 10_000)] = None
     minimize_size: bool = False
 
-    @staticmethod
-    def of(options: dict[str, Any]) -> "Options":
-        known = [field.name for field in fields(Options)]
-        for name in options.keys() - known:
-            raise unknown("option", name, known)
-        return Options(**options)
-
     def __post_init__(self) -> None:
-        check_range("--alpha", self.alpha, 0, 10)
-        check_range("--beta", self.beta, 0, 10)
-        check_range("--population", self.population, 4, MOST_POPULATION)
-        check_range("--networks", self.networks, 1, MOST_NETWORKS - 1)
-        check_range("--hidden", self.hidden, 0, 10_000)
+        vars(self).update(checked(Options, vars(self)))
 
     @property
     def is_paper(self) -> bool:
-        return _one_of("preset", self.preset, ("default", "paper")) == "paper"
+        return self.preset == "paper"
+
+    @property
+    def size(self) -> int:
+        """Of the first generation."""
+        return self.population or (PAPER if self.is_paper else AlfSettings()).population
 
     def _mutations(self) -> Mutations:
         words = {
-            _one_of("kind of mutations", word, ("random", "adaptive", *MECHANISMS))
+            one_of("kind of mutations", word, ("random", "adaptive", *MECHANISMS))
             for word in self.mutations.split(",")
         }
         switches = {field: bool({name, "adaptive"} & words) for name, field in MECHANISMS.items()}
@@ -67,7 +79,7 @@ class Options:
 
     def genome(self, inputs: int, outputs: int, memory: bool | None, task: str = "") -> GraphGenome:
         usual = _PAPER_ENSEMBLES.get(task, "none") if self.is_paper else "none"
-        ensemble = _one_of("ensemble", self.ensemble or usual, ("none", "outputs", "bagging"))
+        ensemble = self.ensemble or usual
         networks = (
             self.networks
             or {"none": 1, "outputs": min(outputs, MOST_NETWORKS - 1), "bagging": _BAG}[ensemble]
@@ -87,11 +99,11 @@ class Options:
             mutations=self._mutations(),
         )
 
-    def settings(self, genome: GraphGenome, memory: bool | None) -> Settings:
-        base = PAPER if self.is_paper else Settings()
+    def settings(self, genome: GraphGenome, memory: bool | None) -> AlfSettings:
+        base = PAPER if self.is_paper else AlfSettings()
         feedback = genome.recurrent and bool(memory or self.recurrent) and not self.is_paper
         changes: dict[str, Any] = {
-            "population": self.population or base.population,
+            "population": self.size,
             "growth": 1.0 if self.fixed_population else base.growth,
             "feedback": feedback,
             "hidden": self.hidden or 0,
@@ -107,3 +119,55 @@ class Options:
             1.0, min(changes["growth"], MOST_LINKS / links, MOST_POPULATION / changes["population"])
         )
         return base.model_copy(update=changes)
+
+
+class Parts:
+    """The genome and the strategy that were asked for. Each is built once the task is known."""
+
+    def __init__(self, options: Options, genome: GenomeChoice, strategy: StrategyChoice) -> None:
+        self.options, self.genome, self.strategy = options, genome, strategy
+        self.kind, self.method = name_parts("task", genome, strategy)
+        if self.method == "maes" and options.minimize_size:
+            if strategy is not None:
+                raise InputError("--minimize-size needs a front, which the strategy 'maes' does not keep.")
+            self.method = "nsga2"
+        for name in () if self.kind == "graph" else _GRAPH_OPTIONS:
+            if getattr(options, name) != getattr(Options, name) and (name, self.kind) != ("hidden", "dense"):
+                raise InputError(f"--{name} is for a graph genome, not for a {self.kind} one.")
+
+    def genome_for(self, task: OpenedTask, coding: Coding, seed: int) -> tuple[Genome, Coding]:
+        """With the coding that its policies read, since rules take observations unscaled."""
+        kind, inputs, outputs = self.kind, coding.inputs, coding.outputs
+        if kind == "graph":
+            return self.options.genome(inputs, outputs, task.memory, task.name), coding
+        if kind == "dense":
+            return DenseGenome(
+                inputs=inputs, outputs=outputs, units=self.options.hidden or _DENSE_UNITS
+            ), coding
+        return (
+            rules_genome(task, coding, seed)
+            if kind == "rules"
+            else (own_genome(self.genome, inputs, outputs), coding)
+        )
+
+    def strategy_for(
+        self, judge: TaskJudge, seed: int
+    ) -> tuple[Alf | Confirming, Population, AlfSettings | None]:
+        """With its founders, and its settings if it is ALF, which draws founders of its own."""
+        kind, method, size = self.kind, self.method, self.options.size
+        genome: Any = judge.genome
+        settings = self.options.settings(genome, judge.task.memory) if kind == "graph" else None
+        if settings and method == "alf":
+            alf = Alf(genome, settings, judge.task.target, judge.confirm)
+            alf.load_kernels()
+            return alf, {}, settings
+        strategy: Strategy[Any]
+        if method == "nsga2":  # under noise, a front that stands still has not converged
+            strategy = Nsga2(genome, size, mate_nearby=self.options.minimize_size, patience=None)
+        else:
+            strategy = (
+                WeightSearch(genome, size) if method == "maes" else own_strategy(self.strategy, genome, size)
+            )
+        shape = (settings.hidden, settings.feedback) if settings else ()
+        founders = genome.create(size, np.random.default_rng(seed), *shape)
+        return Confirming(strategy, genome, judge.task.target, judge.confirm), founders, None

@@ -2,16 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
-from evopolicy.errors import check_range, unknown
 from evopolicy.predictors.episodes.predictor import Kind
 from evopolicy.runs.record import Record
+from evopolicy.search.settings import Between
 
 Purpose = Literal["random", "explore", "check"]  # a check plays the policy exactly as it is
-Genome = Literal["dense", "graph"]
 MOST_EPISODES = 100_000
 _RANDOM_EPISODES, _RANDOM_STEPS = (2, 10), 60  # the fewest and most; they end once there are these steps
 _ROUND_SHARE = 0.1  # a round adds this share to the episodes so far, so rounds grow only with their log
@@ -20,38 +19,16 @@ _FEWEST_CHECKS, _CHECK_SHARE = 3, 0.25
 _MARGIN = 2.5  # standard errors by which checks must clear the target, since many policies are tried
 
 
-class Settings(Record):
-    episodes: int
-    target: float | None
+class LearnSettings(Record):
+    episodes: Annotated[int, Between(1, MOST_EPISODES)]
+    target: Annotated[float | None, Between(-1e300, 1e300)]
     predictor: Kind
-    genome: Genome
-    population: int
-    generations: int  # a round
-    confirmations: int
-    seconds: float | None
-    seed: int
-
-    @staticmethod
-    def checked(predictor: str, genome: str, **numbers: float | None) -> "Settings":
-        words = {}
-        for name, given, known in (
-            ("predictor", predictor, ("next-state", "return")),
-            ("genome", genome, ("dense", "graph")),
-        ):
-            words[name] = given.strip().casefold().replace("_", "-")
-            if words[name] not in known:
-                raise unknown(f"{name} for a task", given, known)
-        for name, low, high in (
-            ("episodes", 1, MOST_EPISODES),
-            ("target", -1e300, 1e300),
-            ("population", 8, 10_000),
-            ("generations", 1, 100_000),
-            ("confirmations", 2, 10_000),
-            ("seconds", 0.001, 10**9),
-            ("seed", 0, 2**128),
-        ):
-            check_range(f"--{name}", numbers[name], low, high)
-        return Settings.model_validate(words | numbers)
+    genome: Literal["dense", "graph"]
+    population: Annotated[int, Between(8, 10_000)]
+    generations: Annotated[int, Between(1, 100_000)]  # a round
+    confirmations: Annotated[int, Between(2, 10_000)]
+    seconds: Annotated[float | None, Between(0.001, 10**9)]
+    seed: Annotated[int, Between(0, 2**128)]
 
     @property
     def reserve(self) -> int:
@@ -70,13 +47,13 @@ def checks_of(log: Sequence[Episode], number: int) -> list[float]:
     return [episode.reward for episode in log if episode.round == number and episode.purpose == "check"]
 
 
-def is_solved(settings: Settings, checks: list[float]) -> bool:
+def is_solved(settings: LearnSettings, checks: list[float]) -> bool:
     """Once learning is over: whether the policy's checks, all that there was room for, reach the target."""
     enough = min(settings.confirmations, max(settings.reserve, _FEWEST_CHECKS))
     return settings.target is not None and len(checks) >= enough and bool(np.mean(checks) >= settings.target)
 
 
-def _checks_needed(settings: Settings, log: Sequence[Episode], number: int) -> int:
+def _checks_needed(settings: LearnSettings, log: Sequence[Episode], number: int) -> int:
     """Each earlier policy that passed a check and then failed shows how easily luck gives a good run."""
     checked = Counter(
         episode.round for episode in log if episode.purpose == "check" and episode.round < number
@@ -85,7 +62,7 @@ def _checks_needed(settings: Settings, log: Sequence[Episode], number: int) -> i
     return min(settings.confirmations + 2 * disappointments, 4 * settings.confirmations)
 
 
-def _is_confirmed(settings: Settings, checks: list[float], needed: int) -> bool:
+def _is_confirmed(settings: LearnSettings, checks: list[float], needed: int) -> bool:
     """Whether checks clear the target so plainly that learning can stop early."""
     if settings.target is None or len(checks) < needed:
         return False
@@ -102,14 +79,14 @@ def _can_spare(log: Sequence[Episode], needed: int) -> bool:
     return not has_short_episodes(log) or spent + needed <= _CHECK_SHARE * (len(log) + needed)
 
 
-def is_last_round(settings: Settings, episodes: int, rounds: int, seconds: float) -> bool:
+def is_last_round(settings: LearnSettings, episodes: int, rounds: int, seconds: float) -> bool:
     """Whether the round that is due leaves no episodes, or no time, for another."""
     late = settings.seconds is not None and seconds + 2 * seconds / max(rounds, 1) >= settings.seconds
     return late or settings.episodes - episodes <= settings.reserve
 
 
 def next_step(
-    settings: Settings, log: Sequence[Episode], rounds: int, final: bool
+    settings: LearnSettings, log: Sequence[Episode], rounds: int, final: bool
 ) -> Purpose | Literal["round", "stop"]:
     """`final` says that the present policy is the last that will be evolved."""
     left, checks = settings.episodes - len(log), checks_of(log, rounds)
@@ -122,10 +99,10 @@ def next_step(
         return "stop"
     if final:
         return "check" if len(checks) < settings.confirmations else "stop"
-    own = [episode.reward for episode in log if episode.round == rounds]
-    hopeful = own and settings.target is not None and np.mean(checks or own) >= settings.target
+    rewards = [episode.reward for episode in log if episode.round == rounds]
+    hopeful = rewards and settings.target is not None and np.mean(checks or rewards) >= settings.target
     if hopeful and len(checks) < needed + settings.confirmations and (checks or _can_spare(log, needed)):
         return "check"
-    if left > settings.reserve and len(own) < max(1, int(_ROUND_SHARE * (len(log) - len(own)))):
+    if left > settings.reserve and len(rewards) < max(1, int(_ROUND_SHARE * (len(log) - len(rewards)))):
         return "explore"
     return "round"

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from evopolicy.control.plan import Settings
+from evopolicy.control.plan import LearnSettings
 from evopolicy.genomes.graph.genome import GraphGenome
 from evopolicy.judges.model import ModelJudge
 from evopolicy.policies.task_policy import TaskPolicies
@@ -13,17 +13,15 @@ from evopolicy.predictors.episodes.experience import Experience
 from evopolicy.predictors.episodes.predictor import EpisodePredictor
 from evopolicy.predictors.episodes.training import fit_predictor
 from evopolicy.runs.record import Array, Record
-from evopolicy.search import alf_parts
-from evopolicy.search.alf import Alf
-from evopolicy.search.alf_parts import AlfState, Moment
-from evopolicy.search.loop import Budget, Search, run_search
-from evopolicy.search.maes import MaEs
+from evopolicy.search.alf import Alf, AlfState
+from evopolicy.search.loop import Budget, Search, run_search, start_search
+from evopolicy.search.maes import MaEs, WeightSearch
 from evopolicy.search.parts import Population
-from evopolicy.search.weight_search import WeightSearch
+from evopolicy.search.species import AlfSettings
+from evopolicy.search.strategy import Moment, Result
 from evopolicy.tasks.coding import Coding
 
 _UNITS = {"dense": 16, "graph": 8}  # hidden neurons; a graph only starts with them
-_FIRST_STEP, _STEP_RANGE = 0.3, (0.1, 0.5)
 _PLAY_OFFS = 4  # samples on which finalists are compared
 _STALLED = 0.1  # a gain over the last champion, as a share of the lead over an untrained network
 _RIVAL_ROUNDS = 3  # that a rival has to overtake the population
@@ -45,16 +43,15 @@ class Round(Record):
     moments: tuple[Moment, ...]  # one a round, with the predictor's scores
 
     def judge(self, experience: Experience) -> ModelJudge:
-        assert isinstance(self.policies.genome, GraphGenome)
         return ModelJudge(self.predictor, experience, self.policies.genome, self.policies.coding)
 
 
-def alf_settings(settings: Settings) -> alf_parts.Settings:
-    return alf_parts.Settings(population=settings.population, growth=1.0, hidden=_UNITS[settings.genome])
+def alf_settings(settings: LearnSettings) -> AlfSettings:
+    return AlfSettings(population=settings.population, growth=1.0, hidden=_UNITS[settings.genome])
 
 
 def next_round(
-    settings: Settings, blank: Coding, experience: Experience, last: Round | None, final: bool
+    settings: LearnSettings, blank: Coding, experience: Experience, last: Round | None, final: bool
 ) -> Round:
     """`blank` is the task's coding before any observation has set its scale."""
     number = last.number + 1 if last else 1
@@ -63,36 +60,34 @@ def next_round(
     coding = _scaled(blank, predictor)
     genome = GraphGenome(inputs=coding.inputs, outputs=coding.outputs)
     judge = ModelJudge(predictor, experience, genome, coding, curious=not final)
-    breeder = _Breeder(settings, judge, np.random.default_rng([settings.seed, number, _EVOLVE]))
+    breeder = _Breeder(settings, genome, judge, np.random.default_rng([settings.seed, number, _EVOLVE]))
 
     search = breeder.evolved(last.search if last else breeder.fresh())
     finalists, rival = [breeder.finalists(search)], last.rival if last else None
     if last:
         finalists.append(last.policies.policy(0).individual)
-        untrained, now, before = breeder.merits([breeder.brood(breeder.fresh(), 1), *finalists])
+        untrained, now, before = breeder.compare([breeder.brood(breeder.fresh(), 1), *finalists])
         gain, lead = now.max() - before[0], now.max() - untrained[0]
         # Without rollouts a rival costs little, so there always is one.
         if judge.horizon == 1 or lead <= 0 or gain <= _STALLED * lead:
             young = rival and rival.generations < _RIVAL_ROUNDS * settings.generations
             rival = breeder.evolved(rival if rival and young else breeder.fresh())
             finalists.append(breeder.finalists(rival))
-    merits = breeder.merits(finalists)
-    if rival and len(finalists) > 2 and merits[2].max() > merits[0].max():
+    by_group = breeder.compare(finalists)
+    if rival and len(finalists) > 2 and by_group[2].max() > by_group[0].max():
         search, rival = rival, None
-    merit = np.concatenate(merits)
-    champion = genome.take(genome.join(finalists), merit.argmax(0, keepdims=True))
+    fitness = np.concatenate(by_group)
+    champion = genome.take(genome.join(finalists), fitness.argmax(0, keepdims=True))
 
     elites = [breeder.brood(one, _ELITES // 2 if rival else _ELITES) for one in (search, rival) if one]
-    earlier = last.moments if last else ()
+    earlier, history = last.moments if last else (), breeder.strategy.result(search.state).history
     moment = Moment(
         generation=breeder.generations + (earlier[-1].generation if earlier else 0),
         evaluations=breeder.evaluations + (earlier[-1].evaluations if earlier else 0),
-        best=merit.max() if np.isfinite(merit.max()) else None,
+        best=fitness.max() if np.isfinite(fitness.max()) else None,
         median=None,
         neurons=int(genome.neurons(champion)[0]),
-        species={0: settings.population}
-        if isinstance(search.state, MaEs)
-        else search.state.history[-1].species,
+        species=history[-1].species if history else {0: settings.population},
     )
     return Round(
         number=number,
@@ -107,8 +102,10 @@ def next_round(
 class _Breeder:
     """Evolves either genome against one judge, and counts the work."""
 
-    def __init__(self, settings: Settings, judge: ModelJudge, rng: Generator) -> None:
-        self.settings, self.judge, self.genome, self.rng = settings, judge, judge.genome, rng
+    def __init__(
+        self, settings: LearnSettings, genome: GraphGenome, judge: ModelJudge, rng: Generator
+    ) -> None:
+        self.settings, self.judge, self.genome, self.rng = settings, judge, genome, rng
         self.strategy: Any = (
             WeightSearch(self.genome, settings.population)
             if settings.genome == "dense"
@@ -118,12 +115,11 @@ class _Breeder:
 
     def fresh(self) -> AnySearch:
         seed = int(self.rng.integers(2**63))
-        if isinstance(self.strategy, Alf):
-            return Search[AlfState](state=self.strategy.start(seed), seed=seed)
-        return Search[MaEs](state=_first_tuning(self.genome, self.rng), seed=seed)
+        founders = _first_network(self.genome, self.rng) if self.settings.genome == "dense" else {}
+        return start_search(self.strategy, founders, seed)
 
     def evolved(self, search: Any) -> AnySearch:
-        start = search.model_copy(update={"state": _reopened(search.state)})
+        start = search.model_copy(update={"state": self.strategy.restarted(search.state)})
         end = run_search(
             self.strategy, self.judge, start, Budget(start.generations + self.settings.generations)
         )
@@ -132,9 +128,8 @@ class _Breeder:
         return end
 
     def finalists(self, search: AnySearch) -> Population:
-        if isinstance(search.state, MaEs):
-            return self.genome.reweighted(search.state.network, search.state.mean[None])
-        return self.strategy.finalists(search.state)
+        result: Result = self.strategy.result(search.state)
+        return result.finalists or result.population
 
     def brood(self, search: AnySearch, count: int) -> Population:
         """The best `count` of one more generation."""
@@ -142,11 +137,11 @@ class _Breeder:
         costs = self.judge.score(children, self.rng).objectives[:, 0]
         return self.genome.take(children, np.argsort(costs, kind="stable")[:count])
 
-    def merits(self, groups: list[Population]) -> list[Array]:
+    def compare(self, groups: list[Population]) -> list[Array]:
         """For each group, how well its members do on samples that all share."""
         everyone = self.genome.join(groups)
         costs = np.mean([self.judge.score(everyone, self.rng).objectives[:, 0] for _ in range(_PLAY_OFFS)], 0)
-        ends = np.cumsum([len(self.genome.sizes(group)) for group in groups])
+        ends = np.cumsum([self.genome.count(group) for group in groups])
         return np.split(np.nan_to_num(-costs, nan=-np.inf), ends[:-1])
 
 
@@ -157,30 +152,9 @@ def _scaled(blank: Coding, predictor: EpisodePredictor) -> Coding:
     return blank.model_copy(update={"scaling": np.column_stack([centre, 1 / (2 * deviation)])})
 
 
-def _first_tuning(genome: GraphGenome, rng: Generator) -> MaEs:
+def _first_network(genome: GraphGenome, rng: Generator) -> Population:
     """A dense network whose hidden units bend at many places, and whose outputs start at 0."""
     units = _UNITS["dense"]
-    network = genome.from_dense(
-        rng.standard_normal((1, units, genome.inputs)) * 2 / np.sqrt(genome.inputs),
-        rng.standard_normal((1, units)) * 0.7,
-        np.zeros((1, genome.outputs, units)),
-        np.zeros((1, genome.outputs)),
-    )
-    return MaEs.around(network, genome.weights(network), _FIRST_STEP)
-
-
-def _reopened(state: MaEs | AlfState) -> MaEs | AlfState:
-    """The population, without the records and the narrow steps that it owed to the last predictor."""
-    if isinstance(state, MaEs):
-        return _loosened(state)
-    forgotten = {"record": -np.inf, "best_level": -np.inf, "level": -np.inf, "stale": 0}
-    species = tuple(
-        one.model_copy(update=forgotten | {"tuning": one.tuning and _loosened(one.tuning)})
-        for one in state.species
-    )
-    return state.model_copy(update={"species": species, "record": -np.inf, "retired": ()})
-
-
-def _loosened(tuning: MaEs) -> MaEs:
-    size = tuning.step * np.sqrt((tuning.shape**2).sum() / len(tuning.mean))
-    return MaEs.around(tuning.network, tuning.mean, float(np.clip(size, *_STEP_RANGE)))
+    weights = rng.standard_normal((1, units, genome.inputs)) * 2 / np.sqrt(genome.inputs)
+    hidden = np.concatenate([weights, rng.standard_normal((1, units, 1)) * 0.7], axis=2)
+    return genome.from_layers(hidden, np.zeros((1, genome.outputs, units + 1)))

@@ -5,15 +5,20 @@ import json
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
+from time import monotonic
 from typing import Any
+
+from pydantic import model_validator
 
 from evopolicy.errors import InputError
 from evopolicy.runs.files import keep_access, write_durably
 from evopolicy.runs.folder import CHECKPOINT, FORMAT, UNFINISHED, check_format, damaged, drafting
-from evopolicy.runs.inputs import Inputs
-from evopolicy.runs.record import Record
+from evopolicy.runs.inputs import Input, Inputs
+from evopolicy.runs.record import Record, pack
 
 _REQUEST, _SUFFIXES = "request.json", ("json", "safetensors")
+LEAST_PAUSE = 1.0  # seconds between writes
+_MOST_SHARE = 0.02  # of the time that may go on writing
 
 
 class Request(Record):
@@ -23,6 +28,16 @@ class Request(Record):
     inputs: dict[str, Inputs]
     results: int = 0  # how many earlier results of this run the user has seen
     seconds: dict[str, float] = {}  # noqa: RUF012  (spent so far, by stage)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _genome_as_input(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """Some checkpoints have the genome's name among the settings."""
+        if not isinstance(settings := fields.get("settings"), dict) or "genome" not in settings:
+            return fields
+        word = Inputs(shape="one", items={"0": Input(kind="word", name=settings["genome"])})
+        settings = {name: value for name, value in settings.items() if name != "genome"}
+        return fields | {"settings": settings, "inputs": fields.get("inputs", {}) | {"genome": word}}
 
 
 @dataclass(frozen=True)
@@ -41,7 +56,9 @@ class Checkpoint:
         check_format(folder, fields.get("format"))
         try:
             request = Request.model_validate(fields)
-            stages = {each: (files[f"{each}.json"], files[f"{each}.safetensors"]) for each in request.seconds}
+            stages = {
+                stage: (files[f"{stage}.json"], files[f"{stage}.safetensors"]) for stage in request.seconds
+            }
         except (KeyError, ValueError) as error:
             raise damaged(folder, name, error) from error
         return Checkpoint(request, stages)
@@ -58,6 +75,29 @@ class Checkpoint:
             for name in (CHECKPOINT, UNFINISHED):
                 keep_access(folder / name, drafts / UNFINISHED)
             (drafts / UNFINISHED).replace(folder / UNFINISHED)
+
+
+class Journal:
+    """Writes the latest state of each stage to the checkpoint, as often as costs little."""
+
+    def __init__(self, folder: Path, checkpoint: Checkpoint) -> None:
+        self.folder, self.checkpoint = folder, checkpoint
+        self.unwritten: dict[str, tuple[Record, float]] = {}
+        self.due = monotonic() + LEAST_PAUSE
+
+    def write(self) -> None:
+        started, request = monotonic(), self.checkpoint.request
+        seconds = request.seconds | {name: spent for name, (_, spent) in self.unwritten.items()}
+        stages = self.checkpoint.stages | {name: pack(record) for name, (record, _) in self.unwritten.items()}
+        self.checkpoint = Checkpoint(request.model_copy(update={"seconds": seconds}), stages)
+        self.checkpoint.write(self.folder)
+        self.unwritten = {}
+        self.due = monotonic() + max(LEAST_PAUSE, (monotonic() - started) / _MOST_SHARE)
+
+    def note(self, stage: str, record: Record, seconds: float) -> None:
+        self.unwritten[stage] = record, seconds
+        if monotonic() >= self.due:
+            self.write()
 
 
 def holds_progress(folder: Path) -> bool:

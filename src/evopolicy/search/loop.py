@@ -1,15 +1,17 @@
 """The one search loop: ask, judge, tell."""
 
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Generic
+from typing import Annotated, Generic, Protocol, runtime_checkable
 
 import numpy as np
 
-from evopolicy.errors import check_range
+from evopolicy.runs.driver import Driver, Step
 from evopolicy.runs.record import Record
-from evopolicy.search.parts import Judge
+from evopolicy.search.parts import Judge, Population
+from evopolicy.search.settings import Between, checked
 from evopolicy.search.strategy import State, Strategy
 
 ASK, JUDGE, TELL = range(3)
@@ -32,12 +34,11 @@ class Search(Record, Generic[State]):
 
 @dataclass(frozen=True)
 class Budget:
-    generations: int | None = None
-    seconds: float | None = None
+    generations: Annotated[int | None, Between(1, 10**9)] = None
+    seconds: Annotated[float | None, Between(0.001, 10**9)] = None
 
     def __post_init__(self) -> None:
-        check_range("--generations", self.generations, 1, 10**9)
-        check_range("--seconds", self.seconds, 0.001, 10**9)
+        checked(Budget, vars(self))
 
     def spent(self, search: Search[State]) -> float:
         """The share used of whichever limit is nearer."""
@@ -47,38 +48,75 @@ class Budget:
         )
 
 
+@runtime_checkable
+class RepeatingJudge(Protocol):
+    """A judge whose noise averages out over more episodes. A brood says how many it needs."""
+
+    effort: int
+
+
+def search_type(strategy: Strategy[State]) -> type[Search[State]]:
+    return Search[strategy.state_type]  # type: ignore[name-defined]
+
+
+def start_search(strategy: Strategy[State], founders: Population, seed: int) -> Search[State]:
+    return search_type(strategy)(state=strategy.init(founders, seed), seed=seed)
+
+
 def run_search(
+    strategy: Strategy[State], judge: Judge, search: Search[State], budget: Budget
+) -> Search[State]:
+    """Advance until the strategy is done or the budget is spent, as one step of some larger work."""
+    return deque(_generations(strategy, judge, search, budget), maxlen=1)[0]
+
+
+def drive_search(
     strategy: Strategy[State],
     judge: Judge,
     search: Search[State],
     budget: Budget,
-    watch: Callable[[Search[State]], None] | None = None,
+    driver: Driver,
+    checkpoint: Callable[[Search[State]], Record] = lambda search: search,
+    status: Callable[[State], str] | None = None,
 ) -> Search[State]:
-    """Advance until the strategy is done or the budget is spent. `watch` sees every generation.
+    """`run_search` as a command's own search. Ctrl-C ends it at its last whole generation.
 
-    A watched search is a command's own, which is checkpointed: Ctrl-C ends it at its last whole generation,
-    so the best so far stays usable. Any other is a step of some larger work, and Ctrl-C stops that work.
+    `checkpoint` gives all that the command needs to go on from a generation, and `status` the bar's text.
     """
-    started = time.perf_counter() - search.seconds
-    try:
-        while not (stopped := _reason_to_stop(strategy, search, budget)):
-            brood = strategy.ask(search.state, search.stream(ASK))
-            scores = judge.score(brood.population, search.stream(JUDGE))
-            advanced = {
-                "state": strategy.tell(search.state, brood, scores, search.stream(TELL)),
-                "generations": search.generations + 1,
-                "evaluations": search.evaluations + len(scores.violation),
-                "seconds": time.perf_counter() - started,
-            }
-            search = search.model_copy(update=advanced)
-            if watch:
-                watch(search)
-    except KeyboardInterrupt:
-        if not (watch and search.generations):
-            raise
-        stopped = "interrupted"
-    return search.model_copy(update={"stopped": stopped})
+
+    def steps(start: Search[State]) -> Iterator[Step]:
+        nonlocal search
+        for search in _generations(strategy, judge, start, budget):
+            detail = status(search.state) if status else f"generation {search.generations}"
+            yield Step(
+                checkpoint(search), search.seconds, budget.spent(search), detail, search.generations > 0
+            )
+
+    interrupted = driver.drive(steps(search))
+    return search.model_copy(update={"stopped": "interrupted"}) if interrupted else search
 
 
-def _reason_to_stop(strategy: Strategy[State], search: Search[State], budget: Budget) -> str | None:
-    return strategy.finished(search.state) or ("budget" if budget.spent(search) >= 1 else None)
+def _generations(
+    strategy: Strategy[State], judge: Judge, search: Search[State], budget: Budget
+) -> Iterator[Search[State]]:
+    """The search as it is given, and then after each generation. The last has `stopped`."""
+    started, repeating = (
+        time.perf_counter() - search.seconds,
+        judge if isinstance(judge, RepeatingJudge) else None,
+    )
+    while not (
+        stopped := strategy.finished(search.state) or ("budget" if budget.spent(search) >= 1 else None)
+    ):
+        yield search
+        brood = strategy.ask(search.state, search.stream(ASK))
+        if repeating:
+            repeating.effort = brood.effort
+        scores = judge.score(brood.population, search.stream(JUDGE))
+        advanced = {
+            "state": strategy.tell(search.state, brood, scores, search.stream(TELL)),
+            "generations": search.generations + 1,
+            "evaluations": search.evaluations + len(scores.violation),
+            "seconds": time.perf_counter() - started,
+        }
+        search = search.model_copy(update=advanced)
+    yield search.model_copy(update={"stopped": stopped})

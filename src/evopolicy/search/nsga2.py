@@ -1,4 +1,4 @@
-"""NSGA-II (Deb et al. 2002) with an archive, so that the front never gets worse."""
+"""NSGA-II (Deb et al. 2002) with an archive, so that the front never gets worse; and RHEA, which builds on it."""
 
 from dataclasses import dataclass
 
@@ -7,33 +7,8 @@ from numpy.random import Generator
 
 from evopolicy.runs.record import Array, Record
 from evopolicy.search.fronts import best_first, front_of, hypervolume
-from evopolicy.search.lineage import Lineage
-from evopolicy.search.parts import Brood, Genome, Population, Scores
-
-
-class Judged(Record):
-    """Individuals with their scores and lineage ids."""
-
-    population: Population
-    objectives: Array
-    violation: Array
-    ids: Array
-
-    def take(self, genome: Genome, chosen: Array) -> "Judged":
-        return Judged(
-            population=genome.take(self.population, chosen),
-            objectives=self.objectives[chosen],
-            violation=self.violation[chosen],
-            ids=self.ids[chosen],
-        )
-
-    def join(self, genome: Genome, other: "Judged") -> "Judged":
-        return Judged(
-            population=genome.join([self.population, other.population]),
-            objectives=np.concatenate([self.objectives, other.objectives]),
-            violation=np.concatenate([self.violation, other.violation]),
-            ids=np.concatenate([self.ids, other.ids]),
-        )
+from evopolicy.search.parts import Genome, Population, Scores
+from evopolicy.search.strategy import Brood, Judged, Lineage, Result
 
 
 class Nsga2State(Record):
@@ -55,10 +30,14 @@ class Nsga2:
     archive_size: int = 1024
     patience: int | None = 15  # generations
     tolerance: float = 1e-3  # of the hypervolume, over that many generations
+    state_type = Nsga2State
+
+    def init(self, founders: Population, seed: int) -> Nsga2State:
+        return Nsga2State(founders=founders)
 
     def ask(self, state: Nsga2State, rng: Generator) -> Brood:
         if state.parents is None:
-            count = len(self.genome.sizes(state.founders))
+            count = self.genome.count(state.founders)
             return Brood(population=state.founders, parents=np.full((count, 2), -1))
         eligible = max(1, round(len(state.parents.ids) * self.breeding_share))
         # Parents are sorted, so the lower index wins a tournament.
@@ -92,6 +71,11 @@ class Nsga2:
         earlier, now = state.progress[-1 - self.patience], state.progress[-1]
         return "converged" if now - earlier <= self.tolerance * abs(now) else None
 
+    def result(self, state: Nsga2State) -> Result:
+        front = state.archive
+        assert front is not None
+        return Result(front.population, front.objectives, front.ids, state.lineage, state.progress)
+
     def _archived(self, archive: Judged | None, judged: Judged, scale: Array) -> Judged:
         pool = archive.join(self.genome, judged) if archive else judged
         front = front_of(pool.objectives, pool.violation)
@@ -102,6 +86,55 @@ class Nsga2:
         before = _quality(archive.objectives, archive.violation, scale)
         after = _quality(pool.objectives[kept], pool.violation[kept], scale)
         return pool.take(self.genome, kept) if after >= before else archive
+
+
+@dataclass(frozen=True)
+class Rhea:
+    """RHEA, Realizing Human Expertise through AI (Meyerson et al. 2024): NSGA-II that never forgets its experts.
+
+    A share of each brood has an expert for a parent, even one that selection has long dropped.
+    An expert that is weak as a whole can still be the only one that knows some contexts.
+    """
+
+    search: Nsga2
+    experts: Array  # their positions among the founders
+    share: float = 0.1
+    state_type = Nsga2State
+
+    @property
+    def genome(self) -> Genome:
+        return self.search.genome
+
+    def init(self, founders: Population, seed: int) -> Nsga2State:
+        return self.search.init(founders, seed)
+
+    def ask(self, state: Nsga2State, rng: Generator) -> Brood:
+        brood, genome = self.search.ask(state, rng), self.genome
+        if state.parents is None or not len(self.experts):
+            return brood
+        count = max(1, round(self.share * self.search.size))
+        eligible = max(1, round(len(state.parents.ids) * self.search.breeding_share))
+        mates, experts = rng.integers(eligible, size=count), rng.choice(self.experts, count)
+        pool = genome.join(
+            [genome.take(state.parents.population, mates), genome.take(state.founders, experts)]
+        )
+        children = genome.breed(pool, np.arange(2 * count).reshape(2, count).T, rng)
+        others = np.arange(len(brood.parents) - count)
+        return Brood(
+            population=genome.join([genome.take(brood.population, others), children]),
+            parents=np.concatenate(
+                [brood.parents[others], np.column_stack([state.parents.ids[mates], experts])]
+            ),
+        )
+
+    def tell(self, state: Nsga2State, brood: Brood, scores: Scores, rng: Generator) -> Nsga2State:
+        return self.search.tell(state, brood, scores, rng)
+
+    def finished(self, state: Nsga2State) -> str | None:
+        return self.search.finished(state)
+
+    def result(self, state: Nsga2State) -> Result:
+        return self.search.result(state)
 
 
 def _nearby(objectives: Array, firsts: Array, rng: Generator, draws: int = 16) -> Array:

@@ -19,13 +19,6 @@ class Scores(Record):
     trace: Arrays = {}  # noqa: RUF012  (pydantic copies defaults)
 
 
-class Brood(Record):
-    """Individuals that wait to be judged."""
-
-    population: Population
-    parents: Array  # (individuals, 2) lineage ids, -1 for none
-
-
 class Graphs(NamedTuple):
     """Networks in the form that fused kernels, drawings and exports take. See `genomes.graph.layout`."""
 

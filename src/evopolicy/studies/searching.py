@@ -1,34 +1,31 @@
 """One search for a study's front, with a progress bar and checkpoints."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
-from evopolicy.errors import check_range
-from evopolicy.progress import progress_bar
-from evopolicy.runs.journal import recall, remember
+from evopolicy.runs.driver import Driver
 from evopolicy.runs.record import Array
 from evopolicy.search.fronts import spread_evenly
-from evopolicy.search.lineage import Lineage
-from evopolicy.search.loop import Budget, Search, run_search
-from evopolicy.search.nsga2 import Nsga2State
+from evopolicy.search.loop import Budget, drive_search, search_type, start_search
+from evopolicy.search.nsga2 import Nsga2, Rhea
 from evopolicy.search.parts import Judge, Population
-from evopolicy.search.strategy import Strategy
+from evopolicy.search.settings import Between, checked
+from evopolicy.search.strategy import Lineage
 
 MOST_POPULATION = 2000
 
 
 @dataclass(frozen=True)
 class Effort:
-    population: int
+    population: Annotated[int, Between(4, MOST_POPULATION)]
     generations: int | None
     seconds: float | None
-    seed: int
+    seed: Annotated[int, Between(0, 2**31 - 1)]
 
     def __post_init__(self) -> None:
-        check_range("--population", self.population, 4, MOST_POPULATION)
-        check_range("--seed", self.seed, 0, 2**31 - 1)
+        checked(Effort, vars(self))
         Budget(self.generations, self.seconds)
 
 
@@ -44,23 +41,15 @@ class Front:
 
 
 def evolve(
-    title: str, strategy: Strategy[Nsga2State], judge: Judge, founders: Population, effort: Effort, most: int
+    title: str, strategy: Nsga2 | Rhea, judge: Judge, founders: Population, effort: Effort, most: int
 ) -> Front:
-    """At most `most` dense networks, spread along the best front found. It is checkpointed under `title`."""
-    budget = Budget(effort.generations, effort.seconds)
-    stage, kind = title.lower().replace(" ", "-"), Search[Nsga2State]
-    start = recall(stage, kind) or kind(state=Nsga2State(founders=founders), seed=effort.seed)
-    with progress_bar(title) as show:
-
-        def watch(search: Search[Nsga2State]) -> None:
-            remember(stage, search, search.seconds)
-            show(budget.spent(search), f"generation {search.generations}")
-
-        search = run_search(strategy, judge, start, budget, watch)
-    archive = search.state.archive
-    assert archive is not None
-    kept = spread_evenly(archive.objectives, most)
-    kept = kept[np.argsort(archive.objectives[kept, 1])]
-    population = {name: layer[kept] for name, layer in archive.population.items()}
-    ending = search.model_dump(include={"generations", "stopped"})
-    return Front(population, archive.objectives[kept], archive.ids[kept], search.state.lineage, ending)
+    """At most `most` individuals, spread along the best front found. It is checkpointed under `title`."""
+    driver = Driver(title.lower().replace(" ", "-"), title)
+    start = driver.recall(search_type(strategy)) or start_search(strategy, founders, effort.seed)
+    search = drive_search(strategy, judge, start, Budget(effort.generations, effort.seconds), driver)
+    found, ending = strategy.result(search.state), search.model_dump(include={"generations", "stopped"})
+    assert found.ids is not None and found.lineage is not None
+    kept = spread_evenly(found.objectives, most)
+    kept = kept[np.argsort(found.objectives[kept, 1])]
+    population = strategy.genome.take(found.population, kept)
+    return Front(population, found.objectives[kept], found.ids[kept], found.lineage, ending)

@@ -12,8 +12,7 @@ from evopolicy.experts.imitation.sample import SAMPLE_ROWS
 from evopolicy.experts.imitation.search import Effort, imitate
 from evopolicy.experts.imitation.tables import coverage_on, table_training_set
 from evopolicy.experts.imitation.training_set import TrainingSet
-from evopolicy.genomes.dense import DenseGenome
-from evopolicy.genomes.graph.genome import GraphGenome
+from evopolicy.genomes.dense import DenseGenome, layers
 from evopolicy.genomes.rules.coverage import Coverage
 from evopolicy.genomes.rules.genome import RulesGenome
 from evopolicy.genomes.rules.grammar import RuleSet
@@ -25,7 +24,7 @@ from evopolicy.spaces import ActionSpace
 from evopolicy.tabular.gathering import Consulted, Examples
 
 _SCORE_SPREAD, _SPARE_WEIGHT = 0.15, 0.02
-_RULE_TRADE_OFFS = (1, 8, 12, 12)  # by the number of objectives
+_TRADE_OFFS, _RULE_TRADE_OFFS = (1, 31, 63, 63), (1, 8, 12, 12)  # by the number of objectives
 _RULE_CHILDREN, _EXPERT_CHILDREN = 2400, 1200
 
 
@@ -34,11 +33,26 @@ class Founders(NamedTuple):
     origins: tuple[str, ...]
 
 
-def as_genome(genome: DenseGenome | GraphGenome, dense: Population) -> Population:
-    if isinstance(genome, DenseGenome):
-        return dense
-    hidden, output = dense["hidden"], dense["output"]
-    return genome.from_dense(hidden[..., :-1], hidden[..., -1], output[..., :-1], output[..., -1])
+def seeded_networks(
+    genome: DenseGenome, judge: TableJudge, menu: Menu, constants: Array, usual: Array, rng: Generator
+) -> Founders:
+    """The best constant actions, and imitators of practice and of each row's best action.
+
+    `usual` (actions, rows) is what practice does on the judge's contexts.
+    """
+    from evopolicy.experts.distillation import distil
+
+    best, stakes = best_per_row(judge, menu, _TRADE_OFFS[len(judge.goals.objectives) - 1], rng)
+    # The least that the guard allows a row is what a closed gate gives it.
+    nothing = np.repeat(judge.space.bounds[:1, :, None], len(judge.contexts), axis=2)
+    gated = np.array([action.gated for action in judge.space.actions])[:, None]
+    best = np.where(gated & (best <= judge.restrict(judge.space.outputs_for(nothing))[0]), nothing, best)
+    teachers = np.concatenate([usual[None], best])
+    stakes = np.concatenate([np.full((1, usual.shape[1]), 0.3), stakes])
+    imitators = distil(genome, judge.space, judge.contexts.observations, teachers, rng, stakes, judge.counts)
+    steady = genome.constant(judge.space.outputs_for(constants[:, :, None])[:, :, 0], layers(imitators)[0][0])
+    origins = ("constant",) * len(constants) + ("practice",) + ("best action",) * len(best)
+    return Founders(genome.join([steady, imitators]), origins)
 
 
 def expert_networks(
@@ -48,15 +62,18 @@ def expert_networks(
     from evopolicy.experts.distillation import distil
 
     # Those that can be asked share our rows. An expert has no stake in the rows of another.
-    owners = [index if own.expert.examples else -1 for index, own in enumerate(experts)]
-    pools = {owner: own.teaching.contexts.observations for owner, own in zip(owners, experts, strict=True)}
+    owners = [index if consulted.expert.examples else -1 for index, consulted in enumerate(experts)]
+    pools = {
+        owner: consulted.teaching.contexts.observations
+        for owner, consulted in zip(owners, experts, strict=True)
+    }
     owner_of_row = np.repeat(list(pools), [pool.shape[1] for pool in pools.values()])
     actions = np.empty((len(experts), len(judge.space.actions), len(owner_of_row)))
     stakes = np.zeros((len(experts), len(owner_of_row)))
-    for index, (owner, own) in enumerate(zip(owners, experts, strict=True)):
+    for index, (owner, consulted) in enumerate(zip(owners, experts, strict=True)):
         rows, answered = (
-            np.flatnonzero(owner_of_row == owner)[own.teaching.usable],
-            own.teaching.answered().actions,
+            np.flatnonzero(owner_of_row == owner)[consulted.teaching.usable],
+            consulted.teaching.answered().actions,
         )
         actions[index] = answered[:, :1]
         actions[index][:, rows], stakes[index, rows] = answered, len(pools)
@@ -77,20 +94,17 @@ def _with_room(
     The published operators only rescale and swap weights, so they can neither use a column that training
     has zeroed nor overturn a confident choice.
     """
-    units, heads, padded = (
-        trained["hidden"].shape[1],
-        trained["output"].copy(),
-        dense.create(len(outputs), rng),
-    )
+    (hidden, output), (wide_hidden, wide_output) = layers(trained), layers(dense.create(len(outputs), rng))
+    units, heads = hidden.shape[1], output.copy()
     for action, first in zip(space.actions, space.first_outputs, strict=False):
         if action.kind == "choice":
-            own = slice(first, first + action.outputs)
-            heads[:, own] -= heads[:, own].mean(axis=1, keepdims=True)
-            heads[:, own] *= _SCORE_SPREAD / outputs[:, own].std(axis=1).mean(axis=1)[:, None, None]
-    padded["output"] *= _SPARE_WEIGHT
-    padded["hidden"][:, :units] = trained["hidden"]
-    padded["output"][:, :, :units], padded["output"][:, :, -1] = heads[:, :, :-1], heads[:, :, -1]
-    return padded
+            scores = slice(first, first + action.outputs)
+            heads[:, scores] -= heads[:, scores].mean(axis=1, keepdims=True)
+            heads[:, scores] *= _SCORE_SPREAD / outputs[:, scores].std(axis=1).mean(axis=1)[:, None, None]
+    wide_output *= _SPARE_WEIGHT
+    wide_hidden[:, :units] = hidden
+    wide_output[:, :, :units], wide_output[:, :, -1] = heads[:, :, :-1], heads[:, :, -1]
+    return dense.from_layers(wide_hidden, wide_output)
 
 
 def imitator_of(examples: Examples, genome: RulesGenome, rng: Generator) -> RuleSet:
@@ -101,7 +115,9 @@ def imitator_of(examples: Examples, genome: RulesGenome, rng: Generator) -> Rule
 
 
 def expert_rules(genome: RulesGenome, experts: Sequence[Consulted], rng: Generator) -> Population:
-    return genome.pack([own.expert.rule_set or imitator_of(own.teaching, genome, rng) for own in experts])
+    return genome.pack(
+        [consulted.expert.rule_set or imitator_of(consulted.teaching, genome, rng) for consulted in experts]
+    )
 
 
 def seeded_rules(
@@ -111,10 +127,10 @@ def seeded_rules(
     coverage, count = coverage_on(genome, judge), _RULE_TRADE_OFFS[len(judge.goals.objectives) - 1]
     effort = Effort(_RULE_CHILDREN // min(count, 4))
     imitators = dict.fromkeys(
-        each.rule_set
+        imitator.rule_set
         for best in best_per_row(judge, menu, count, rng)[0]
-        for each in imitate(table_training_set(coverage, judge, best, rng), genome.most, effort, rng)
+        for imitator in imitate(table_training_set(coverage, judge, best, rng), genome.most, effort, rng)
     )
-    steady = [rounded(own, genome.vocabulary, 100) for own in constants]
+    steady = [rounded(constant, genome.vocabulary, 100) for constant in constants]
     origins = ("constant",) * len(steady) + ("best action",) * len(imitators)
     return Founders(genome.pack([*steady, *imitators]), origins)

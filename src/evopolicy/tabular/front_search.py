@@ -2,133 +2,201 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any, Generic
 
 import numpy as np
+from pydantic import ConfigDict, Field, InstanceOf, model_validator
 
+from evopolicy.errors import InputError
 from evopolicy.experts.best_actions import best_constants, try_constants
 from evopolicy.experts.imitation.tables import coverage_on
-from evopolicy.experts.rhea import Rhea
-from evopolicy.genomes.dense import DenseGenome
+from evopolicy.experts.metrics import ancestry
+from evopolicy.genomes.dense import DenseGenome, layers
 from evopolicy.genomes.graph.genome import GraphGenome
 from evopolicy.genomes.rules.coverage import Repaired
-from evopolicy.genomes.rules.genome import RulesGenome
+from evopolicy.genomes.rules.genome import RulesGenome, as_rules
+from evopolicy.genomes.saving import AnyGenome
 from evopolicy.judges.table import TableJudge
 from evopolicy.policies.rule_columns import table_vocabulary
-from evopolicy.policies.table_policy import TableGenome
-from evopolicy.progress import progress_bar, say, step
-from evopolicy.runs.journal import recall, remember
+from evopolicy.progress import say, step
+from evopolicy.runs.driver import Driver
 from evopolicy.runs.record import Array, Record
-from evopolicy.search.loop import Budget, Search, run_search
-from evopolicy.search.nsga2 import Nsga2, Nsga2State
-from evopolicy.tabular.founding import (
-    Founders,
-    as_genome,
-    expert_networks,
-    expert_rules,
-    seeded_rules,
-)
+from evopolicy.search.alf import Alf
+from evopolicy.search.fronts import spread_evenly
+from evopolicy.search.loop import Budget, Search, drive_search, start_search
+from evopolicy.search.nsga2 import Nsga2, Rhea
+from evopolicy.search.parts import Population
+from evopolicy.search.settings import CUSTOM, own_genome, own_strategy
+from evopolicy.search.species import AlfSettings
+from evopolicy.search.strategy import Result, State, Strategy
+from evopolicy.tabular.founding import Founders, expert_networks, expert_rules, seeded_networks, seeded_rules
 from evopolicy.tabular.gathering import Consulted
-from evopolicy.tabular.knowledge import MODEL_SEED, Knowledge
+from evopolicy.tabular.models import MODEL_SEED, FittedModels
 from evopolicy.tabular.settings import Settings
 
 SEARCH_ROWS = 4096
 _MOST_OUTPUTS, _FEWEST_ROWS = 12 * SEARCH_ROWS, 1024  # of one policy, over all rows
-_STAGE = "evolution"
+_DRIVER = Driver("evolution", "Evolving")
 
 
-class Evolution(Record):
-    genome: TableGenome
+class Founding(Record):
+    """What a search started from. A run keeps this much of it, since a strategy's state may be the user's class."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    genome: AnyGenome
     origins: tuple[str, ...]  # what each founder is; the experts come first
     constants: Array  # (constants, actions) the best constant actions
-    search: Search[Nsga2State]
     inputs: tuple[str, ...] | None = None  # the column behind each feature that its policies read
 
 
-def evolve_front(knowledge: Knowledge, settings: Settings, experts: Sequence[Consulted] = ()) -> Evolution:
-    harness, goals = knowledge.harness, knowledge.decisions.roles.goals
-    genome, contexts = _genome(knowledge, settings), knowledge.contexts.take(slice(SEARCH_ROWS))
-    judge = TableJudge(genome, harness, goals, knowledge.predictor, contexts)
-    inputs, start = (
-        tuple(name for name in harness.encoder.owners if name not in harness.encoder.hidden),
-        recall(_STAGE, Evolution),
-    )
+class Evolution(Founding):  # STUB
+    search: Any = Field(default=None, exclude=True)
+
+
+class FrontSearch(Founding, Generic[State]):
+    """What a checkpoint holds."""
+
+    founders: Population
+    search: Search[State]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_founders(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """Some checkpoints have the founders only in NSGA-II's state."""
+        return (
+            fields if "founders" in fields else fields | {"founders": fields["search"]["state"]["founders"]}
+        )
+
+
+class EvolvedFront(Evolution):
+    founders: Population
+    search: Search[Any]
+    result: InstanceOf[Result]
+
+    def candidates(self, most: int) -> tuple[Population, Array]:
+        """Individuals and their ids: the seeded founders, experts first, and at most `most` of the front.
+
+        The founders owe nothing to luck on the search's sample.
+        """
+        result, seeded = self.result, np.flatnonzero(~np.isin(self.origins, ("constant", "random")))
+        kept = spread_evenly(np.nan_to_num(result.objectives), most)
+        parts = [self.genome.take(self.founders, seeded), self.genome.take(result.population, kept)]
+        ids = np.full(len(kept), -1) if result.ids is None else result.ids[kept]
+        return self.genome.join(parts), np.concatenate([seeded, ids])
+
+    def ancestry(self, ids: Array) -> list[dict[str, float]]:
+        """Each one's descent from the origins. It is "unknown" if the strategy kept no lineage."""
+        if self.result.lineage:
+            return ancestry(self.result.lineage, self.origins, ids)
+        return [
+            {self.origins[own_id] if 0 <= own_id < len(self.origins) else "unknown": 1.0} for own_id in ids
+        ]
+
+
+def evolve_front(models: FittedModels, settings: Settings, experts: Sequence[Consulted] = ()) -> EvolvedFront:
+    harness, goals, contexts = models.harness, models.data.goals, models.contexts.take(slice(SEARCH_ROWS))
+    if not harness.encoder.visible:  # every genome could only be a constant
+        settings = settings.model_copy(
+            update={"genome": "dense", "strategy": settings.strategy.replace("alf", "nsga2")}
+        )
+    genome = _genome(models, settings)
+    # A generation's cost grows with the outputs. The front is scored again on more rows afterwards.
+    judge = seeding_judge = TableJudge(genome, harness, goals, models.predictor, contexts)
+    if (rows := max(_FEWEST_ROWS, _MOST_OUTPUTS // genome.outputs)) < len(contexts):
+        judge = TableJudge(genome, harness, goals, models.predictor, contexts.take(slice(rows)))
+    strategy = _strategy(genome, judge, settings, len(experts))
+    kind = FrontSearch[strategy.state_type]  # type: ignore[name-defined]
+    inputs = tuple(name for name in harness.encoder.owners if name not in harness.encoder.hidden)
+    start = _DRIVER.recall(kind)
     if start is None or start.inputs != inputs:
         if start:
             say("The saved search read the table in another way, so it starts again.")
-        start = _founded(genome, judge, knowledge, settings, experts).model_copy(update={"inputs": inputs})
-    # A generation's cost grows with the outputs. The front is scored again on more rows afterwards.
-    if (rows := max(_FEWEST_ROWS, _MOST_OUTPUTS // genome.outputs)) < len(contexts):
-        judge = TableJudge(genome, harness, goals, knowledge.predictor, contexts.take(slice(rows)))
-    breeder = (
-        Repaired(genome, coverage_on(genome, judge).pruned) if isinstance(genome, RulesGenome) else genome
+        (founders, origins), constants = _founded(genome, seeding_judge, models, settings, experts)
+        search = start_search(strategy, founders, settings.seed)
+        start = kind(
+            genome=genome,
+            origins=origins,
+            constants=constants,
+            inputs=inputs,
+            founders=founders,
+            search=search,
+        )
+    budget = Budget(settings.generations, settings.seconds)
+    search = drive_search(
+        strategy,
+        judge,
+        start.search,
+        budget,
+        _DRIVER,
+        lambda search: start.model_copy(update={"search": search}),
     )
+    found = {"genome": genome, "search": search, "result": strategy.result(search.state)}
+    return EvolvedFront.model_validate(dict(start) | found)
+
+
+def _strategy(genome: Any, judge: TableJudge, settings: Settings, experts: int) -> Strategy[Any]:
+    breeder = Repaired(rules, coverage_on(rules, judge).pruned) if (rules := as_rules(genome)) else genome
+    if settings.strategy == CUSTOM:
+        return own_strategy(settings.given["strategy"], breeder, settings.population)
+    if settings.strategy == "alf":
+        return Alf(genome, AlfSettings(population=settings.population, growth=1.0))
     nsga2 = Nsga2(breeder, settings.population)
     if settings.paper:
         nsga2 = replace(nsga2, breeding_share=0.2, mate_nearby=False, patience=None)
-    budget = Budget(settings.generations, settings.seconds)
-    with progress_bar("Evolving") as show:
-
-        def watch(search: Search[Nsga2State]) -> None:
-            remember(_STAGE, start.model_copy(update={"search": search}), search.seconds)
-            show(budget.spent(search), f"generation {search.generations}")
-
-        watch(start.search)
-        search = run_search(Rhea(nsga2, np.arange(len(experts))), judge, start.search, budget, watch)
-    return start.model_copy(update={"search": search})
+    return Rhea(nsga2, np.arange(experts))
 
 
 def _founded(
-    genome: TableGenome,
-    judge: TableJudge,
-    knowledge: Knowledge,
-    settings: Settings,
-    experts: Sequence[Consulted],
-) -> Evolution:
-    harness, rng = knowledge.harness, np.random.default_rng(settings.seed)
+    genome: Any, judge: TableJudge, models: FittedModels, settings: Settings, experts: Sequence[Consulted]
+) -> tuple[Founders, Array]:
+    """The founders and the best constant actions. Networks are seeded as dense ones, whichever their genome."""
+    harness, rng, rules = models.harness, np.random.default_rng(settings.seed), as_rules(genome)
+    if experts and settings.genome == CUSTOM:
+        raise InputError(
+            "Experts cannot be distilled into a genome of your own. Choose dense, graph or rules."
+        )
     with step("Seeding the first population"):
-        menu = try_constants(judge, knowledge.training.actions, np.random.default_rng(MODEL_SEED))
+        menu = try_constants(judge, models.data.training.actions, np.random.default_rng(MODEL_SEED))
         constants = best_constants(judge, menu)
-        if settings.paper:
+        if settings.paper or settings.genome == CUSTOM:
             count = max(1, settings.population - len(experts))
             founders = Founders(genome.create(count, rng), ("random",) * count)
-        elif not harness.encoder.visible and isinstance(genome, DenseGenome):
+        elif not harness.encoder.visible:
             steady = genome.constant(harness.space.outputs_for(constants[:, :, None])[:, :, 0])
             founders = Founders(steady, ("constant",) * len(constants))
-        elif isinstance(genome, RulesGenome):
-            founders = seeded_rules(genome, judge, menu, constants, rng)
+        elif rules:
+            founders = seeded_rules(rules, judge, menu, constants, rng)
         else:
-            from evopolicy.experts.founders import seeded_founders
-
-            usual = knowledge.practice.propensities(harness.space, judge.contexts).usual()
-            seeded, origins = seeded_founders(_dense(knowledge, settings), judge, menu, constants, usual, rng)
-            founders = Founders(as_genome(genome, seeded), origins)
+            usual = models.propensity.propensities(harness.space, judge.contexts).usual()
+            seeded, origins = seeded_networks(_dense(models, settings), judge, menu, constants, usual, rng)
+            founders = Founders(genome.from_layers(*layers(seeded)), origins)
     if experts:
         with step("Distilling the experts"):
-            if isinstance(genome, RulesGenome):
-                distilled = expert_rules(genome, experts, rng)
+            if rules:
+                distilled = expert_rules(rules, experts, rng)
             else:
-                distilled = as_genome(
-                    genome, expert_networks(_dense(knowledge, settings), judge, experts, rng)
+                distilled = genome.from_layers(
+                    *layers(expert_networks(_dense(models, settings), judge, experts, rng))
                 )
-        origins = (*(each.origin for each in experts), *founders.origins)
+        origins = (*(expert.origin for expert in experts), *founders.origins)
         founders = Founders(genome.join([distilled, founders.population]), origins)
-    search = Search[Nsga2State](state=Nsga2State(founders=founders.population), seed=settings.seed)
-    return Evolution(genome=genome, origins=founders.origins, constants=constants, search=search)
+    return founders, constants
 
 
-def _dense(knowledge: Knowledge, settings: Settings) -> DenseGenome:
-    encoder, space = knowledge.harness.encoder, knowledge.harness.space
+def _dense(models: FittedModels, settings: Settings) -> DenseGenome:
+    encoder, space = models.harness.encoder, models.harness.space
     units = 32 if settings.paper or len(space.actions) == 1 else 48
     return DenseGenome(inputs=encoder.inputs, outputs=space.outputs, units=units, operators=settings.preset)
 
 
-def _genome(knowledge: Knowledge, settings: Settings) -> TableGenome:
-    encoder, space = knowledge.harness.encoder, knowledge.harness.space
-    if not encoder.visible:  # every genome could only be a constant
-        return _dense(knowledge, settings)
+def _genome(models: FittedModels, settings: Settings) -> AnyGenome:
+    encoder, space = models.harness.encoder, models.harness.space
+    if settings.genome == CUSTOM:
+        return own_genome(settings.given["genome"], encoder.inputs, space.outputs)
     if settings.genome == "rules":
-        vocabulary = table_vocabulary(encoder, space, knowledge.contexts.values[:SEARCH_ROWS], encoder.hidden)
+        vocabulary = table_vocabulary(encoder, space, models.contexts.values[:SEARCH_ROWS], encoder.hidden)
         return RulesGenome(vocabulary=vocabulary, most=settings.conditions)
     if settings.genome == "graph":
         return GraphGenome(inputs=encoder.inputs, outputs=space.outputs, networks=1)
-    return _dense(knowledge, settings)
+    return _dense(models, settings)

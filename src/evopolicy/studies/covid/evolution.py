@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from evopolicy.experts.metrics import ancestry, compare_fronts, contributions, dominates
-from evopolicy.experts.rhea import Rhea
 from evopolicy.genomes.dense import DenseGenome
 from evopolicy.judges.rollout import deciding, following, roll_out
 from evopolicy.policies.schedules import describe_schedules
 from evopolicy.progress import step
 from evopolicy.runs.record import Array
 from evopolicy.search.fronts import front_of
-from evopolicy.search.nsga2 import Nsga2
+from evopolicy.search.nsga2 import Nsga2, Rhea
 from evopolicy.search.parts import Population
 from evopolicy.studies.covid.course import GENOME, Epidemics
 from evopolicy.studies.covid.experts import GREEDY, Experts, stand_ins

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from evopolicy.experts.distillation import distil
+from evopolicy.genomes.dense import layers
 from evopolicy.progress import step
 from evopolicy.runs.record import Array
 from evopolicy.search.fronts import front_of, hypervolume
@@ -44,7 +45,7 @@ def evolve_prescriptors(
             counts=movable.astype(float) + 1e-6,
         )
         # Far enough below -1 that no mutation is needed to keep it from moving land.
-        idle = landscape.genome.constant(np.full((1, SPACE.outputs), -2.0), imitators["hidden"][0])
+        idle = landscape.genome.constant(np.full((1, SPACE.outputs), -2.0), layers(imitators)[0][0])
     judge = Landscape(model, contexts[:, -_SEARCH_ROWS:], crop_change)
     strategy, founders = (
         Nsga2(judge.genome, effort.population, patience=None),
