@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from evopolicy import InputError
 from evopolicy.genomes.rules.coverage import Coverage
 from evopolicy.genomes.rules.genome import RulesGenome
-from evopolicy.genomes.rules.grammar import Column, Vocabulary, size_of
+from evopolicy.genomes.rules.grammar import SYMBOLS, Column, Vocabulary, size_of
 from evopolicy.genomes.rules.parsing import parse_rules, read_rules
 from evopolicy.genomes.rules.rounding import round_cuts
 from evopolicy.genomes.rules.text import as_text, list_lines
@@ -62,27 +62,25 @@ def observations(seed, rows=40):
     return values
 
 
-def by_hand(description, steps):
-    """One row's actions from the plain description. `steps` are the present values, then the last."""
-    names = [column.name for column in WORDS.columns]
+def by_hand(rule_set, steps):
+    """One row's actions from the rules themselves. `steps` are the present values, then the last."""
 
     def value(operand):
-        return steps[operand.lag][names.index(operand.column)] ** operand.power
+        return steps[operand.lag][operand.column] ** operand.power
 
     def holds(condition):
-        left = value(condition.left)
+        left, test = value(condition.left), SYMBOLS[condition.test]
         right = condition.value + (condition.factor * value(condition.right) if condition.right else 0)
-        if math.isnan(left) or math.isnan(right) or condition.test == "IS NULL":
-            return condition.test == "IS NULL" and math.isnan(left)
-        keys = WORDS.columns[names.index(condition.left.column)].keys
-        if condition.test.endswith("IN"):
-            return (left >= 0 and keys[int(left)] in condition.keys) == (condition.test == "IN")
-        return condition.test == "IS NOT NULL" or SIGNS[condition.test](left, right)
+        if math.isnan(left) or math.isnan(right) or test == "IS NULL":
+            return test == "IS NULL" and math.isnan(left)
+        if test.endswith("IN"):
+            return (left >= 0 and condition.labels >> int(left) & 1 == 1) == (test == "IN")
+        return test == "IS NOT NULL" or SIGNS[test](left, right)
 
     actions = {}
-    for own in description.lists:
-        rule = next(rule for rule in own.rules if all(map(holds, rule.conditions)))
-        actions |= dict(zip(own.actions, rule.then, strict=True))
+    for rule_list in rule_set:
+        rule = next(rule for rule in rule_list.rules if all(map(holds, rule.conditions)))
+        actions |= dict(zip(rule_list.actions, rule.then.numbers, strict=True))
     return [actions[index] for index in range(4)]
 
 
@@ -91,14 +89,13 @@ def text_of(rule_set):
 
 
 @given(st.integers(0, 10**6))
-def test_the_kernel_does_what_the_description_says(seed):
+def test_the_kernel_does_what_the_rules_say(seed):
     population, state, before, now = evolved(seed), {}, observations(seed), observations(seed + 1)
     first, second = (GENOME.actions(population, each, state) for each in (before, now))
-    for index in range(8):
-        described = GENOME.describe(GENOME.take(population, np.array([index])))
-        assert first[index].T.tolist() == [by_hand(described, [row, [math.nan] * 5]) for row in before.T]
+    for index, rule_set in enumerate(GENOME.unpack(population)):
+        assert first[index].T.tolist() == [by_hand(rule_set, [row, [math.nan] * 5]) for row in before.T]
         assert second[index].T.tolist() == [
-            by_hand(described, rows) for rows in zip(now.T, before.T, strict=True)
+            by_hand(rule_set, rows) for rows in zip(now.T, before.T, strict=True)
         ]
 
 

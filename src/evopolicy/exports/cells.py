@@ -17,7 +17,7 @@ def key_of(cell: object) -> str:
     return "" if cell is None else unicodedata.normalize("NFC", " ".join(str(cell).split()).lower())
 
 
-def read_cell(row: Mapping[Any, Any], name: str, how: Mapping[str, Any]) -> Any:
+def read_cell(row: Mapping[Any, Any], name: str, how: Mapping[str, Any]) -> object:
     """A text's key; else a number, NaN for a gap. A date is microseconds since 1970."""
     names = [name] if name in row else [other for other in row if key_of(other) == key_of(name)]
     if len(names) != 1:

@@ -22,7 +22,7 @@ def features_of(space: Mapping[str, Any], value: Any) -> list[float]:
     return array.astype(float).ravel().tolist()
 
 
-def member_of(space: Mapping[str, Any], numbers: Iterator[float]) -> Any:
+def member_of(space: Mapping[str, Any], numbers: Iterator[float]) -> object:
     if "parts" in space:
         parts = {key: member_of(part, numbers) for key, part in space["parts"].items()}
         return parts if space["kind"] == "dict" else tuple(parts.values())

@@ -9,7 +9,7 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
 
 from evopolicy.errors import InputError, listed
 from evopolicy.exports.blocks import Loop, Output, Search
@@ -99,7 +99,7 @@ class Graph:
     def positions(self, mask: str) -> str:
         return self.add("Squeeze", self.add("NonZero", self.cast(mask, TensorProto.BOOL)), self.constant([0]))
 
-    def output(self, name: str, tensor: str, kind: int, shape: Sequence[str | int]) -> Any:
+    def output(self, name: str, tensor: str, kind: int, shape: Sequence[str | int]) -> ValueInfoProto:
         self.nodes.append(helper.make_node("Identity", [tensor], [name]))
         return helper.make_tensor_value_info(name, kind, shape)
 

@@ -58,7 +58,9 @@ def table_program(harness: Harness, policy: Policy, lot: str | None = None) -> T
     projection = _Projection(harness, row, tried, possible)
 
     def said_by(genome: RulesGenome, own: TablePolicy) -> list[Value]:
-        return rule_actions(genome.describe(own.individual), space, lambda name, _: row[name])
+        return rule_actions(
+            genome, own.individual, lambda column, _: row[genome.vocabulary.columns[column].name]
+        )
 
     def asked_by(own: TablePolicy) -> list[Value]:
         if rules := as_rules(own.genome):

@@ -10,15 +10,14 @@ from onnx import TensorProto, helper
 from evopolicy.exports.blocks import all_values
 from evopolicy.exports.onnx import Graph, Rows
 from evopolicy.exports.task_program import TaskProgram
-from evopolicy.exports.task_python import described
 
-_NOTE = """Policy {policy}, exported by evopolicy. Each row is one episode's step. If there is an input called state,
-give it zeros at an episode's first step and next_state after that."""
+_TASK_NOTE = """Policy {policy}, exported by evopolicy. Each row is one episode's step.
+If there is an input called state, give it zeros at an episode's first step and next_state after that."""
 
 
 def task_as_onnx(program: TaskProgram, policy: str) -> bytes:
     graph = Graph(f"v{number}" for number in count(1))
-    seen = dict(_leaves("observation", described(program.coding.observations)))
+    seen = dict(_leaves("observation", program.observations))
     inputs = [
         helper.make_tensor_value_info(name, _type_of(leaf), ["rows", *leaf["shape"]])
         for name, leaf in seen.items()
@@ -27,11 +26,11 @@ def task_as_onnx(program: TaskProgram, policy: str) -> bytes:
     rows, sources = Rows(graph, graph.add("Shape", features, end=1)), {"feature": features, "state": "state"}
     for value in all_values([*program.numbers, *program.state]):
         if value.operation in sources:
-            own = graph.add("Gather", sources[value.operation], graph.constant(value.detail), axis=1)
-            rows.tensors[value] = graph.cast(own, TensorProto.DOUBLE)
+            column = graph.add("Gather", sources[value.operation], graph.constant(value.detail), axis=1)
+            rows.tensors[value] = graph.cast(column, TensorProto.DOUBLE)
 
     outputs, numbers = [], iter(program.numbers)
-    for name, leaf in _leaves("action", described(program.coding.actions)):
+    for name, leaf in _leaves("action", program.actions):
         flat = rows.matrix([next(numbers) for _ in range(int(np.prod(leaf["shape"])))])
         shaped = graph.cast(graph.add("Reshape", flat, graph.constant([-1, *leaf["shape"]])), _type_of(leaf))
         outputs.append(graph.output(name, shaped, _type_of(leaf), ["rows", *leaf["shape"]]))
@@ -40,7 +39,7 @@ def task_as_onnx(program: TaskProgram, policy: str) -> bytes:
         inputs.append(helper.make_tensor_value_info("state", TensorProto.FLOAT, shape))
         following = graph.cast(rows.matrix(program.state), TensorProto.FLOAT)
         outputs.append(graph.output("next_state", following, TensorProto.FLOAT, shape))
-    return graph.model(inputs, outputs, _NOTE.format(policy=policy))
+    return graph.model(inputs, outputs, _TASK_NOTE.format(policy=policy))
 
 
 def _leaves(name: str, space: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
@@ -69,7 +68,7 @@ def _features(graph: Graph, name: str, leaf: Mapping[str, Any]) -> str:
     if "options" not in leaf:
         return flat
     places, options = zip(
-        *((at, each) for at, ends in enumerate(leaf["options"]) for each in range(*ends)), strict=True
+        *((at, option) for at, ends in enumerate(leaf["options"]) for option in range(*ends)), strict=True
     )
     chosen = graph.add("Gather", flat, graph.constant(places), axis=1)
     return graph.cast(

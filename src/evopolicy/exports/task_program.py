@@ -1,7 +1,7 @@
 """One step of a task's policy as a program: `tasks.coding` around a genome, with its memory as explicit state."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from evopolicy.exports.contexts import Nullable
 from evopolicy.exports.networks import network_outputs, remembered
@@ -23,11 +23,13 @@ from evopolicy.genomes.rules.genome import RulesGenome, as_rules
 from evopolicy.policies.task_policy import TaskPolicy
 from evopolicy.runs.record import Array
 from evopolicy.search.parts import Population
-from evopolicy.tasks.coding import CHOICE, INPUT_LIMIT, OPEN, SWITCH, WHOLE_SPAN, Coding
+from evopolicy.tasks.coding import CHOICE, INPUT_LIMIT, OPEN, SWITCH, WHOLE_SPAN
+from evopolicy.tasks.spaces import Space, scaled_down
 
 
 class TaskProgram(NamedTuple):
-    coding: Coding
+    observations: dict[str, Any]  # the spaces, as the plain data that `members` reads
+    actions: dict[str, Any]
     numbers: list[Value]  # of the action
     state: list[Value]  # for the next step; all 0 before the first
 
@@ -42,22 +44,38 @@ def task_program(policy: TaskPolicy) -> TaskProgram:
         outputs, state = _rules(rules, policy.individual, inputs)
     else:
         outputs, state = network_outputs(genome, policy.individual, inputs, stateful=True)
-    return TaskProgram(coding, _decode(coding.plan, outputs), state)
+    return TaskProgram(
+        _plain(coding.observations), _plain(coding.actions), _decode(coding.plan, outputs), state
+    )
+
+
+def _plain(space: Space) -> dict[str, Any]:
+    if space.low is None:
+        return {"kind": space.kind, "parts": dict(zip(space.keys, map(_plain, space.parts), strict=True))}
+    low, high = space.bounds
+    leaf: dict[str, Any] = {"kind": space.kind, "shape": low.shape, "dtype": space.dtype}
+    if space.kind == "choice":
+        leaf["options"] = [
+            (int(first), int(last) + 1) for first, last in zip(low.flat, high.flat, strict=True)
+        ]
+    if space.is_image:
+        # An axis of colours is the last, and becomes one block.
+        counts = zip(low.shape, [*scaled_down(low).shape, 1], strict=False)
+        leaf["blocks"] = [(axis, count) for axis, (size, count) in enumerate(counts) if count < size]
+    return leaf
 
 
 def _rules(
     genome: RulesGenome, individual: Population, inputs: Sequence[Value]
 ) -> tuple[list[Value], list[Value]]:
     """The state is how many earlier steps are known, then their inputs, the latest first."""
-    names, lags = [column.name for column in genome.vocabulary.columns], genome.vocabulary.lags
+    lags = genome.vocabulary.lags
     steps = [*inputs, *(remembered(1 + place) for place in range(lags * len(inputs)))]
 
-    def cell(name: str, lag: int) -> Nullable:
-        return Nullable(
-            steps[lag * len(names) + names.index(name)], remembered(0) < lag if lag else FALSE, "number"
-        )
+    def read(column: int, lag: int) -> Nullable:
+        return Nullable(steps[lag * len(inputs) + column], remembered(0) < lag if lag else FALSE, "number")
 
-    said = rule_actions(genome.describe(individual), genome.vocabulary.space, cell)
+    said = rule_actions(genome, individual, read)
     state = [least(remembered(0) + 1, lags), *steps[: -len(inputs)]] if lags else []
     return outputs_for(genome.vocabulary.space, said), state
 

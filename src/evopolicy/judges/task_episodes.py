@@ -1,41 +1,69 @@
-"""Plays any genome on a Gymnasium environment or a fitness function, in this process."""
+"""Playing a task: one episode at a time, or many in step for policies that act on many rows at once."""
 
 from collections.abc import Callable
-from typing import Any
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import numpy as np
 
 from evopolicy.errors import InputError
-from evopolicy.judges.task_judge import Played
-from evopolicy.policies.task_policy import TaskPolicy
 from evopolicy.runs.record import Array
-from evopolicy.search.parts import Genome, Population
 from evopolicy.tasks.catalog import Environment, OpenedTask
-from evopolicy.tasks.coding import Coding
-from evopolicy.workers.clock import next_evaluation
+from evopolicy.tasks.environment import TaskEnvironment
+
+
+class Agent(Protocol):
+    def reset(self) -> None: ...
+
+    def act(self, observation: Any) -> object: ...
+
+
+@dataclass
+class Episode:
+    """What `play_episode` records, filled in as it goes so that an interrupt loses nothing."""
+
+    keep: Callable[[Any], Any] = deepcopy  # of an observation, whose array an environment may reuse
+    most_states: int = 0
+    observations: list[Any] = field(default_factory=list)  # one more than there are steps
+    actions: list[Any] = field(default_factory=list)
+    rewards: list[float] = field(default_factory=list)
+    states: list[Array] = field(default_factory=list)  # the first ones of a compiled task, for a replay
+    ended: bool = False  # by the task, and not by a limit on steps
+
+    def observe(self, environment: Environment, observation: Any) -> None:
+        self.observations.append(self.keep(observation))
+        if isinstance(environment, TaskEnvironment) and len(self.states) < self.most_states:
+            self.states.append(environment.state.copy())
 
 
 def play_episode(
     environment: Environment,
-    policy: TaskPolicy,
+    policy: Agent,
     seed: int,
     steps: int,
     start: Array | None = None,
-    watch: Callable[[Any, Any, float, Any, bool], None] | None = None,
+    record: Episode | None = None,
+    watch: Callable[..., None] | None = None,  # STUB
 ) -> tuple[float, int]:
-    """The return and length of one episode.
-
-    `watch` sees each (observation, action, reward, next observation, whether the task ended it).
-    """
+    """The return and length of one episode."""
     observation, _ = environment.reset(seed=seed, options=None if start is None else {"state": start})
+    if record:
+        record.observe(environment, observation)
     policy.reset()
     total, act, step = 0.0, policy.act, environment.step
     for length in range(1, steps + 1):  # noqa: B007
-        action, before = act(observation), observation
+        action = act(observation)
+        if record:
+            record.actions.append(deepcopy(action))  # an environment may write to it
         observation, reward, ended, cut_short, _ = step(action)
         total += float(reward)
-        if watch:
-            watch(before, action, float(reward), observation, ended)
+        if record:
+            record.rewards.append(float(reward))
+            record.ended = ended
+            record.observe(environment, observation)
+        if watch:  # STUB
+            watch(None, action, float(reward))  # STUB
         if ended or cut_short:
             break
     return total, length
@@ -44,7 +72,7 @@ def play_episode(
 def evaluate(
     task: OpenedTask,
     environment: Environment | None,
-    policy: TaskPolicy,
+    policy: Agent,
     seed: int,
     steps: int,
     start: Array | None = None,
@@ -55,44 +83,6 @@ def evaluate(
     assert task.function is not None
     policy.reset()
     return task.function(policy), 0
-
-
-class LocalWorker:
-    """Plays in this process, one episode after another."""
-
-    def __init__(self, task: OpenedTask, genome: Genome, coding: Coding) -> None:
-        self.task, self.genome, self.coding = task, genome, coding
-        self.environment = task.make() if task.make else None
-
-    def play(self, population: Population, seeds: Array, steps: int, starts: Array | None = None) -> Played:
-        returns, total, activity = [], 0, []
-        for index in range(len(self.genome.sizes(population))):
-            policy = TaskPolicy(self.genome, self.genome.take(population, np.array([index])), self.coding)
-            for episode, seed in enumerate(seeds):
-                next_evaluation()
-                with self.task.blamed():
-                    result, length = evaluate(
-                        self.task,
-                        self.environment,
-                        policy,
-                        int(seed),
-                        steps,
-                        None if starts is None else starts[episode],
-                    )
-                returns.append(result)
-                total += length
-            if policy.network:
-                activity.append(policy.network.activity())
-        table = fitness_table(returns)
-        return Played(
-            table.reshape(-1, len(seeds), table.shape[1]),
-            total,
-            np.concatenate(activity) if activity else None,
-        )
-
-    def close(self) -> None:
-        if self.environment:
-            self.environment.close()
 
 
 def fitness_table(results: Any) -> Array:
@@ -108,14 +98,3 @@ def fitness_table(results: Any) -> Array:
             f"A fitness must be a number, or always the same number of them for several objectives: {error}"
         ) from error
     return table.reshape(len(table), -1)
-
-
-def load_kernels(genome: Genome, coding: Coding) -> None:
-    """Compile or load what a policy needs, so that no episode waits for it."""
-    policy = TaskPolicy(
-        genome, genome.take(genome.create(1, np.random.default_rng(0)), np.array([0])), coding
-    )
-    policy.reset()
-    policy.act(coding.observations.example())
-    if policy.network:
-        policy.network.activity()

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, final
 
 import numpy as np
 from numpy.random import Generator
@@ -20,7 +20,7 @@ _UNTRAINED = 8  # random networks, the worst of which shows what a failed episod
 class Played(NamedTuple):
     returns: Array  # (individuals, episodes, objectives), all maximised
     steps: int
-    activity: Array | None  # for graphs, (links, 2) the least and most value of each link's target
+    activity: Array  # (links, 2) the least and most value of each link's target; empty but for networks
 
     @property
     def means(self) -> Array:
@@ -42,6 +42,7 @@ class ExamResult(Record):
     needed: int  # starts to pass, for the task to count as solved
 
 
+@final
 @dataclass
 class TaskJudge:
     """`episodes` and `steps` count all that it has played, checks included. Only they and `effort` change."""
@@ -56,7 +57,7 @@ class TaskJudge:
     effort: int = 1  # multiplies `repeats`; the search raises it when noise hides progress
 
     def play(self, population: Population, count: int, rng: Generator, exam: Exam | None = None) -> Played:
-        """All individuals meet the same `count` episodes, so that luck cancels when they are compared."""
+        """All individuals meet the same `count` episodes, so that noise cancels: common random numbers."""
         steps, starts = (exam.steps, exam.starts) if exam else (self.task.steps, None)
         played = self.worker.play(population, draw_seeds(count, rng), steps, starts)
         self.episodes += len(played.returns) * count
@@ -67,7 +68,7 @@ class TaskJudge:
         """The trace has `activity`, and `merit`, which ranks those at the target by their exams."""
         played = self.play(population, self.repeats * self.effort, rng)
         objectives = self.objectives(population, played)
-        trace = {} if played.activity is None else {"activity": played.activity}
+        trace = {"activity": played.activity}
         if any(exam.needed for exam in self.task.exams):
             trace["merit"] = -objectives[:, 0]
             if len(ready := np.flatnonzero(trace["merit"] >= self.task.target)):

@@ -1,17 +1,22 @@
-"""From an opened task to a judge: normalise its observations, and choose who plays it."""
+"""From an opened task to a judge: normalise its observations, and choose the worker that plays it."""
 
 from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 
 from evopolicy.errors import InputError
-from evopolicy.judges.task_episodes import LocalWorker, load_kernels
+from evopolicy.genomes.rules.genome import RulesGenome
+from evopolicy.judges.task_episodes import Episode, play_episode
 from evopolicy.judges.task_judge import Played, RolloutWorker
 from evopolicy.judges.task_lanes import LaneWorker
-from evopolicy.judges.task_workers import RemoteWorker
+from evopolicy.judges.task_workers import LocalWorker, RemoteWorker, VectorWorker
+from evopolicy.policies.rule_columns import with_cuts
+from evopolicy.policies.task_policy import TaskPolicy
+from evopolicy.policies.task_rules import task_vocabulary, unscaled
 from evopolicy.runs.record import Array
 from evopolicy.search.parts import Genome
 from evopolicy.tasks.catalog import MOST_UNITS, OpenedTask
@@ -20,6 +25,7 @@ from evopolicy.tasks.spaces import Space
 from evopolicy.workers.placement import HERE, Placement
 
 _CALIBRATION_EPISODES, _CALIBRATION_STEPS = 10, 2000
+_RULE_LAGS = 1  # for a task that needs memory: one step back gives every velocity
 
 
 def calibrate(task: OpenedTask, seed: int) -> tuple[Coding, int, int]:
@@ -32,19 +38,33 @@ def calibrate(task: OpenedTask, seed: int) -> tuple[Coding, int, int]:
         )
     if not (task.normalise and task.make):
         return Coding.of(observations, actions), 0, 0
-    seen: list[Array] = []
-    episodes, rng = 0, np.random.default_rng(seed)
+    seen, episodes = _random_play(task, observations, seed)
+    return Coding.of(observations, actions, seen), episodes, len(seen) - episodes
+
+
+def rules_genome(task: OpenedTask, coding: Coding, seed: int) -> tuple[RulesGenome, Coding]:
+    """A genome of rules for a task, with thresholds from random play, and the coding that rules need."""
+    vocabulary = task_vocabulary(task.name, coding, _RULE_LAGS if task.memory else 0)
+    if task.make:
+        seen = np.array(_random_play(task, coding.observations, seed)[0], float).T
+    else:
+        seen = np.tile(np.linspace(-1, 1, 21), (coding.inputs, 1))  # a fitness function shows no inputs
+    columns = tuple(map(with_cuts, vocabulary.columns, seen))
+    return RulesGenome(vocabulary=vocabulary.model_copy(update={"columns": columns})), unscaled(coding)
+
+
+def _random_play(task: OpenedTask, observations: Space, seed: int) -> tuple[list[Array], int]:
+    """The features that random actions come to, and in how many episodes."""
+    assert task.make is not None
+    record = Episode(keep=lambda observation: observations.features(observation).copy())
+    episodes, rng, steps = 0, np.random.default_rng(seed), min(task.steps, _CALIBRATION_STEPS // 2)
     with task.blamed(), closing(task.make()) as environment:
         environment.action_space.seed(seed)
-        while episodes < _CALIBRATION_EPISODES and len(seen) < _CALIBRATION_STEPS:
-            seen.append(observations.features(environment.reset(seed=int(rng.integers(2**31)))[0]).copy())
+        sampler = SimpleNamespace(reset=lambda: None, act=lambda _: environment.action_space.sample())
+        while episodes < _CALIBRATION_EPISODES and len(record.observations) < _CALIBRATION_STEPS:
+            play_episode(environment, sampler, int(rng.integers(2**31)), steps, record=record)
             episodes += 1
-            for _ in range(min(task.steps, _CALIBRATION_STEPS // 2)):
-                observation, _, ended, cut_short, _ = environment.step(environment.action_space.sample())
-                seen.append(observations.features(observation).copy())
-                if ended or cut_short:
-                    break
-    return Coding.of(observations, actions, seen), episodes, len(seen) - episodes
+    return record.observations, episodes
 
 
 def check_spaces(task: OpenedTask, coding: Coding) -> None:
@@ -64,30 +84,38 @@ def open_worker(
     placement: Placement = HERE,
     failures: Counter[str] | None = None,
 ) -> RolloutWorker:
-    """The fastest player for this task and genome, ready to play. Close it after use."""
-    in_lanes = task.compiled and genome.graphs(genome.create(1, np.random.default_rng(0)))
-    if not placement.isolated and (in_lanes or workers == 1 or not task.portable):
-        return _own_player(task, genome, coding)
+    """The fastest worker for this task and genome, ready to play. Close it after use."""
+    if not placement.isolated and (task.compiled or workers == 1 or not task.portable):
+        return _worker_here(task, genome, coding)
     if not task.portable:
         raise InputError(
             f"A copy of this {task.name} in another process would lack whatever was set on it after it was "
             "made. Give a function that makes the environment."
         )
     # Here first, so that the workers find the kernels compiled.
-    load_kernels(genome, coding)
+    _load_kernels(genome, coding)
     assert task.reopen is not None
     team = placement.open(task.name, partial(_playing, task.reopen, genome, coding), task.code, workers)
     return RemoteWorker(task.name, genome, coding, team, Counter() if failures is None else failures)
 
 
-def _own_player(task: OpenedTask, genome: Genome, coding: Coding) -> RolloutWorker:
-    if task.compiled and genome.graphs(genome.create(1, np.random.default_rng(0))):
-        worker = LaneWorker(task.compiled, genome, coding)
-        worker.play(genome.create(1, np.random.default_rng(0)), np.zeros(1), 1)
-        return worker
-    load_kernels(genome, coding)
-    return LocalWorker(task, genome, coding)
+def _worker_here(task: OpenedTask, genome: Genome, coding: Coding) -> RolloutWorker:
+    if not task.compiled:
+        _load_kernels(genome, coding)
+        return LocalWorker(task, genome, coding)
+    individual = genome.create(1, np.random.default_rng(0))
+    worker = (LaneWorker if genome.graphs(individual) else VectorWorker)(task.compiled, genome, coding)
+    worker.play(individual, np.zeros(1), 1)  # compiles or loads its kernels
+    return worker
+
+
+def _load_kernels(genome: Genome, coding: Coding) -> None:
+    """Compile or load what a policy needs, so that no episode waits for it."""
+    policy = TaskPolicy(genome, genome.create(1, np.random.default_rng(0)), coding)
+    policy.reset()
+    policy.act(coding.observations.example())
+    policy.activity()
 
 
 def _playing(reopen: Callable[[], OpenedTask], genome: Genome, coding: Coding) -> Callable[..., Played]:
-    return _own_player(reopen(), genome, coding).play
+    return _worker_here(reopen(), genome, coding).play

@@ -1,27 +1,86 @@
-"""Shares a population's episodes among workers, with the result that one process would get."""
+"""Rollout workers for any genome. Each gives the same result, as does the fused one in `task_lanes`."""
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import final
 
 import numpy as np
 
 from evopolicy.errors import InputError
-from evopolicy.genomes.graph.forward import merged
+from evopolicy.genomes.graph.forward import merged, unwatched
+from evopolicy.judges.task_episodes import evaluate, fitness_table
 from evopolicy.judges.task_judge import Played
-from evopolicy.policies.task_policy import TaskPolicy
+from evopolicy.judges.vector_environment import CompiledVector, drive
+from evopolicy.policies.task_policy import TaskPolicy, act_in_step
 from evopolicy.progress import warn
 from evopolicy.runs.record import Array
 from evopolicy.search.parts import Genome, Population
+from evopolicy.tasks.catalog import OpenedTask
 from evopolicy.tasks.coding import Coding
+from evopolicy.tasks.task import Task
 from evopolicy.workers.child import Failure, Job
+from evopolicy.workers.clock import next_evaluation
 from evopolicy.workers.placement import Workers, pieces
 
 _FEWEST_RETRIES = 8  # at a time
 _HOPELESS = 3  # failures for each success
 
 
+@final
+class LocalWorker:
+    """Plays in this process, one episode after another."""
+
+    def __init__(self, task: OpenedTask, genome: Genome, coding: Coding) -> None:
+        self.task, self.genome, self.coding = task, genome, coding
+        self.environment = task.make() if task.make else None
+
+    def play(self, population: Population, seeds: Array, steps: int, starts: Array | None = None) -> Played:
+        returns, total, activity = [], 0, []
+        for index in range(self.genome.count(population)):
+            policy = TaskPolicy(self.genome, self.genome.take(population, np.array([index])), self.coding)
+            for episode, seed in enumerate(seeds):
+                start = None if starts is None else starts[episode]
+                next_evaluation()
+                with self.task.blamed():
+                    result, length = evaluate(self.task, self.environment, policy, int(seed), steps, start)
+                returns.append(result)
+                total += length
+            activity.append(policy.activity())
+        table = fitness_table(returns)
+        return Played(table.reshape(-1, len(seeds), table.shape[1]), total, np.concatenate(activity))
+
+    def close(self) -> None:
+        if self.environment:
+            self.environment.close()
+
+
+@final
+class VectorWorker:
+    """Plays all of a population's episodes of a compiled task in step, through the genome's `act`."""
+
+    def __init__(self, task: Task, genome: Genome, coding: Coding) -> None:
+        self.task, self.genome, self.coding = task, genome, coding
+
+    def play(self, population: Population, seeds: Array, steps: int, starts: Array | None = None) -> Played:
+        count, memory = self.genome.count(population), dict[str, Array]()
+
+        def driver(observations: Array, running: Array) -> Array:
+            return act_in_step(self.genome, population, self.coding, observations.T, memory).T
+
+        environments = CompiledVector(self.task, None if starts is None else np.tile(starts, (count, 1)))
+        returns, total = drive(environments, driver, np.tile(seeds, count), steps)
+        return Played(returns.reshape(count, -1, 1), total, unwatched(0))
+
+    def close(self) -> None:
+        """It holds nothing to release."""
+
+
+@final
 class RemoteWorker:
-    """An evaluation that hangs or crashes twice has no fitness, and `failures` counts it under its cause."""
+    """Shares the episodes among other processes.
+
+    An evaluation that hangs or crashes twice has no fitness, and `failures` counts it under its cause.
+    """
 
     def __init__(
         self, name: str, genome: Genome, coding: Coding, workers: Workers, failures: Counter[str]
@@ -31,25 +90,25 @@ class RemoteWorker:
 
     def play(self, population: Population, seeds: Array, steps: int, starts: Array | None = None) -> Played:
         # Individuals are shared out or, if there is only one, its episodes.
-        count = len(self.genome.sizes(population))
+        count = self.genome.count(population)
         total, axis = (count, 0) if count > 1 else (len(seeds), 1)
 
-        def job(some: slice) -> Job:
+        def job(part: slice) -> Job:
             if axis:
-                own = (population, seeds[some], steps, None if starts is None else starts[some])
-                return Job(own, some.stop - some.start)
-            chosen = self.genome.take(population, np.arange(some.start, some.stop))
-            return Job((chosen, seeds, steps, starts), (some.stop - some.start) * len(seeds))
+                episodes = (population, seeds[part], steps, None if starts is None else starts[part])
+                return Job(episodes, part.stop - part.start)
+            chosen = self.genome.take(population, np.arange(part.start, part.stop))
+            return Job((chosen, seeds, steps, starts), (part.stop - part.start) * len(seeds))
 
         done: dict[int, Played | Job] = {}
         again: list[int] = []
         parts = pieces(total, self.workers)
-        for some, result in zip(parts, self.workers.map([*map(job, parts)]), strict=True):
+        for part, result in zip(parts, self.workers.map([*map(job, parts)]), strict=True):
             if isinstance(result, Failure):
-                again += range(some.start, some.stop)
+                again += range(part.start, part.stop)
             else:
-                done[some.start] = result
-                self._succeeded += some.stop - some.start
+                done[part.start] = result
+                self._succeeded += part.stop - part.start
         size = max(_FEWEST_RETRIES, self.workers.count) if again else 1
         for first in range(0, len(again), size):
             wave = again[first : first + size]
@@ -78,17 +137,16 @@ class RemoteWorker:
             raise InputError(f"{self.name} must always return the same number of objectives.")
         self._objectives = max(objectives, default=self._objectives)
         played = [result if isinstance(result, Played) else self._unplayed(result) for result in results]
-        seen = [piece.activity for piece in played if piece.activity is not None]
+        seen = [piece.activity for piece in played]
         return Played(
             np.concatenate([piece.returns for piece in played], axis),
             sum(piece.steps for piece in played),
-            None if not seen else merged(seen) if axis else np.concatenate(seen),
+            merged(seen) if axis else np.concatenate(seen),
         )
 
     def _unplayed(self, job: Job) -> Played:
-        network = TaskPolicy(self.genome, job.arguments[0], self.coding).network
         returns = np.full((1, job.evaluations, self._objectives), np.nan)
-        return Played(returns, 0, network.activity() if network else None)
+        return Played(returns, 0, TaskPolicy(self.genome, job.arguments[0], self.coding).activity())
 
     def close(self) -> None:
         self.workers.close()

@@ -9,7 +9,7 @@ from evopolicy.compiled.lanes import LANES
 from evopolicy.runs.record import Array
 from evopolicy.tasks.catalog import Environment, OpenedTask
 from evopolicy.tasks.coding import Coding
-from evopolicy.tasks.compiler import ACTION, ENDED, RESET, REWARD, STEP, STREAM, compile_task
+from evopolicy.tasks.compiler import ACTION, ENDED, OBSERVE, RESET, REWARD, STEP, STREAM, compile_task
 from evopolicy.tasks.task import Task
 
 Driver: TypeAlias = Callable[[Array, Array], Array]
@@ -26,8 +26,11 @@ class VectorEnvironment(Protocol):
     def close(self) -> None: ...
 
 
-def open_herd(task: OpenedTask, coding: Coding) -> VectorEnvironment:
-    return _Compiled(task.compiled) if task.compiled else _Environments(task, coding)
+def open_vector_environment(task: OpenedTask, coding: Coding) -> VectorEnvironment:
+    return CompiledVector(task.compiled) if task.compiled else _GymnasiumVector(task, coding)
+
+
+open_herd = open_vector_environment  # STUB
 
 
 def drive(environments: VectorEnvironment, driver: Driver, seeds: Array, steps: int) -> tuple[Array, int]:
@@ -44,28 +47,36 @@ def drive(environments: VectorEnvironment, driver: Driver, seeds: Array, steps: 
     return returns, taken
 
 
-class _Compiled:
-    def __init__(self, task: Task) -> None:
-        self.physics = compile_task(task)
+class CompiledVector:
+    """`starts` (episodes, state) replace the states that the seeds give."""
+
+    def __init__(self, task: Task, starts: Array | None = None) -> None:
+        self.physics, self.starts = compile_task(task), starts
 
     def reset(self, seeds: Array) -> Array:
         self.count, count = len(seeds), -(-len(seeds) // LANES)
         self.blocks = np.zeros((count, self.physics.rows, LANES))
         self.blocks[:, STREAM] = np.resize(seeds, (count, LANES))
         self._advance(RESET)
+        if self.starts is not None:
+            self._write(self.physics.state_row, self.starts.T)
+            self._advance(OBSERVE)
         return self._observations()
 
     def step(self, actions: Array, running: Array) -> tuple[Array, Array, Array]:
-        padded = np.zeros((len(actions), len(self.blocks) * LANES))
-        padded[:, : self.count] = actions
-        by_block = padded.reshape(len(actions), -1, LANES).swapaxes(0, 1)
-        self.blocks[:, ACTION : self.physics.observation_row] = by_block
+        self._write(ACTION, actions)
         self._advance(STEP)
         rewards, ended = (self.blocks[:, row].ravel()[: self.count] for row in (REWARD, ENDED))
         return self._observations(), rewards, ended != 0
 
     def close(self) -> None:
         """It holds nothing to release."""
+
+    def _write(self, first_row: int, values: Array) -> None:
+        padded = np.zeros((len(values), len(self.blocks) * LANES))
+        padded[:, : self.count] = values
+        by_block = padded.reshape(len(values), -1, LANES).swapaxes(0, 1)
+        self.blocks[:, first_row : first_row + len(values)] = by_block
 
     def _advance(self, mode: int) -> None:
         for block in self.blocks:
@@ -76,7 +87,7 @@ class _Compiled:
         return seen.reshape(len(seen), -1)[:, : self.count].astype(np.float32)
 
 
-class _Environments:
+class _GymnasiumVector:
     def __init__(self, task: OpenedTask, coding: Coding) -> None:
         self.task, self.coding = task, coding
         self.environments: list[Environment] = []
@@ -87,7 +98,7 @@ class _Environments:
             while len(self.environments) < len(seeds):
                 self.environments.append(self.task.make())
             firsts = [
-                own.reset(seed=int(seed))[0] for own, seed in zip(self.environments, seeds, strict=False)
+                copy.reset(seed=int(seed))[0] for copy, seed in zip(self.environments, seeds, strict=False)
             ]
         self.seen = np.array([self.coding.observations.features(first) for first in firsts], np.float32).T
         return self.seen

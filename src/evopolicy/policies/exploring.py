@@ -9,6 +9,7 @@ from numpy.random import Generator
 from evopolicy.policies.task_policy import TaskPolicy
 from evopolicy.runs.record import Array
 from evopolicy.tasks.coding import OPEN, SPAN, WHOLE_SPAN, Coding
+from evopolicy.tasks.spaces import Member
 
 
 def _spans(coding: Coding) -> tuple[Array, Array, Array]:
@@ -42,7 +43,7 @@ class RandomPolicy:
     def reset(self) -> None:
         self._numbers = None
 
-    def act(self, observation: Any) -> Any:
+    def act(self, observation: Any) -> Member:
         if self._numbers is None or self.rng.random() >= self.repeat:
             self._numbers = _any_numbers(self.coding, self.rng)
         return self.coding.actions.member(self._numbers)
@@ -58,7 +59,7 @@ class NoisyPolicy:
     def reset(self) -> None:
         self.policy.reset()
 
-    def act(self, observation: Any) -> Any:
+    def act(self, observation: Any) -> Member:
         coding = self.policy.coding
         numbers = self.policy.act_on_rows(coding.observations.features(observation)[None])[0]
         real, low, high = _spans(coding)

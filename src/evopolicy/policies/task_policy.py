@@ -1,6 +1,6 @@
 """A policy for a task: observations in, actions out, with whatever memory its genome has."""
 
-from typing import Any, Self
+from typing import Any, Self, final
 
 import numpy as np
 from pydantic import model_validator
@@ -9,7 +9,7 @@ from evopolicy.compiled.kernel import kernel
 from evopolicy.compiled.lanes import LANES
 from evopolicy.errors import InputError
 from evopolicy.genomes.graph.description import Description, describe
-from evopolicy.genomes.graph.forward import forget, forward, outputs_at
+from evopolicy.genomes.graph.forward import forget, forward, outputs_at, unwatched
 from evopolicy.genomes.graph.layout import count_neurons
 from evopolicy.genomes.graph.network import Network
 from evopolicy.genomes.saving import AnyGenome
@@ -45,6 +45,7 @@ class TaskPolicies(Record):
         return TaskPolicy(self.genome, self.genome.take(self.population, np.array([index])), self.coding)
 
 
+@final
 class TaskPolicy:
     """Call `reset()` before each episode and `act(observation)` at each step."""
 
@@ -70,12 +71,16 @@ class TaskPolicy:
         """Its neurons and links in plain terms, if it is a network."""
         return describe(self._graph) if self._graph else None
 
+    def activity(self) -> Array:
+        """(links, 2) the least and most value that each link's target has had, if it is a network."""
+        return self.network.activity() if self.network else unwatched(0)
+
     def reset(self) -> None:
         self._memory = {}
         if self.network:
             _forget(self.network.program, self.network.values)
 
-    def act(self, observation: Any) -> Any:
+    def act(self, observation: Any) -> Any:  # STUB: Member
         """An action of the task's space."""
         is_flat = type(observation) is np.ndarray and observation.shape == self._flat_shape
         self._features[:] = observation if is_flat else self.coding.observations.features(observation)
@@ -84,9 +89,7 @@ class TaskPolicy:
             if self._is_discrete:
                 return int(first)
         else:
-            inputs = _encode_rows(self._features[None], self.coding.scaling)
-            outputs = self.genome.act(self.individual, inputs, self._memory)[0]
-            self._numbers[:] = _decode_rows(outputs, self.coding.plan)[0]
+            self._numbers[:] = self.act_on_rows(self._features[None], self._memory)[0]
         return self.coding.actions.member(self._numbers)
 
     def act_on_rows(self, rows: Any, memory: Arrays | None = None) -> Array:
@@ -97,8 +100,21 @@ class TaskPolicy:
         rows = np.ascontiguousarray(rows, np.float32)
         if rows.shape[1:] != (self.coding.inputs,):
             raise InputError(f"The rows must have the shape (rows, {self.coding.inputs}), not {rows.shape}.")
-        outputs = self.genome.act(self.individual, _encode_rows(rows, self.coding.scaling), memory)[0]
-        return _decode_rows(outputs, self.coding.plan)
+        return act_in_step(self.genome, self.individual, self.coding, rows, memory)
+
+
+def act_in_step(
+    genome: Genome, population: Population, coding: Coding, rows: Array, memory: Arrays | None
+) -> Array:
+    """(rows, action numbers) for float32 rows (rows, inputs), of which each individual owns an equal run."""
+    count, inputs = genome.count(population), _encode_rows(np.ascontiguousarray(rows), coding.scaling)
+    outputs = genome.act(population, inputs.reshape(len(inputs), count, -1).swapaxes(0, 1), memory)
+    if outputs.shape != (shape := (count, coding.outputs, len(rows) // count)):
+        raise InputError(
+            f"`act` of {type(genome).__name__} must give the shape {shape}, not {outputs.shape}."
+        )
+    by_output = np.ascontiguousarray(outputs.swapaxes(0, 1), np.float32).reshape(coding.outputs, -1)
+    return _decode_rows(by_output, coding.plan)
 
 
 @kernel

@@ -9,24 +9,19 @@ from evopolicy.genomes.rules.grammar import MOST_LAG, Column, RuleSet, Vocabular
 from evopolicy.genomes.rules.parsing import read_rules
 from evopolicy.policies.task_policy import TaskPolicy
 from evopolicy.spaces import Action, ActionSpace
+from evopolicy.tasks.builtin import observation_names
 from evopolicy.tasks.coding import CHOICE, OPEN, SWITCH, WHOLE_SPAN, Coding
 
-_CART = ("position", "speed", "angle", "spin")
-_NAMES = {
-    "cartpole": _CART,
-    "gym:CartPole-v0": _CART,
-    "gym:CartPole-v1": _CART,
-    "dpnv": ("x", "long", "short"),
-}
 _FAR = 1e9  # stands in for no bound
 
 
 def task_vocabulary(task: str, coding: Coding, lags: int = 0) -> Vocabulary:
     """Observations without names of their own are obs0, obs1 and so on, in the order of the network's inputs."""
-    names = _NAMES.get(task) or [f"obs{index}" for index in range(coding.inputs)]
+    names = observation_names(task) or [f"obs{index}" for index in range(coding.inputs)]
     several = len(coding.plan) > 1
     actions = (
-        _action(f"action{index}" if several else "action", *own) for index, own in enumerate(coding.plan)
+        _action(f"action{index}" if several else "action", *reading)
+        for index, reading in enumerate(coding.plan)
     )
     columns = tuple(Column(name=name) for name in names)
     return Vocabulary(columns=columns, space=ActionSpace(actions=tuple(actions)), lags=lags)

@@ -79,7 +79,7 @@ def _plan(leaf: Space) -> list[tuple[int, float, float]]:
 
 
 @borrowing
-def encode(feature: float, centre: float, scale: float) -> Any:
+def encode(feature: float, centre: float, scale: float) -> float | np.float32:
     value = (np.float32(feature) - centre) * scale
     return min(max(value, -INPUT_LIMIT), INPUT_LIMIT) if value == value else _ZERO
 

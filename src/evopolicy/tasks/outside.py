@@ -36,10 +36,12 @@ class OutsideEnvironment(gymnasium.Wrapper[Any, Any, Any, Any]):
         for layer, name, _ in self._lifted:
             setattr(layer, name, sys.maxsize)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
         return self.env.reset(seed=None if seed is None else seed % _SEEDS, options=options)
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         observation, reward, ended, cut_short, info = self.env.step(action)
         if not isinstance(reward, float):
             if (parts := np.ravel(np.asarray(reward))).size != 1:

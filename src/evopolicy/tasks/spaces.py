@@ -1,13 +1,16 @@
 """Gymnasium's spaces in a form that can be saved, and how they meet a network's inputs and outputs."""
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
 
 from evopolicy.errors import InputError
 from evopolicy.runs.record import Array, Record
+
+Member: TypeAlias = int | Array | dict[str | int, "Member"] | tuple["Member", ...]
+"""An observation or an action, as Gymnasium passes it."""
 
 IMAGE_SIDE = 16
 _IMAGE_FROM = 1024  # a Box with two or more axes and more entries than this is an image
@@ -84,10 +87,10 @@ class Space(Record):
         choices = zip(value.ravel(), low.ravel(), high.ravel(), strict=True)
         return np.concatenate([np.arange(first, last + 1) == chosen for chosen, first, last in choices])
 
-    def example(self) -> Any:
+    def example(self) -> Member:
         return self.member(np.concatenate([np.clip(0, *leaf.bounds).ravel() for leaf in self.leaves()]))
 
-    def member(self, numbers: Array) -> Any:
+    def member(self, numbers: Array) -> Member:
         """The member of the space whose leaves hold these flat `numbers`."""
         if self.low is not None:
             if self.kind == "choice" and not self.low.shape:

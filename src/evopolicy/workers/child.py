@@ -61,7 +61,7 @@ def begin(work: Work, notes: Path, parent: int) -> None:
         _reapers.append(Popen(words, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL))
 
 
-def do(job: Job | None) -> Any:
+def do(job: Job | None) -> object:
     """With None it only gets ready."""
     with use_threads(1):
         function = _opened()

@@ -102,11 +102,11 @@ class _Sealed:
     def __init__(self, keeper: str, job: Job | None) -> None:
         self.keeper, self.job = keeper, job
 
-    def run(self) -> Any:
+    def run(self) -> object:
         return get_worker().plugins[self.keeper].processes.run(self.job)
 
 
-def _result_or_failure(future: Any) -> Any:
+def _result_or_failure(future: Any) -> object:
     try:
         return future.result()
     except KilledWorker:

@@ -32,7 +32,7 @@ class _Process:
         )
         self.pool.submit(do, None)
 
-    def run(self, job: Job | None) -> Any:
+    def run(self, job: Job | None) -> object:
         try:
             return self.pool.submit(do, job).result()
         except BrokenExecutor as error:
@@ -75,7 +75,7 @@ class Processes:
         for process in self._all:
             self._idle.put(process)
 
-    def run(self, job: Job | None) -> Any:
+    def run(self, job: Job | None) -> object:
         process = self._idle.get()
         try:
             return process.run(job)

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.random import Generator
 
 from evopolicy.genomes.rules import program
-from evopolicy.genomes.rules.description import Description, describe
 from evopolicy.genomes.rules.grammar import RuleSet, Vocabulary, size_of
 from evopolicy.genomes.rules.variation import Variation
 from evopolicy.runs.record import Array, Arrays, Record
@@ -45,10 +44,6 @@ class RulesGenome(Record):
 
     def unpack(self, population: Population) -> list[RuleSet]:
         return [program.unpack(population, i, self.vocabulary) for i in range(self.count(population))]
-
-    def describe(self, individual: Population) -> Description:
-        """A population of one in plain terms."""
-        return describe(self.unpack(individual)[0], self.vocabulary)
 
     def create(self, count: int, rng: Generator) -> Population:
         variation, blocks = Variation(self.vocabulary, rng), self.vocabulary.blocks()

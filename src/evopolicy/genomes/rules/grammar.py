@@ -66,7 +66,7 @@ class Operand(NamedTuple):
 
 
 class Condition(NamedTuple):
-    """`left test factor * right + value`. With a gap on either side, only IS NULL holds."""
+    """`left test factor * right + value`. With a gap on either side, as before the first step, only IS NULL holds."""
 
     left: Operand
     test: int

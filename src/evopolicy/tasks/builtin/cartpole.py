@@ -11,6 +11,7 @@ from evopolicy.tasks.builtin.angles import sin_cos
 
 GRAVITY, CART, POLE, HALF_LENGTH, FORCE, TICK = 9.8, 1.0, 0.1, 0.5, 10.0, 0.02
 TRACK, TILT = 2.4, math.radians(12)
+OBSERVED = ("position", "speed", "angle", "spin")
 
 
 def reset(state: Array, rng: Array) -> None:
