@@ -6,10 +6,10 @@ from builders import decisions_of
 from evopolicy.experts.imitation.sample import Sample
 from evopolicy.experts.imitation.table_distiller import TableDistiller
 from evopolicy.genomes.dense import DenseGenome
-from evopolicy.policies.clauses import state_requirements
 from evopolicy.policies.encoder import fit_encoder
 from evopolicy.policies.guard import open_guard
-from evopolicy.policies.regions import find_regions
+from evopolicy.policies.guard_fitting import find_regions
+from evopolicy.policies.requirements import state_requirements
 from evopolicy.policies.table_policy import Harness, TablePolicy, decide
 from evopolicy.results.table_run import Policies, TableRun
 from evopolicy.tables.values import read_values

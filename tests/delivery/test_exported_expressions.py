@@ -13,12 +13,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evopolicy import InputError
-from evopolicy.exports.blocks import Output
 from evopolicy.exports.cells import read_cell
 from evopolicy.exports.contexts import read_column
 from evopolicy.exports.expressions import number_of
 from evopolicy.exports.onnx import _like, table_as_onnx
-from evopolicy.exports.program import like_as_regex, value_of, where
+from evopolicy.exports.program import Output, like_as_regex, value_of, where
 from evopolicy.exports.python import table_as_python
 from evopolicy.exports.readers import instructions
 from evopolicy.exports.sql import table_as_sql

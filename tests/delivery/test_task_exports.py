@@ -9,9 +9,9 @@ import pytest
 from gymnasium import spaces
 
 import evopolicy
-from evopolicy.exports.task_onnx import task_as_onnx
+from evopolicy.exports.onnx import task_as_onnx
+from evopolicy.exports.python import task_as_python
 from evopolicy.exports.task_program import task_program
-from evopolicy.exports.task_python import task_as_python
 from evopolicy.genomes.dense import DenseGenome
 from evopolicy.genomes.graph.genome import GraphGenome
 from evopolicy.genomes.rules.genome import RulesGenome

@@ -9,7 +9,7 @@ from plain_networks import PlainNetwork, genomes, grown, on_a_path
 from evopolicy.genomes.graph import gates, layout
 from evopolicy.genomes.graph.genome import GraphGenome
 from evopolicy.genomes.graph.layout import OUTPUT_DEPTH, depth_of, network_of, neuron_id
-from evopolicy.genomes.graph.mutation import Mutations, Rules, acceptance
+from evopolicy.genomes.graph.mutation import Mutations, MutationSettings, acceptance
 from evopolicy.runs.record import pack, unpack
 from evopolicy.threads import use_threads
 
@@ -76,7 +76,7 @@ def test_the_thread_count_changes_nothing():
 
 
 def test_equation_one():
-    rules = Rules(**dict(Mutations()), recurrent=False)
+    rules = MutationSettings(**dict(Mutations()), recurrent=False)
     assert acceptance(rules, 2, 4, 0.5) == 0.25
     assert acceptance(rules._replace(alpha=2.0, beta=3.0), 3, 4, 0.2) == pytest.approx(0.75**2 * 0.8**3)
     assert acceptance(rules, 4, 4, 1.0) == rules.floor

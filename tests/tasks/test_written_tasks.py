@@ -11,8 +11,8 @@ from gymnasium.spaces import Box, Dict, Discrete
 import evopolicy
 from evopolicy import InputError
 from evopolicy.tasks import Exam, Task, below, uniform
+from evopolicy.tasks.compiler import Snapshot
 from evopolicy.tasks.environment import TaskEnvironment
-from evopolicy.tasks.snapshot import Snapshot
 
 
 def paying(rate):

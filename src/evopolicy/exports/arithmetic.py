@@ -17,8 +17,8 @@ def layer(
 ) -> Sequence[float]:
     """Weighted sums, rounded after each term as a fused multiply-add of that precision rounds them."""
     totals = array(precision, starts)
-    for unit, own in enumerate(weights):
-        for position, weight in enumerate(own):
+    for unit, row in enumerate(weights):
+        for position, weight in enumerate(row):
             totals[unit] += weight * inputs[position]
     return totals
 

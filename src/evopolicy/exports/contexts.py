@@ -30,7 +30,7 @@ from evopolicy.policies.encoder import (
     NumberEncoding,
     Profile,
 )
-from evopolicy.policies.guard import Cells, Guard
+from evopolicy.policies.guard import CellTree, Guard
 from evopolicy.spaces import ActionSpace, Reading, ValueKind
 from evopolicy.tables.values import FURTHER_GAPS, GAPS, TRUTH_AS_DIGITS
 
@@ -43,7 +43,7 @@ class Nullable(NamedTuple):
     kind: ValueKind | None  # None for NULL
 
 
-class Tried(NamedTuple):
+class TriedValues(NamedTuple):
     cell: Value
     unfamiliar: Value
     usual: list[Value]  # by action: an amount, or a level's position
@@ -92,8 +92,8 @@ def encode(encoder: Encoder, row: Mapping[str, Nullable]) -> tuple[list[Value], 
         else _encode_label(column, row[column.name])
         for column in encoder.columns
     ]
-    features = [feature for own, _ in parts for feature in own]
-    features += [feature for each in encoder.profiles for feature in _look_up(each, row[each.name])]
+    features = [feature for encoded, _ in parts for feature in encoded]
+    features += [feature for profile in encoder.profiles for feature in _look_up(profile, row[profile.name])]
     pairs = zip(encoder.columns, parts, strict=True)
     return features, some(strange for column, (_, strange) in pairs if column.name not in encoder.unread)
 
@@ -140,7 +140,7 @@ def _encode_label(column: LabelEncoding, cell: Nullable) -> tuple[list[Value], V
     return [where(mark, 1, 0) for mark in marks], some(mark for mark, seen in further if not seen)
 
 
-def tried_for(guard: Guard, space: ActionSpace, features: Sequence[Value], unfamiliar: Value) -> Tried:
+def tried_for(guard: Guard, space: ActionSpace, features: Sequence[Value], unfamiliar: Value) -> TriedValues:
     cell = _cell_of(guard.cells, features)
     shifts = weighted_sums(guard.trend, features, [0] * len(guard.trend), "d")
     usual, low, high = (
@@ -159,10 +159,10 @@ def tried_for(guard: Guard, space: ActionSpace, features: Sequence[Value], unfam
         weighted_sums(guard.ties, features, [0] * len(guard.ties), "f"), *guard.tie_ranges, strict=True
     )
     strange = some((value < least) | (value > most) for value, least, most in tied)
-    return Tried(cell, (unfamiliar | strange) & guard.active, usual, low, high)
+    return TriedValues(cell, (unfamiliar | strange) & guard.active, usual, low, high)
 
 
-def _cell_of(cells: Cells, features: Sequence[Value]) -> Value:
+def _cell_of(cells: CellTree, features: Sequence[Value]) -> Value:
     # A sum that no split asks for would bring its labels into the file for nothing.
     asked = np.isin(len(features) + np.arange(len(cells.sums)), cells.feature)
     inputs = [*features, *weighted_sums(cells.sums * asked[:, None], features, [0] * len(asked), "f")]

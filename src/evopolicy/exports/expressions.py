@@ -45,12 +45,12 @@ def constant(label: Label) -> Nullable:
 
 def number_of(sql: str, row: Mapping[str, Nullable]) -> Value:
     """NaN for a gap."""
-    result = _Compiler(row).as_kind("number", in_doubles(sql))
+    result = _ProgramCompiler(row).as_kind("number", in_doubles(sql))
     return where(result.gap, math.nan, result.value)
 
 
 def holds(sql: str, row: Mapping[str, Nullable]) -> Value:
-    return _is_true(_Compiler(row).as_kind("boolean", in_doubles(sql)))
+    return _is_true(_ProgramCompiler(row).as_kind("boolean", in_doubles(sql)))
 
 
 def _is_true(test: Nullable) -> Value:
@@ -136,20 +136,20 @@ def _choose(condition: Value, then: Nullable, otherwise: Nullable) -> Nullable:
     return Nullable(value, gap, then.kind)
 
 
-class _Compiler:
+class _ProgramCompiler:
     def __init__(self, row: Mapping[str, Nullable]) -> None:
         self._row = row
         self._compiled: dict[int, Nullable] = {}
 
     def as_kind(self, kind: ValueKind, tree: Tree) -> Nullable:
-        own = self._compile(tree)
-        if own.kind == kind:
-            return own
-        if own.kind is None:
+        operand = self._compile(tree)
+        if operand.kind == kind:
+            return operand
+        if operand.kind is None:
             return Nullable(value_of(_HARMLESS[kind]), TRUE, kind)
-        if {own.kind, kind} == {"number", "boolean"}:
-            value = ~_ranked(own.value).equals(0) if kind == "boolean" else _ranked(own.value)
-            return Nullable(value, own.gap, kind)
+        if {operand.kind, kind} == {"number", "boolean"}:
+            value = ~_ranked(operand.value).equals(0) if kind == "boolean" else _ranked(operand.value)
+            return Nullable(value, operand.gap, kind)
         literal = literal_as(kind, tree.name)
         if isinstance(literal, datetime):
             literal = (literal - datetime(1970, 1, 1)) / timedelta(microseconds=1)
@@ -216,24 +216,24 @@ class _Compiler:
     def _cast(self, tree: exp.Cast) -> Nullable:
         """An export cannot fail, so a number that does not fit is a gap even without TRY_CAST."""
         target = target_of(tree)
-        own = self.as_kind("date" if target.kind in ("date", "timestamp") else "number", tree.this)
+        operand = self.as_kind("date" if target.kind in ("date", "timestamp") else "number", tree.this)
         match target.kind:
             case "date":
-                return own._replace(value=floor(own.value / MICROSECONDS_A_DAY) * MICROSECONDS_A_DAY)
+                return operand._replace(value=floor(operand.value / MICROSECONDS_A_DAY) * MICROSECONDS_A_DAY)
             case "float":
                 # DuckDB raises an error on a double too large for a float.
-                beyond = abs(own.value) > _LARGEST_FLOAT
-                return own._replace(
-                    value=where(beyond, own.value * math.inf, single(where(beyond, 0, own.value)))
+                beyond = abs(operand.value) > _LARGEST_FLOAT
+                return operand._replace(
+                    value=where(beyond, operand.value * math.inf, single(where(beyond, 0, operand.value)))
                 )
             case "integer":
-                whole = nearest_whole(own.value)
+                whole = nearest_whole(operand.value)
             case "decimal":
-                whole = _ROUNDING.to_digits(own.value, target.places, exact=False)
+                whole = _ROUNDING.to_digits(operand.value, target.places, exact=False)
             case _:
-                return own
+                return operand
         fits = ~is_nan(whole) & (whole >= target.low) & (whole < target.high)
-        return Nullable(whole, own.gap | ~fits, "number")
+        return Nullable(whole, operand.gap | ~fits, "number")
 
     def _test(self, tree: Tree) -> Nullable:
         match tree:

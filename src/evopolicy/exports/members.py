@@ -9,7 +9,7 @@ import numpy as np
 def features_of(space: Mapping[str, Any], value: Any) -> list[float]:
     """Choices are one-hot, and images are averaged in blocks."""
     if "parts" in space:
-        return [each for key, part in space["parts"].items() for each in features_of(part, value[key])]
+        return [number for key, part in space["parts"].items() for number in features_of(part, value[key])]
     array = np.asarray(value)
     if array.size != np.prod(space["shape"]):
         raise ValueError(f"An observation must have the shape {space['shape']}, but has {array.shape}.")
@@ -26,5 +26,5 @@ def member_of(space: Mapping[str, Any], numbers: Iterator[float]) -> object:
     if "parts" in space:
         parts = {key: member_of(part, numbers) for key, part in space["parts"].items()}
         return parts if space["kind"] == "dict" else tuple(parts.values())
-    own = np.array([next(numbers) for _ in range(int(np.prod(space["shape"])))]).astype(space["dtype"])
-    return int(own[0]) if "options" in space and not space["shape"] else own.reshape(space["shape"])
+    flat = np.array([next(numbers) for _ in range(int(np.prod(space["shape"])))]).astype(space["dtype"])
+    return int(flat[0]) if "options" in space and not space["shape"] else flat.reshape(space["shape"])

@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import count
 from typing import Any
@@ -12,9 +12,22 @@ import numpy as np
 from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
 
 from evopolicy.errors import InputError, listed
-from evopolicy.exports.blocks import Loop, Output, Search
-from evopolicy.exports.program import Value, among, apply, in_order, least, pick, value_of, where
+from evopolicy.exports.program import (
+    LoopBlock,
+    Output,
+    SearchBlock,
+    Value,
+    all_values,
+    among,
+    apply,
+    in_order,
+    least,
+    pick,
+    value_of,
+    where,
+)
 from evopolicy.exports.table_program import TableProgram
+from evopolicy.exports.task_program import TaskProgram
 
 OPSET, IR_VERSION = 20, 9  # the first with RegexFullMatch
 _MOST_WILDCARDS = 6
@@ -37,6 +50,8 @@ _TABLE_NOTE = """Policy {policy}, exported by evopolicy. Give one vector for eac
 with "" for a gap; the rest as doubles, with NaN for a gap, booleans as 0 and 1, and dates as microseconds since
 1970. Where the status is infeasible, an action is "" or NaN.
 {standing}"""
+_TASK_NOTE = """Policy {policy}, exported by evopolicy. Each row is one episode's step.
+If there is an input called state, give it zeros at an episode's first step and next_state after that."""
 
 
 def table_as_onnx(program: TableProgram, policy: str, standing: str = "") -> bytes:
@@ -46,7 +61,7 @@ def table_as_onnx(program: TableProgram, policy: str, standing: str = "") -> byt
             f"ONNX cannot have two tensors called {listed(twice)}. Rename the column and fit again."
         )
     graph = Graph(name for number in count(1) if (name := f"v{number}") not in names)
-    rows = Rows(graph, graph.add("Shape", names[0]))
+    rows = RowTensors(graph, graph.add("Shape", names[0]))
     inputs = [
         helper.make_tensor_value_info(name, _TYPES["text" if reading.kind == "text" else "number"], ["rows"])
         for name, reading in program.readings.items()
@@ -57,7 +72,7 @@ def table_as_onnx(program: TableProgram, policy: str, standing: str = "") -> byt
     )
 
 
-def _spelt(output: Output, rows: "Rows") -> Any:
+def _spelt(output: Output, rows: "RowTensors") -> Any:
     graph, tensor = rows.graph, rows.full(output.value)
     is_text = bool(output.labels) and isinstance(output.labels[0], str)
     if output.labels:
@@ -115,19 +130,19 @@ class Graph:
         return model.SerializeToString()
 
 
-class Rows:
+class RowTensors:
     """The values of all rows, or of those that `chosen` picks from other rows."""
 
-    def __init__(self, graph: Graph, shape: str, among: "Rows | None" = None, chosen: str = "") -> None:
+    def __init__(self, graph: Graph, shape: str, among: "RowTensors | None" = None, chosen: str = "") -> None:
         self.graph, self.shape, self._among, self._chosen = graph, shape, among, chosen
         self.tensors: dict[Value, str] = {}
 
     def __contains__(self, value: object) -> bool:
         return value in self.tensors or (self._among is not None and value in self._among)
 
-    def take(self, chosen: str, graph: Graph | None = None) -> "Rows":
+    def take(self, chosen: str, graph: Graph | None = None) -> "RowTensors":
         graph = graph or self.graph
-        return Rows(graph, graph.add("Shape", chosen), self, chosen)
+        return RowTensors(graph, graph.add("Shape", chosen), self, chosen)
 
     def get(self, root: Value) -> str:
         for value in in_order([root], self):
@@ -185,9 +200,9 @@ class Rows:
                 return graph.add("Mod", *arguments, fmod=1)
         if any(argument.kind == "text" for argument in value.arguments):
             columns = [
-                each.detail
-                for each in in_order([value])
-                if each.operation == "column" and each.kind == "text"
+                part.detail
+                for part in in_order([value])
+                if part.operation == "column" and part.kind == "text"
             ]
             raise InputError(
                 f"A requirement compares the text of {listed(columns)} with other text, or by its order. ONNX can "
@@ -213,7 +228,7 @@ class Rows:
         columns = [graph.column(graph.cast(self.full(value), TensorProto.DOUBLE)) for value in values]
         return graph.add("Concat", *columns, axis=1)
 
-    def _search(self, search: Search) -> str:
+    def _search(self, search: SearchBlock) -> str:
         graph, add, constant = self.graph, self.graph.add, self.graph.constant
         opened, _, cost, results = search.candidate
         size = constant([search.count])
@@ -244,7 +259,7 @@ class Rows:
         )
         return add("ScatterND", nothing, graph.column(add("Gather", searching, found)), items)
 
-    def _loop(self, loop: Loop) -> str:
+    def _loop(self, loop: LoopBlock) -> str:
         """Each turn works on the rows that are still going."""
         graph, body = self.graph, Graph(self.graph.names)
         turn, going, state = (next(graph.names) for _ in range(3))
@@ -253,9 +268,9 @@ class Rows:
             return body.add("Gather", matrix, body.constant(position), axis=1)
 
         active = body.positions(items_of(state, 0))
-        rows, own = self.take(active, body), body.add("Gather", state, active)
+        rows, gathered = self.take(active, body), body.add("Gather", state, active)
         for position, variable in enumerate(loop.state):
-            rows.tensors[variable] = body.cast(items_of(own, position), _TYPES[variable.kind])
+            rows.tensors[variable] = body.cast(items_of(gathered, position), _TYPES[variable.kind])
         moved = rows._numbers(loop.body)
         left = body.add("Size", body.positions(items_of(moved, 0)))
         outputs = [
@@ -274,7 +289,7 @@ class Rows:
         ]
         start = self._numbers(loop.start)
         return graph.add(
-            "Loop",
+            "LoopBlock",
             "",
             graph.constant(True),
             start,
@@ -337,3 +352,67 @@ def _like(pattern: str, after_space: bool = True) -> str:
             ends = f"(?:{_like(rest, False)}|{spaced})"
             return f"(?:{_like(rest, True)}|.*{_LETTER}{ends})" if after_space else f"(?:.*{_LETTER})?{ends}"
     return _spelling(first) + _like(rest, False)
+
+
+def task_as_onnx(program: TaskProgram, policy: str) -> bytes:
+    graph = Graph(f"v{number}" for number in count(1))
+    seen = dict(_leaves("observation", program.observations))
+    inputs = [
+        helper.make_tensor_value_info(name, _type_of(leaf), ["rows", *leaf["shape"]])
+        for name, leaf in seen.items()
+    ]
+    features = graph.add("Concat", *(_features(graph, name, leaf) for name, leaf in seen.items()), axis=1)
+    rows, sources = (
+        RowTensors(graph, graph.add("Shape", features, end=1)),
+        {"feature": features, "state": "state"},
+    )
+    for value in all_values([*program.numbers, *program.state]):
+        if value.operation in sources:
+            column = graph.add("Gather", sources[value.operation], graph.constant(value.detail), axis=1)
+            rows.tensors[value] = graph.cast(column, TensorProto.DOUBLE)
+
+    outputs, numbers = [], iter(program.numbers)
+    for name, leaf in _leaves("action", program.actions):
+        flat = rows.matrix([next(numbers) for _ in range(int(np.prod(leaf["shape"])))])
+        shaped = graph.cast(graph.add("Reshape", flat, graph.constant([-1, *leaf["shape"]])), _type_of(leaf))
+        outputs.append(graph.output(name, shaped, _type_of(leaf), ["rows", *leaf["shape"]]))
+    if program.state:
+        shape: list[str | int] = ["rows", len(program.state)]
+        inputs.append(helper.make_tensor_value_info("state", TensorProto.FLOAT, shape))
+        following = graph.cast(rows.matrix(program.state), TensorProto.FLOAT)
+        outputs.append(graph.output("next_state", following, TensorProto.FLOAT, shape))
+    return graph.model(inputs, outputs, _TASK_NOTE.format(policy=policy))
+
+
+def _leaves(name: str, space: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    if "parts" not in space:
+        yield name, space
+    for key, part in space.get("parts", {}).items():
+        yield from _leaves(f"{name}.{key}", part)
+
+
+def _type_of(leaf: Mapping[str, Any]) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(leaf["dtype"]))
+
+
+def _features(graph: Graph, name: str, leaf: Mapping[str, Any]) -> str:
+    """float32 (rows, features), as `members.features_of` gives them."""
+    tensor = graph.cast(name, TensorProto.FLOAT)
+    for axis, blocks in leaf.get("blocks", ()):
+        size = leaf["shape"][axis]
+        means = np.zeros((size, blocks), np.float32)
+        for block, members in enumerate(np.array_split(np.arange(size), blocks)):
+            means[members, block] = 1 / len(members)
+        letters = "abcdefgh"[: len(leaf["shape"])]
+        equation = f"r{letters},{letters[axis]}z->r{letters.replace(letters[axis], 'z')}"
+        tensor = graph.add("Einsum", tensor, graph.constant(means), equation=equation)
+    flat = graph.add("Flatten", tensor, axis=1)
+    if "options" not in leaf:
+        return flat
+    places, options = zip(
+        *((at, option) for at, ends in enumerate(leaf["options"]) for option in range(*ends)), strict=True
+    )
+    chosen = graph.add("Gather", flat, graph.constant(places), axis=1)
+    return graph.cast(
+        graph.add("Equal", chosen, graph.constant(np.array(options, np.float32))), TensorProto.FLOAT
+    )

@@ -3,18 +3,24 @@
 Ordinary arithmetic on `Value`s records the graph; equal values are one node, and constants fold. Any
 branch of `where` may be computed, so no operation may fail. Formats differ on whether NaN is less or
 equal, so the result of such a comparison must never be used.
+
+Control flow is in blocks. A block is one value whose arguments are all the outer values that its body
+uses, so a writer can treat it like any other operation. A search holds values of level 1, and a loop,
+which may lie in a search, values of level 2.
 """
 
 import math
 import operator
 import re
+from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partialmethod, reduce
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
 from evopolicy.exports import arithmetic
+from evopolicy.spaces import Label
 
 Kind: TypeAlias = Literal["number", "boolean", "text", "several"]
 Operand: TypeAlias = "Value | float | str"
@@ -49,6 +55,7 @@ _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1, "least": math.i
 _COMMUTATIVE = ("add", "multiply", "least", "greatest", "and", "or")
 _INPUTS_A_LAYER = 64  # SQL nests one expression for each
 _nodes: "WeakValueDictionary[object, Value]" = WeakValueDictionary()
+_DEEPEST_EXPRESSION = 24
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,7 +64,7 @@ class Value:
     kind: Kind
     arguments: tuple["Value", ...] = ()
     detail: Any = None
-    level: int = 0  # 0 for a row's values; deeper for those inside a block (see `blocks`)
+    level: int = 0  # 0 for a row's values; deeper for those inside a block
 
     @property
     def is_constant(self) -> bool:
@@ -265,3 +272,111 @@ def in_order(roots: Iterable[Value], known: Container[Value] = ()) -> list[Value
         elif value not in order and value not in known:
             waiting += [(value, True), *((argument, False) for argument in reversed(value.arguments))]
     return list(order)
+
+
+class Alternative(NamedTuple):
+    open: Value  # whether it counts at all; the rest may be nonsense if it does not
+    bound: Value  # a cheap number that its cost is at least
+    cost: Value  # infinite if it turns out not to count
+    results: Sequence[Value]
+
+
+@dataclass(frozen=True, eq=False)
+class SearchBlock:
+    """Its items are whether any candidate counted, then the results of the first cheapest (else 0)."""
+
+    when: Value
+    count: int
+    index: Value
+    candidate: Alternative
+
+    @property
+    def body(self) -> list[Value]:
+        return [*self.candidate[:3], *self.candidate.results]
+
+
+@dataclass(frozen=True, eq=False)
+class LoopBlock:
+    """While the first of the state is true, the state becomes `body`. Its items are the last state."""
+
+    start: Sequence[Value]
+    state: Sequence[Value]
+    body: Sequence[Value]
+
+
+class Output(NamedTuple):
+    """A number, NaN for none. With labels it is a position among them, one past the last for none."""
+
+    name: str
+    value: Value
+    labels: tuple[Label, ...] = ()
+    whole: bool = False
+
+
+def cheapest(
+    when: Value, count: int, candidate_at: Callable[[Value], Alternative], unrolled: bool
+) -> tuple[Value, list[Value]]:
+    """Whether any of the candidates counts, and the cheapest one's results. Only rows with `when` search."""
+    if unrolled or when is FALSE:
+        lowest = value_of(math.inf)
+        best: list[Value] = []
+        for position in range(count if unrolled else 1):
+            candidate = candidate_at(value_of(position))
+            better = candidate.open & (candidate.cost < lowest)
+            lowest = where(better, candidate.cost, lowest)
+            best = [
+                where(better, *pair)
+                for pair in zip(candidate.results, best or candidate.results, strict=True)
+            ]
+        return when & (lowest < math.inf), best
+    index = Value("variable", "number", level=1)
+    search = SearchBlock(when, count, index, candidate_at(index))
+    block = node("search", "several", [when, *_outer(search.body, 1)], search)
+    found, *results = _items(block, [FALSE, *search.candidate.results])
+    return found, results
+
+
+def repeat(start: Sequence[Operand], step: Callable[[Sequence[Value]], Sequence[Value]]) -> list[Value]:
+    """Apply `step` to the state for as long as its first value is true."""
+    first = [value_of(operand) for operand in start]
+    state = [Value("variable", value.kind, level=2) for value in first]
+    loop = LoopBlock(first, state, step(state))
+    return _items(node("loop", "several", [*first, *_outer(loop.body, 2)], loop), state)
+
+
+def _items(block: Value, alike: Sequence[Value]) -> list[Value]:
+    return [node("item", value.kind, (block,), position) for position, value in enumerate(alike)]
+
+
+def _outer(body: Sequence[Value], level: int) -> list[Value]:
+    """The values from outside a block that its body uses."""
+    used = [*body, *(part for value in in_order(body) if value.level >= level for part in value.arguments)]
+    return list(dict.fromkeys(value for value in used if value.level < level and not value.is_constant))
+
+
+def all_values(roots: Iterable[Value]) -> list[Value]:
+    """As `in_order`, with the bodies of blocks too."""
+    seen: dict[Value, None] = {}
+    waiting = [list(roots)]
+    while waiting:
+        for value in in_order(waiting.pop(), seen):
+            seen[value] = None
+            if value.operation in ("search", "loop"):
+                waiting.append(value.detail.body)
+    return list(seen)
+
+
+def worth_naming(roots: Sequence[Value]) -> set[Value]:
+    """The values that a writer of text must name: shared ones, and enough to keep expressions shallow."""
+    values = all_values(roots)
+    uses = Counter([*roots, *(argument for value in values for argument in value.arguments)])
+    depths: dict[Value, int] = {}
+    named = set(roots)
+    for value in values:
+        if value.kind == "several":
+            named.update(value.arguments, value.detail.body if value.operation != "layer" else ())
+        depth = 1 + max((depths[argument] for argument in value.arguments), default=0)
+        if uses[value] > 1 or depth > _DEEPEST_EXPRESSION or value.operation in ("column", "lot"):
+            named.add(value)
+        depths[value] = 0 if value in named else depth
+    return {value for value in named if not value.is_constant}

@@ -8,10 +8,18 @@ from pprint import pformat
 from textwrap import indent
 from typing import Any
 
-from evopolicy.exports.blocks import Loop, Output, Search, worth_naming
-from evopolicy.exports.program import Value, in_order, like_as_regex
+from evopolicy.exports.program import (
+    LoopBlock,
+    Output,
+    SearchBlock,
+    Value,
+    in_order,
+    like_as_regex,
+    worth_naming,
+)
 from evopolicy.exports.readers import instructions
 from evopolicy.exports.table_program import TableProgram
+from evopolicy.exports.task_program import TaskProgram
 
 _FORMS = {
     "add": "({} + {})",
@@ -51,6 +59,30 @@ def decide(row: Mapping[Any, Any]) -> tuple[dict[str, Any], str]:
 def prescribe(row: Mapping[Any, Any]) -> dict[str, Any]:
     return decide(row)[0]
 """
+_TASK_HEAD = '''"""Policy {policy}, exported by evopolicy. It needs only NumPy.
+
+act(observation, state) -> the action and the next state; an episode starts from INITIAL_STATE
+Policy()                -> the same as an object, with reset() and act(observation)
+"""
+'''
+_TASK_TAIL = """
+def act(observation: Any, state: Sequence[float] = INITIAL_STATE) -> tuple[Any, tuple[float, ...]]:
+    feature = features_of(OBSERVATIONS, observation)
+{body}
+    return member_of(ACTIONS, iter({numbers})), {state}
+
+
+class Policy:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.state = INITIAL_STATE
+
+    def act(self, observation: Any) -> Any:
+        action, self.state = act(observation, self.state)
+        return action
+"""
 
 
 def table_as_python(program: TableProgram, policy: str, standing: str = "") -> bytes:
@@ -80,7 +112,7 @@ def module(head: str, copied: Iterable[str], constants: dict[str, Any], tail: st
     for name in copied:
         source = files(__package__).joinpath(f"{name}.py").read_text("utf-8")
         statements = [
-            each for each in ast.parse(source).body if isinstance(each, ast.Import | ast.ImportFrom)
+            node for node in ast.parse(source).body if isinstance(node, ast.Import | ast.ImportFrom)
         ]
         imports.update(map(ast.unparse, statements))
         parts.append("\n".join(source.splitlines()[statements[-1].end_lineno :]).strip() + "\n")
@@ -153,7 +185,7 @@ class Writer:
                 return f"layer({self._table(weights)}, {precision!r}, {self.listed(starts)}, {self.listed(inputs)})"
         return _FORMS[value.operation].format(*arguments)
 
-    def _search(self, name: str, search: Search) -> list[str]:
+    def _search(self, name: str, search: SearchBlock) -> list[str]:
         opened, bound, cost, results = search.candidate
         self.text[search.index] = self._name()
         inside = [*self._statements([opened]), f"if not {self.text[opened]}:", "    continue"]
@@ -166,7 +198,7 @@ class Writer:
             *(f"    {line}" for line in inside),
         ]
 
-    def _loop(self, name: str, loop: Loop) -> list[str]:
+    def _loop(self, name: str, loop: LoopBlock) -> list[str]:
         self.text |= {variable: self._name() for variable in loop.state}
         inside = [f"{self.listed(loop.state)} = {name}", *self._statements(loop.body)]
         inside.append(f"{name} = {self.listed(loop.body)}")
@@ -175,3 +207,18 @@ class Writer:
             f"while {name}[0]:",
             *(f"    {line}" for line in inside),
         ]
+
+
+def task_as_python(program: TaskProgram, policy: str) -> bytes:
+    writer = Writer([*program.numbers, *program.state])
+    tail = _TASK_TAIL.format(
+        body=writer.body, numbers=writer.listed(program.numbers), state=writer.listed(program.state)
+    )
+    constants = {
+        "OBSERVATIONS": program.observations,
+        "ACTIONS": program.actions,
+        "INITIAL_STATE": (0.0,) * len(program.state),
+    }
+    return module(
+        _TASK_HEAD.format(policy=policy), ["arithmetic", "members"], constants | writer.tables, tail
+    )

@@ -11,10 +11,16 @@ from itertools import count
 from typing import Any
 
 from evopolicy.errors import InputError, listed
-from evopolicy.exports.blocks import Loop, Output, Search, all_values, worth_naming
-from evopolicy.exports.guessed_types import respelt, type_check
-from evopolicy.exports.program import Value, in_order
-from evopolicy.exports.readers import identifier, quoted, sql_reader
+from evopolicy.exports.program import (
+    LoopBlock,
+    Output,
+    SearchBlock,
+    Value,
+    all_values,
+    in_order,
+    worth_naming,
+)
+from evopolicy.exports.readers import identifier, quoted, respelt, sql_reader, type_check
 from evopolicy.exports.table_program import TableProgram
 
 _FORMS = {
@@ -60,7 +66,7 @@ def table_as_sql(program: TableProgram, policy: str, standing: str = "") -> byte
     writer.text |= {value: writer.name() for value in (*columns.values(), *lots)}
     encodings = {encoding.name: encoding for encoding in program.encodings}
     checks = [
-        own for name in columns if (own := type_check(name, program.readings[name], encodings.get(name)))
+        check for name in columns if (check := type_check(name, program.readings[name], encodings.get(name)))
     ]
     first = ['"whole row" AS given']
     if reorders := bool(lots or checks) or any(value.operation in ("search", "loop") for value in values):
@@ -75,7 +81,9 @@ def table_as_sql(program: TableProgram, policy: str, standing: str = "") -> byte
     # The optimiser may copy a step that is not materialized, and each copy would draw anew.
     chain.add(_select(first, 'contexts AS "whole row"'), "MATERIALIZED " * bool(lots))
     chain.compute(roots)
-    added = [f"{writer.spelt(each)} AS {identifier(f'prescribed_{each.name}')}" for each in program.outputs]
+    added = [
+        f"{writer.spelt(output)} AS {identifier(f'prescribed_{output.name}')}" for output in program.outputs
+    ]
     last = _select(["given.*", *added], chain.last)
     last += ("\nWHERE " + "\n  AND ".join(checks)) * bool(checks) + "\nORDER BY id" * reorders
     return f"{_HEAD.format(policy=policy, standing=standing)}{chain.query(last)}\n".encode()
@@ -84,7 +92,7 @@ def table_as_sql(program: TableProgram, policy: str, standing: str = "") -> byte
 def _keys_asked_of(column: Value, values: Iterable[Value]) -> set[str]:
     tests = [value for value in values if column in value.arguments]
     keys = {key for test in tests if test.operation in ("among", "position") for key in test.detail}
-    return keys | {each.detail for test in tests for each in test.arguments if each.is_constant}
+    return keys | {side.detail for test in tests for side in test.arguments if side.is_constant}
 
 
 def _select(columns: Iterable[str], source: str) -> str:
@@ -144,8 +152,8 @@ class _Writer:
             case "layer":
                 weights, precision = detail
                 self.items[value] = [
-                    _weighted_sum(start, own, arguments[len(weights) :], "::FLOAT" * (precision == "f"))
-                    for start, own in zip(arguments, weights, strict=False)
+                    _weighted_sum(start, row, arguments[len(weights) :], "::FLOAT" * (precision == "f"))
+                    for start, row in zip(arguments, weights, strict=False)
                 ]
                 return ""
         return _FORMS[value.operation].format(*arguments)
@@ -210,7 +218,7 @@ class _Chain:
         return list(dict.fromkeys(self._text[value] for value in block.arguments if not value.is_constant))
 
     def _search(self, block: Value) -> list[str]:
-        search: Search = block.detail
+        search: SearchBlock = block.detail
         opened, _, cost, results = search.candidate
         self.add(f"SELECT * FROM {self.last}", "MATERIALIZED ")
         index = self._text[search.index] = self._writer.name()
@@ -224,7 +232,7 @@ class _Chain:
         inside._only(opened)
         inside.compute([cost, *results])
         found, *names = (self._writer.name() for _ in range(len(results) + 1))
-        best = f"arg_min([{', '.join(self._text[each] for each in results)}], ({self._text[cost]}, {index})) AS best"
+        best = f"arg_min([{', '.join(self._text[result] for result in results)}], ({self._text[cost]}, {index})) AS best"
         # A row whose every candidate failed has the lowest cost infinity.
         lowest = f"min({self._text[cost]}) AS lowest"
         grouped = inside.query(_select(["id", lowest, best], f"{inside.last} GROUP BY id"))
@@ -235,7 +243,7 @@ class _Chain:
         return [found, *names]
 
     def _loop(self, block: Value) -> list[str]:
-        loop: Loop = block.detail
+        loop: LoopBlock = block.detail
         turns, state = self._writer.name("turns"), [self._writer.name() for _ in loop.state]
         self._text |= dict(zip(loop.state, state, strict=True))
         inside = _Chain(self._writer, [])

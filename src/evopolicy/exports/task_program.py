@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from evopolicy.exports.contexts import Nullable
-from evopolicy.exports.networks import network_outputs, remembered
+from evopolicy.exports.genomes import network_outputs, remembered, rule_actions
 from evopolicy.exports.program import (
     FALSE,
     Value,
@@ -17,7 +17,6 @@ from evopolicy.exports.program import (
     value_of,
     where,
 )
-from evopolicy.exports.rules import rule_actions
 from evopolicy.exports.table_program import outputs_for
 from evopolicy.genomes.rules.genome import RulesGenome, as_rules
 from evopolicy.policies.task_policy import TaskPolicy

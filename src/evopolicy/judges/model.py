@@ -1,19 +1,30 @@
-"""Scores a population on a predictor that was learned from real episodes. It never touches the task."""
+"""Scores networks on a model learned from real episodes, 64 imagined episodes side by side."""
 
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 from numpy.random import Generator
 
-from evopolicy.compiled.lanes import LANES
+from evopolicy.compiled.kernel import borrowing, kernel
+from evopolicy.compiled.lanes import LANES, above, clip, load, splat, store, where
+from evopolicy.compiled.layers import new_block
 from evopolicy.errors import InputError
-from evopolicy.judges.model_lanes import roll_out
+from evopolicy.genomes.graph.forward import (
+    INPUTS,
+    NEURONS,
+    OUTPUTS,
+    forward,
+    new_values,
+    outputs_at,
+    program_room,
+    wire,
+)
 from evopolicy.predictors.episodes.experience import Experience
-from evopolicy.predictors.episodes.networks import MEMBERS
-from evopolicy.predictors.episodes.predictor import MODES, EpisodePredictor
+from evopolicy.predictors.episodes.networks import MEMBERS, Layers, probability, respond
+from evopolicy.predictors.episodes.predictor import END, FIRST_MODE, MODES, WORTH, EpisodePredictor
 from evopolicy.runs.record import Array
 from evopolicy.search.parts import Genome, Population, Scores
-from evopolicy.tasks.coding import Coding
+from evopolicy.tasks.coding import CHOICE, Coding, decode
 from evopolicy.threads import spread
 
 HORIZON = 128
@@ -22,8 +33,14 @@ _FROM_FIRST_STEPS = 0.25  # of rollouts; the others start anywhere along the sto
 _STATE_BLOCKS = 8  # of stored states, over which a predicted return is averaged
 _NO_SIGNAL = 0.05  # of the spread of rewards
 _NO_TRACE = np.empty((0, 0, 0), np.float32)
+_STEPS_A_MEMBER = 8  # a policy cannot lean on one member's mistake for longer
+_GONE = np.float32(0.01)  # the chance of still running below which an episode is dropped
+_ONE, _ZERO = np.float32(1.0), np.float32(0.0)
+# The rows of `limits`: what is put back within the first pair, and what ends outside the second.
+LEAST, MOST, NEAR_FENCE, FAR_FENCE = range(4)
 
 
+@final
 class ModelJudge:
     """With a predictor of the next state it rolls out; with one of the return it looks one step ahead."""
 
@@ -43,11 +60,11 @@ class ModelJudge:
         self._limits, self._firsts = _limits(experience, coding), experience.firsts
         # While nothing tells good states from bad, the way to learn is to go where no episode has been.
         wanders = curious and rolls and _is_featureless(predictor, experience)
-        self._prices = np.array([0, 0, 1] if wanders else [*predictor.worth, 0], np.float32)
+        self._reward_scale = np.array([0, 0, 1] if wanders else [*predictor.worth, 0], np.float32)
 
     def score(self, population: Population, rng: Generator) -> Scores:
-        """All individuals meet the same starts and the same luck."""
-        totals = self._roll_out(population, self._starts(rng), self.horizon, rng, _NO_TRACE)
+        """All individuals meet the same starts and the same noise."""
+        totals = self._imagine(population, self._starts(rng), self.horizon, rng, _NO_TRACE)
         earned = totals.mean(axis=(1, 2), dtype=np.float64)
         return Scores(objectives=-earned[:, None], violation=np.zeros(len(earned)))
 
@@ -56,7 +73,7 @@ class ModelJudge:
     ) -> tuple[Array, Array]:
         """64 rollouts from one observation: the states (steps, features, 64) and the chance to reach each."""
         trace = np.zeros((steps, len(start) + 1, LANES), np.float32)
-        self._roll_out(individual, np.tile(start.astype(np.float32)[None, :, None], LANES), steps, rng, trace)
+        self._imagine(individual, np.tile(start.astype(np.float32)[None, :, None], LANES), steps, rng, trace)
         return trace[:, :-1], trace[:, -1]
 
     def _starts(self, rng: Generator) -> Array:
@@ -66,7 +83,7 @@ class ModelJudge:
             rows[:, :fresh] = rng.choice(self._firsts, (self.blocks, fresh))
         return np.ascontiguousarray(self.experience.before[rows].transpose(0, 2, 1), np.float32)
 
-    def _roll_out(
+    def _imagine(
         self, population: Population, starts: Array, steps: int, rng: Generator, trace: Array
     ) -> Array:
         predictor, count = self.predictor, self.genome.count(population)
@@ -77,14 +94,14 @@ class ModelJudge:
         noise = rng.gumbel(size=(steps, MODES, LANES)), rng.standard_normal((steps, starts.shape[1], LANES))
         totals = np.empty((count, len(starts), LANES), np.float32)
         spread(
-            roll_out,
+            _imagine_in_lanes,
             count,
             tuple(graphs),
             (self.coding.scaling, self.coding.plan),
             (predictor.outcome, predictor.motion),
             (predictor.scaling, predictor.change, np.exp(predictor.scatter)),
             self._limits,
-            self._prices,
+            self._reward_scale,
             starts,
             np.concatenate(noise, axis=1, dtype=np.float32),
             int(rng.integers(MEMBERS)),
@@ -105,7 +122,7 @@ def _is_featureless(predictor: EpisodePredictor, experience: Experience) -> bool
 
 
 def _limits(experience: Experience, coding: Coding) -> Array:
-    """(4, features), with the rows that `model_lanes` names."""
+    """(4, features), with the rows LEAST to FAR_FENCE."""
     seen = np.concatenate([experience.before, experience.after[~experience.ended]])
     least, most = seen.min(axis=0), seen.max(axis=0)
     margin = _REACH * (most - least)
@@ -121,3 +138,147 @@ def _limits(experience: Experience, coding: Coding) -> Array:
     fence = margin if experience.rewards_survival else np.inf
     limits = [np.maximum(low, least - 2 * margin), np.minimum(high, most + 2 * margin)]
     return np.array([*limits, least - fence, most + fence], np.float32)
+
+
+@kernel
+def _imagine_in_lanes(
+    first: int,
+    end: int,
+    graphs: tuple[Array, Array, Array, Array],
+    coding: tuple[Array, Array],
+    ensembles: tuple[Layers, Layers],
+    scales: tuple[Array, Array, Array],
+    limits: Array,
+    reward_scale: Array,
+    starts: Array,
+    noise: Array,
+    first_member: int,
+    totals: Array,
+    trace: Array,
+) -> None:
+    """Add to `totals` (individuals, blocks, LANES) what individuals `first` to `end` earn.
+
+    `starts` is (blocks, features, LANES) and `noise` (steps, MODES + features, LANES): Gumbel noise, then
+    normal. `reward_scale` are WORTH's centre and unit, and the reward for being far from the usual states.
+    `trace` is empty, or (steps, features + 1, LANES) for one rollout's states and chances of running.
+    """
+    (edges, links, weights, shape), (outcome, dynamics), (scaling, change, deviations) = (
+        graphs,
+        ensembles,
+        scales,
+    )
+    features, units = starts.shape[1], outcome[0].shape[1]
+    state, running, earned = new_block(features), new_block(1), new_block(1)
+    inputs, scratch = new_block(scaling.shape[1] + units), new_block(units)
+    answers, moves = new_block(FIRST_MODE + MODES), new_block(MODES * features)
+    numbers = np.zeros(len(coding[1]) * LANES)
+    for individual in range(first, end):
+        span = slice(edges[individual], edges[individual + 1])
+        program, ids = (
+            np.empty(program_room(len(links[span])), np.int64),
+            np.empty(len(links[span]), np.int64),
+        )
+        wire(links[span], shape, program, ids)
+        values = new_values(shape[INPUTS], shape[OUTPUTS], program[NEURONS])
+        for block in range(len(starts)):
+            for feature in range(features):
+                store(state, feature * LANES, load(starts[block], feature * LANES))
+            store(running, 0, splat(1.0))
+            store(earned, 0, splat(0.0))
+            for step in range(len(noise)):
+                member = (first_member + block + step // _STEPS_A_MEMBER) % MEMBERS
+                if len(trace):
+                    for feature in range(features):
+                        store(trace[step], feature * LANES, load(state, feature * LANES))
+                    store(trace[step], features * LANES, load(running, 0))
+                _act(program, weights[span], values, state, coding[0], coding[1], numbers)
+                _show(state, features, numbers, coding[1], scaling, inputs)
+                respond(outcome, member, inputs, scratch, answers)
+                _earn(answers, inputs, features, reward_scale, running, earned)
+                if step + 1 == len(noise) or not (len(trace) or above(load(running, 0), _GONE)):
+                    break
+                respond(dynamics, member, inputs, scratch, moves)
+                _move(answers, moves, deviations[member], noise[step], change, limits, state, running)
+            store(totals[individual], block * LANES, load(earned, 0))
+
+
+@borrowing
+def _act(
+    program: Array, weights: Array, values: Array, state: Array, scaling: Array, plan: Array, numbers: Array
+) -> None:
+    for feature in range(len(scaling)):
+        seen = (load(state, feature * LANES) - scaling[feature, 0]) * scaling[feature, 1]
+        store(values, (feature + 1) * LANES, seen)
+    forward(program, weights, False, False, values)
+    decode(plan, values[outputs_at(program) :], LANES, numbers)
+
+
+@borrowing
+def _show(state: Array, features: int, numbers: Array, plan: Array, scaling: Array, inputs: Array) -> None:
+    """Write the predictor's inputs: the state, then the action with its choices one-hot."""
+    for feature in range(features):
+        store(inputs, feature * LANES, load(state, feature * LANES))
+    at = features
+    for number in range(len(plan)):
+        is_choice, low = plan[number, 0] == CHOICE, plan[number, 1]
+        taken = numbers[number * LANES :]
+        for option in range(int(plan[number, 2] - low) + 1 if is_choice else 1):
+            shown = inputs[at * LANES :]
+            for lane in range(LANES):
+                shown[lane] = (taken[lane] == low + option) * 1.0 if is_choice else taken[lane]
+            at += 1
+    for index in range(at):
+        value = (load(inputs, index * LANES) - scaling[0, index]) * (_ONE / scaling[1, index])
+        store(inputs, index * LANES, value)
+
+
+@borrowing
+def _earn(
+    answers: Array, inputs: Array, features: int, reward_scale: Array, running: Array, earned: Array
+) -> None:
+    reward = load(answers, WORTH * LANES) * reward_scale[1] + reward_scale[0]
+    if reward_scale[2]:
+        for feature in range(features):
+            distance = load(inputs, feature * LANES)
+            reward = reward + distance * distance * reward_scale[2]
+    store(earned, 0, load(earned, 0) + reward * load(running, 0))
+    # An ending is weighed in, not drawn, so that a near miss scores worse than a safe pass.
+    store(running, 0, load(running, 0) * (_ONE - probability(load(answers, END * LANES))))
+
+
+@borrowing
+def _move(
+    answers: Array,
+    moves: Array,
+    deviations: Array,
+    noise: Array,
+    change: Array,
+    limits: Array,
+    state: Array,
+    running: Array,
+) -> None:
+    features = limits.shape[1]
+    # The largest of logit + Gumbel noise is a draw from the softmax.
+    first = load(answers, FIRST_MODE * LANES) + load(noise, 0)
+    second = load(answers, (FIRST_MODE + 1) * LANES) + load(noise, LANES)
+    third = load(answers, (FIRST_MODE + 2) * LANES) + load(noise, 2 * LANES)
+    in_second = above(second, first)
+    in_third = above(third, where(in_second, second, first))
+    outside = np.uint64(0)
+    for feature in range(features):
+        normal = load(noise, (MODES + feature) * LANES)
+        extra = where(
+            in_third,
+            load(moves, (2 * features + feature) * LANES) + normal * deviations[2, feature],
+            where(
+                in_second,
+                load(moves, (features + feature) * LANES) + normal * deviations[1, feature],
+                normal * deviations[0, feature],
+            ),
+        )
+        moved = (load(moves, feature * LANES) + extra) * change[1, feature] + change[0, feature]
+        value = load(state, feature * LANES) + moved
+        value = clip(value, limits[LEAST, feature], limits[MOST, feature])
+        outside |= above(value, limits[FAR_FENCE, feature]) | above(splat(limits[NEAR_FENCE, feature]), value)
+        store(state, feature * LANES, value)
+    store(running, 0, where(outside, _ZERO, load(running, 0)))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from itertools import product
 from math import prod
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, final
 
 import numpy as np
 from numpy.random import Generator
@@ -73,6 +73,7 @@ class _Strip(NamedTuple):
     value: Valuer
 
 
+@final
 class TableJudge:
     """A policy's score is each objective's mean over fixed contexts. Equal contexts are scored once."""
 
@@ -86,9 +87,9 @@ class TableJudge:
         seen = observations(genome, self.contexts)
 
         def strip(rows: slice) -> _Strip:
-            some = self.contexts.take(rows)
-            value = _looked_up(self.space, valuer(goals, self.space, predictor, some), len(some))
-            return _Strip(rows, np.ascontiguousarray(seen[:, rows]), harness.restrictor(some), value)
+            part = self.contexts.take(rows)
+            value = _looked_up(self.space, valuer(goals, self.space, predictor, part), len(part))
+            return _Strip(rows, np.ascontiguousarray(seen[:, rows]), harness.restrictor(part), value)
 
         # The user's own model gets few and large calls, from one thread.
         size = max(2, _CELLS_A_STRIP // (self.space.outputs * LANES)) * LANES
@@ -112,9 +113,11 @@ class TableJudge:
 
     def means(self, population: Population) -> Array:
         """(individuals, objectives) in the objectives' own units and senses."""
-        everyone = np.arange(len(self.genome.sizes(population)))
+        everyone = np.arange(self.genome.count(population))
         batches = chunks(len(everyone), _POLICIES_A_BATCH)
-        return np.concatenate([self._means(self.genome.take(population, everyone[some])) for some in batches])
+        return np.concatenate(
+            [self._means(self.genome.take(population, everyone[batch])) for batch in batches]
+        )
 
     def _means(self, batch: Population) -> Array:
         def share(strip: _Strip) -> Array:
@@ -133,7 +136,7 @@ def _looked_up(space: ActionSpace, value: Valuer, rows: int) -> Valuer:
     combinations = all_combinations(space)
     if combinations is None:
         return value
-    batches = (combinations[some, :, None] for some in chunks(len(combinations), LANES))
+    batches = (combinations[batch, :, None] for batch in chunks(len(combinations), LANES))
     table = np.concatenate([value(np.repeat(batch, rows, axis=2)) for batch in batches])
     levels, first_levels = np.concatenate([action.levels for action in space.actions]), space.first_levels
 
@@ -153,10 +156,10 @@ def _look_up(
     for policy in range(start, stop):
         combination[:] = 0
         for action in range(actions.shape[1]):
-            own, taken = levels[first_levels[action] : first_levels[action + 1]], actions[policy, action]
+            options, taken = levels[first_levels[action] : first_levels[action + 1]], actions[policy, action]
             for row in range(len(taken)):
-                combination[row] *= np.uint64(len(own))
-            for level in own[1:]:
+                combination[row] *= np.uint64(len(options))
+            for level in options[1:]:
                 for row in range(len(taken)):
                     combination[row] += np.uint64(taken[row] >= level)
         for objective in range(table.shape[1]):

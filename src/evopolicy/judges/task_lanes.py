@@ -1,10 +1,10 @@
-"""Plays graph networks on a compiled task, 64 episodes side by side on each thread.
+"""The fused rollout worker: plays networks on a compiled task, 64 episodes side by side on each thread.
 
 A thread takes a batch of individuals and wires the union of their links as one program. Each lane
 holds one episode with its own weights; when it ends, the next episode takes the lane over.
 """
 
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 
@@ -31,7 +31,7 @@ from evopolicy.genomes.graph.forward import (
     wire,
 )
 from evopolicy.genomes.graph.layout import compare
-from evopolicy.judges.task_judge import Played
+from evopolicy.judges.task import Played
 from evopolicy.runs.record import Array
 from evopolicy.search.parts import Genome, Population
 from evopolicy.tasks.coding import Coding, decode, encode
@@ -45,6 +45,7 @@ _LEAST_STEPS = 20_000  # in a batch, to be worth waking a thread for
 _RETURN, _AGE, _EPISODE = range(3)  # rows of a batch's tally
 
 
+@final
 class LaneWorker:
     def __init__(self, task: Task, genome: Genome, coding: Coding) -> None:
         self.physics, self.genome, self.coding = compile_task(task), genome, coding
@@ -60,14 +61,14 @@ class LaneWorker:
 
         def play_batch(batch: tuple[int, int]) -> Array:
             # Batches that split one individual's episodes must not write to the same activity.
-            own = activity if count > 1 else activity.copy()
+            watched = activity if count > 1 else activity.copy()
             task = (physics.pointer, physics.new_block().ravel(), physics.observation_row, physics.state_row)
             episodes = (coding.scaling, coding.plan, seeds, states, steps)
-            arguments: tuple[Any, ...] = (*graphs, *task, *episodes, returns, lengths, own)
+            arguments: tuple[Any, ...] = (*graphs, *task, *episodes, returns, lengths, watched)
             first, end = batch
             while first < end:
                 first = _play(first, end, *arguments)
-            return own
+            return watched
 
         seen = map_threads(play_batch, self._batches(count, len(seeds), steps))
         if count == 1:
@@ -130,8 +131,8 @@ def _play(
     while waiting < end or busy:
         while waiting < end and busy < LANES:
             individual, episode = divmod(waiting, len(seeds))
-            own = slice(starts[individual], starts[individual + 1])
-            _seat(links[own], weights[own], union, program, lane_weights, values, busy)
+            span = slice(starts[individual], starts[individual + 1])
+            _seat(links[span], weights[span], union, program, lane_weights, values, busy)
             block[STREAM * LANES + busy] = seeds[episode]
             advance(block, busy, busy + 1, RESET)
             if len(states):
@@ -155,8 +156,8 @@ def _play(
                 individual, episode = divmod(int(tally[_EPISODE * LANES + lane]), len(seeds))
                 returns[individual, episode] = tally[_RETURN * LANES + lane]
                 lengths[individual, episode] = tally[_AGE * LANES + lane]
-                own = slice(starts[individual], starts[individual + 1])
-                note_activity(program, values, lane, ids, links[own], activity[own])
+                span = slice(starts[individual], starts[individual + 1])
+                note_activity(program, values, lane, ids, links[span], activity[span])
                 # The last busy lane moves in, so that the busy ones stay together.
                 busy -= 1
                 _move_lane(block, busy, lane)

@@ -10,10 +10,10 @@ import numpy as np
 
 from evopolicy.errors import InputError
 from evopolicy.genomes.rules.genome import RulesGenome
-from evopolicy.judges.task_episodes import Episode, play_episode
-from evopolicy.judges.task_judge import Played, RolloutWorker
+from evopolicy.judges.episodes import Episode, play_episode
+from evopolicy.judges.rollout_workers import LocalWorker, RemoteWorker, VectorWorker
+from evopolicy.judges.task import Played, RolloutWorker
 from evopolicy.judges.task_lanes import LaneWorker
-from evopolicy.judges.task_workers import LocalWorker, RemoteWorker, VectorWorker
 from evopolicy.policies.rule_columns import with_cuts
 from evopolicy.policies.task_policy import TaskPolicy
 from evopolicy.policies.task_rules import task_vocabulary, unscaled

@@ -122,8 +122,8 @@ class Encoder(Record):
     @property
     def owners(self) -> list[str]:
         """Each feature's column."""
-        own = [column.name for column in self.columns for _ in range(column.width)]
-        return own + [profile.name for profile in self.profiles for _ in profile.table]
+        names = [column.name for column in self.columns for _ in range(column.width)]
+        return names + [profile.name for profile in self.profiles for _ in profile.table]
 
     @property
     def visible(self) -> list[str]:
@@ -154,7 +154,7 @@ class Encoder(Record):
             strange = column.encode(values[column.name], features[first : first + column.width])
             unfamiliar |= strange & (column.name not in self.unread)
         if self.profiles:
-            profiled = np.concatenate([each.encode(values[each.name]) for each in self.profiles])
+            profiled = np.concatenate([profile.encode(values[profile.name]) for profile in self.profiles])
             features[-len(profiled) :] = profiled
         return Contexts(
             values, features, unfamiliar, self.features_without(self.hidden) if self.hidden else None

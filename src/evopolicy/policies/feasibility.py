@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from evopolicy.errors import InputError
-from evopolicy.policies.clauses import state_requirements
 from evopolicy.policies.projection import INFEASIBLE
-from evopolicy.policies.requirements import plane_of
+from evopolicy.policies.requirements import plane_of, state_requirements
 from evopolicy.policies.table_policy import Harness
 from evopolicy.progress import say
 from evopolicy.runs.record import Array

@@ -27,13 +27,18 @@ class Tried(NamedTuple):
     regions: Array  # (regions, 2, actions): boxes, as low and high corners
 
 
-class Cells(Record):
+class CellTree(Record):
     """A tree over the features and, after them, a few weighted sums of the features."""
 
     sums: Array  # (sums, features)
     feature: Array  # (splits,); a value above the threshold goes right
     threshold: Array
     children: Array  # (splits, 2); one below 0 is the cell ~child
+
+    @staticmethod
+    def unsplit(sums: Array) -> "CellTree":
+        no_splits = np.empty(0, np.int64)
+        return CellTree(sums=sums, feature=no_splits, threshold=np.empty(0), children=no_splits.reshape(0, 2))
 
     def inputs(self, features: Array) -> Array:
         return np.concatenate([features, self.sums @ features], dtype=np.float32)
@@ -46,7 +51,7 @@ class Cells(Record):
 
 class Guard(Record):
     active: bool
-    cells: Cells
+    cells: CellTree
     trend: Array  # (actions, features): how the usual amounts move with the features
     usual: Array  # (cells, actions), added to the trend
     band: Array  # (cells, 2, actions), added to the trend
@@ -89,11 +94,10 @@ class Reach(Record):
 def open_guard(space: ActionSpace, features: int, usual: Array) -> Guard:
     """A guard that allows every action in every context."""
     nothing = np.empty((0, features), np.float32)
-    no_splits = np.empty(0, np.int64)
     everything = np.ascontiguousarray(space.bounds[None])
     return Guard(
         active=False,
-        cells=Cells(sums=nothing, feature=no_splits, threshold=np.empty(0), children=no_splits.reshape(0, 2)),
+        cells=CellTree.unsplit(nothing),
         trend=np.zeros((len(space.actions), features)),
         usual=usual[None],
         band=everything,

@@ -70,11 +70,11 @@ def _profile(
         clear = np.argsort(-z)[: min(_MOST_OF_A_SORT, np.sum(z > least))]
         for index in clear:
             share, score = min(correlation[index], _MOST_CORRELATION), scores[index] - scores[index].mean()
-            table, own = _intercepts(codes, score, folds, (1 - share) / share)
-            scores[index] -= own * present
+            table, out_of_fold = _intercepts(codes, score, folds, (1 - share) / share)
+            scores[index] -= out_of_fold * present
             spread = score.std() * np.sqrt(share)
             tables.append(table / spread)
-            crossed.append(own * present / spread)
+            crossed.append(out_of_fold * present / spread)
         return len(clear) > 0
 
     surely = _CLEAR_FOR_TEXT if text else _CLEAR_FOR_NUMBERS
@@ -100,7 +100,8 @@ def _intercepts(codes: Array, score: Array, folds: Array, penalty: float) -> tup
     """Each label's, and each row's out of fold."""
     shape = (codes.max() + 1, folds.max() + 1)
     sums, counts = (
-        np.bincount(codes * shape[1] + folds, own, np.prod(shape)).reshape(shape) for own in (score, None)
+        np.bincount(codes * shape[1] + folds, weights, np.prod(shape)).reshape(shape)
+        for weights in (score, None)
     )
     total, count = sums.sum(axis=1, keepdims=True), counts.sum(axis=1, keepdims=True)
     return (total / (count + penalty))[:, 0], ((total - sums) / (count - counts + penalty))[codes, folds]

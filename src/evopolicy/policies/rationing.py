@@ -44,10 +44,10 @@ def computable(goals: Goals) -> Goals:
 
 
 def decide_list(harness: Harness, policy: Policy, values: pl.DataFrame, lots: Array) -> Prescription:
-    def some(rows: slice) -> tuple[Array, Array]:
+    def on_chunk(rows: slice) -> tuple[Array, Array]:
         return decide(harness, [policy], harness.encoder.encode(values[rows]), lots[rows])
 
-    parts = map_threads(some, chunks(len(values), min(32_768, harness.rows_a_chunk())))
+    parts = map_threads(on_chunk, chunks(len(values), min(32_768, harness.rows_a_chunk())))
     return Prescription(*(np.concatenate(side, axis=-1)[0] for side in zip(*parts, strict=True)))
 
 
@@ -65,7 +65,7 @@ def ration(
 
     `drawn` (actions, rows) are random actions that will replace the prescribed ones, and NaN elsewhere.
     """
-    actions, statuses = (own.copy() for own in wanted)
+    actions, statuses = (side.copy() for side in wanted)
     counted = statuses != INFEASIBLE
     free = np.ones(len(values), bool) if drawn is None else np.isnan(drawn[0])
     excess = _excess(harness, goals, values, actions)
@@ -127,19 +127,22 @@ def _stand_ins(
     # The steps double, so that a list far from the table's takes few passes.
     for place in sorted({min(2**step, len(thriftier)) for step in range(8)} - {0}):
         yield _StandIn(harness, thriftier[place - 1])
-    space, some = harness.space, harness.encoder.encode(values[:_TRIAL_ROWS])
+    space, sample = harness.space, harness.encoder.encode(values[:_TRIAL_ROWS])
     ends = product(*(action.levels or (action.low, action.high) for action in space.actions))
     constants = [corner for corner, _ in zip(ends, range(_MOST_CONSTANTS), strict=False)]
     policies = constant_policies(harness, np.array([*constants, space.bounds[1]]))
     unguarded = harness.model_copy(
         update={"guard": open_guard(space, harness.encoder.width, space.bounds[0])}
     )
-    for own in (trusting, unguarded):
+    for trial in (trusting, unguarded):
         means = np.array(
-            [_excess(own, goals, some.values, each).mean(axis=1) for each in decide(own, policies, some)[0]]
+            [
+                _excess(trial, goals, sample.values, actions).mean(axis=1)
+                for actions in decide(trial, policies, sample)[0]
+            ]
         )
         for index in dict.fromkeys([means.max(axis=1).argmin(), *means.argmin(axis=0)]):
-            yield _StandIn(own, policies[index], untried=own is unguarded)
+            yield _StandIn(trial, policies[index], untried=trial is unguarded)
 
 
 def thriftier_than(policy: str, predicted: Mapping[str, Array], goals: Goals) -> list[str]:

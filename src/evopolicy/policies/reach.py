@@ -43,10 +43,10 @@ def confined(harness: Harness, policy: AnyPolicy, contexts: Contexts) -> AnyPoli
     if not guard.active:
         return policy
     uses = _uses(harness, policy, contexts)
-    actions, cells = (own[uses.statuses != INFEASIBLE] for own in uses[:2])
+    actions, cells = (side[uses.statuses != INFEASIBLE] for side in uses[:2])
     distinct = np.unique(actions, axis=0)
     inside = [distinct[((distinct >= low) & (distinct <= high)).all(axis=1)] for low, high in guard.regions]
-    kept = [index for index, own in enumerate(inside) if len(own)]
+    kept = [index for index, rows in enumerate(inside) if len(rows)]
     cut = Reach(
         extent=guard.extent,
         cell_levels=guard.cell_levels,
@@ -62,7 +62,7 @@ def confined(harness: Harness, policy: AnyPolicy, contexts: Contexts) -> AnyPoli
         [_narrowed(space, box, actions[cells == cell]) for cell, box in enumerate(guard.extent)]
     )
     extent[:, :, space.discrete] = space.bounds[:, space.discrete]  # `cell_levels` says it all
-    given = [np.isin(action.levels, own) for action, own in zip(space.actions, actions.T, strict=True)]
+    given = [np.isin(action.levels, taken) for action, taken in zip(space.actions, actions.T, strict=True)]
     narrow = Reach(
         extent=extent,
         cell_levels=guard.cell_levels & np.concatenate(given),
@@ -99,21 +99,22 @@ def _wishes(harness: Harness, policy: Policy, contexts: Contexts) -> Iterator[tu
     coverage = Coverage(genome.vocabulary, observations(genome, contexts))
     forced = dict.fromkeys(
         tuple(
-            own.with_rules([Rule((), own.rules[place].then)]) if other is own else other for other in rule_set
+            rule_list.with_rules([Rule((), rule_list.rules[place].then)]) if other is rule_list else other
+            for other in rule_set
         )
-        for own in rule_set
-        for place in np.setdiff1d(range(len(own.rules)), coverage.deciders(own))
+        for rule_list in rule_set
+        for place in np.setdiff1d(range(len(rule_list.rules)), coverage.deciders(rule_list))
     )
     if forced:
-        some = contexts.take(slice(_ROWS_FOR_IDLE_RULES))
-        yield some, genome.act(genome.pack(list(forced)), observations(genome, some))
+        sample = contexts.take(slice(_ROWS_FOR_IDLE_RULES))
+        yield sample, genome.act(genome.pack(list(forced)), observations(genome, sample))
 
 
 def _narrowed(space: ActionSpace, box: Array, used: Array) -> Array:
     """(2, actions). Each bound was some row's amount, and becomes a round number or one that the policy gives."""
     sides = list(zip(space.actions, *box, used.T, strict=True))
-    low = np.array([_raised(action, low, own) for action, low, _, own in sides])
-    high = np.array([0 - _raised(action, -high, -own) for action, _, high, own in sides])
+    low = np.array([_raised(action, low, amounts) for action, low, _, amounts in sides])
+    high = np.array([0 - _raised(action, -high, -amounts) for action, _, high, amounts in sides])
     return np.where(low <= high, [low, high], box)
 
 

@@ -43,10 +43,10 @@ def rule_values(columns: Sequence[Column], values: pl.DataFrame) -> Array:
     """float64 (columns, rows)."""
     result = np.empty((len(columns), len(values)))
     for row, column in zip(result, columns, strict=True):
-        own = values[column.name]
+        cells = values[column.name]
         if column.kind == "label":
-            row[:] = own.cast(pl.Enum(column.keys), strict=False).to_physical().cast(pl.Int32).fill_null(-1)
-            row[own.is_null().to_numpy()] = np.nan
+            row[:] = cells.cast(pl.Enum(column.keys), strict=False).to_physical().cast(pl.Int32).fill_null(-1)
+            row[cells.is_null().to_numpy()] = np.nan
         else:
-            row[:] = as_numbers(own)
+            row[:] = as_numbers(cells)
     return result

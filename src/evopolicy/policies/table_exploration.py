@@ -96,7 +96,9 @@ def _box(harness: Harness, contexts: Contexts) -> _Box:
 
 def _free_amounts(space: ActionSpace) -> list[int]:
     """A mixture's last share follows from the others."""
-    return [index for index in space.continuous if all(index != each.members[-1] for each in space.mixtures)]
+    return [
+        index for index in space.continuous if all(index != mixture.members[-1] for mixture in space.mixtures)
+    ]
 
 
 def _candidates(space: ActionSpace, box: _Box, rng: Generator) -> tuple[Array, Array]:

@@ -25,6 +25,9 @@ from evopolicy.search.parts import Genome
 from evopolicy.spaces import ActionSpace
 from evopolicy.tables.actions import to_column, units
 from evopolicy.tables.contexts import Contexts, chunks
+from evopolicy.tables.decisions import Rows
+from evopolicy.tables.evaluation import holds
+from evopolicy.tables.expressions import from_sql
 
 TableGenome: TypeAlias = Annotated[
     DenseGenome | GraphGenome | RulesGenome, Field(discriminator="kind")
@@ -33,6 +36,8 @@ Restrict: TypeAlias = Callable[[Array], tuple[Array, Array]]
 
 _CELLS_A_CHUNK = 1 << 22
 OUTPUT_PRECISION = 1e-6  # of an action's range, after a trip through float32
+_MOST_MEMBERS = 64  # the commonest combinations of levels
+_KEPT = 0.99  # of the rows; every table has a few slips
 
 
 class Harness(Record):
@@ -65,8 +70,8 @@ class Harness(Record):
         """One policy's actions (actions, rows) in the table's own labels and units, and its statuses."""
         amounts = np.where(statuses == INFEASIBLE, np.nan, actions * units(self.space, values))
         columns = [
-            to_column(action, own, spelt=True)
-            for action, own in zip(self.space.actions, amounts, strict=True)
+            to_column(action, amount, spelt=True)
+            for action, amount in zip(self.space.actions, amounts, strict=True)
         ]
         columns.append(pl.Series("status", STATUSES).gather(statuses))
         return [column.alias(f"prescribed_{column.name}") for column in columns]
@@ -132,7 +137,7 @@ def constant_policies(harness: Harness, constants: Array) -> list[TablePolicy]:
     """For each row of `constants` (constants, actions), the policy that always asks for it."""
     genome = DenseGenome(inputs=harness.encoder.inputs, outputs=harness.space.outputs, units=1)
     outputs = harness.space.outputs_for(constants[:, :, None])[:, :, 0]
-    return [TablePolicy(genome=genome, individual=genome.constant(own[None])) for own in outputs]
+    return [TablePolicy(genome=genome, individual=genome.constant(row[None])) for row in outputs]
 
 
 def rules_policy(rule_set: RuleSet, vocabulary: Vocabulary) -> TablePolicy:
@@ -154,7 +159,9 @@ def observations(genome: Genome, contexts: Contexts) -> Array:
 
 def overridden(space: ActionSpace, asked: Array, actions: Array, statuses: Array) -> Array:
     """(policies, actions, rows) where the guard or a requirement did not let the asked action stand."""
-    slack = np.array([OUTPUT_PRECISION * np.ptp(each.span) * (not each.discrete) for each in space.actions])
+    slack = np.array(
+        [OUTPUT_PRECISION * np.ptp(action.span) * (not action.discrete) for action in space.actions]
+    )
     return (np.abs(actions - asked) > slack[:, None]) | (statuses != POLICY)[:, None]
 
 
@@ -164,7 +171,7 @@ def decide(
     """Actions (policies, actions, rows) and statuses (policies, rows). `lots` (rows,) are for lotteries."""
     lots = draw_lots(len(contexts)) if lots is None else lots
     rows = chunks(len(contexts), harness.rows_a_chunk(len(policies)))
-    parts = [_decide_some(harness, policies, contexts.take(some), lots[some]) for some in rows]
+    parts = [_decide_some(harness, policies, contexts.take(chunk), lots[chunk]) for chunk in rows]
     actions, statuses = (np.concatenate(side, axis=-1) for side in zip(*parts, strict=True))
     return actions, statuses
 
@@ -173,20 +180,45 @@ def _decide_some(
     harness: Harness, policies: Sequence[Policy], contexts: Contexts, lots: Array
 ) -> tuple[Array, Array]:
     parts = []
-    for _, alike in groupby(policies, lambda each: id(each.reach)):
-        some = list(alike)
-        own = harness.of(some[0])
+    for _, alike in groupby(policies, lambda policy: id(policy.reach)):
+        group = list(alike)
+        confined = harness.of(group[0])
         parts.append(
-            own.restrictor(contexts)(np.concatenate([outputs_of(own, each, contexts, lots) for each in some]))
+            confined.restrictor(contexts)(
+                np.concatenate([outputs_of(confined, policy, contexts, lots) for policy in group])
+            )
         )
     actions, statuses = map(np.concatenate, zip(*parts, strict=True))
     # A rule that says 0.3 prescribes 0.3, not 0.30000001; but never a hair beyond a required bound.
-    comparisons = [each for clause in harness.requirements.clauses for each in clause.comparisons]
-    bounded = {index for each in comparisons for index in each.coefficients}
-    free = [index for index in harness.space.continuous if index not in bounded]
+    free = [index for index in harness.space.continuous if index not in harness.requirements.compared]
     for place, policy in enumerate(policies):
         if free and isinstance(policy, TablePolicy) and (rules := as_rules(policy.genome)):
             said = rules.actions(policy.individual, observations(rules, contexts))
             moved = overridden(harness.space, said, actions[place : place + 1], statuses[place : place + 1])
             actions[place, free] = np.where(moved[0, free], actions[place, free], said[0, free])
     return actions, statuses
+
+
+def practice_policy(harness: Harness, contexts: Contexts, taken: Array, weights: Array | None) -> Lottery:
+    """In each of the guard's cells, levels by lot as often as they were `taken` there, and the usual amounts."""
+    space, guard = harness.space, harness.guard
+    combinations, combination = space.combinations(taken, space.discrete)
+    commonest = np.argsort(-np.bincount(combination), kind="stable")[:_MOST_MEMBERS]
+    cell = guard.cells.of(contexts.features)
+    counts = np.array(
+        [
+            np.bincount(
+                cell, (combination == member) * (1.0 if weights is None else weights), len(guard.usual)
+            )
+            for member in commonest
+        ]
+    ).T
+    counts += 1e-9 * counts.sum(axis=0)  # for a cell that none of these rows fall in
+    constants = np.tile(space.bounds[0], (len(commonest), 1))
+    constants[:, space.discrete] = combinations[commonest]
+    members = tuple(constant_policies(harness, constants))
+    return Lottery(members=members, shares=counts / counts.sum(axis=1, keepdims=True), usual_amounts=True)
+
+
+def keeps_requirements(harness: Harness, rows: Rows) -> bool:
+    return all(holds(from_sql(sql), rows.values).mean() >= _KEPT for sql in harness.requirements.conditions)

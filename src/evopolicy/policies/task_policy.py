@@ -9,9 +9,8 @@ from evopolicy.compiled.kernel import kernel
 from evopolicy.compiled.lanes import LANES
 from evopolicy.errors import InputError
 from evopolicy.genomes.graph.description import Description, describe
-from evopolicy.genomes.graph.forward import forget, forward, outputs_at, unwatched
+from evopolicy.genomes.graph.forward import Network, forget, forward, outputs_at, unwatched
 from evopolicy.genomes.graph.layout import count_neurons
-from evopolicy.genomes.graph.network import Network
 from evopolicy.genomes.saving import AnyGenome
 from evopolicy.runs.record import Array, Arrays, Record
 from evopolicy.search.parts import Genome, Population

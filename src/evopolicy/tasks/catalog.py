@@ -16,9 +16,8 @@ from gymnasium.utils import EzPickle
 from evopolicy.errors import InputError, check_range, unknown
 from evopolicy.runs.user_code import CodeReference, load_code, users_place
 from evopolicy.tasks.builtin import NAMES, builtin_task
-from evopolicy.tasks.environment import TaskEnvironment
-from evopolicy.tasks.outside import Environment as Environment
-from evopolicy.tasks.outside import OutsideEnvironment
+from evopolicy.tasks.environment import Environment as Environment
+from evopolicy.tasks.environment import OutsideEnvironment, TaskEnvironment
 from evopolicy.tasks.task import Exam, Task
 
 DEFAULT_STEPS = 10_000  # for an environment that states no limit

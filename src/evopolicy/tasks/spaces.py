@@ -98,7 +98,7 @@ class Space(Record):
             return numbers.astype(self.dtype).reshape(self.low.shape)
         ends = np.cumsum([sum(leaf.bounds[0].size for leaf in part.leaves()) for part in self.parts])
         members = [
-            part.member(some) for part, some in zip(self.parts, np.split(numbers, ends[:-1]), strict=True)
+            part.member(share) for part, share in zip(self.parts, np.split(numbers, ends[:-1]), strict=True)
         ]
         return dict(zip(self.keys, members, strict=True)) if self.kind == "dict" else tuple(members)
 

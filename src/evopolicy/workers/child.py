@@ -4,7 +4,8 @@ import faulthandler
 import os
 import pickle
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
@@ -15,12 +16,12 @@ from typing import Any, NamedTuple, TextIO
 from evopolicy.errors import InputError
 from evopolicy.runs.user_code import RECEIVED, Sources
 from evopolicy.threads import use_threads
-from evopolicy.workers.clock import limited
 
 _SECONDS_TO_OPEN = 600.0  # at least, since it may compile
 # Once the worker or its parent is gone, this ends the worker and whatever it started. A thread could not,
 # since a simulator may hold the GIL and a crash leaves no thread.
 _REAPER = 'while kill -0 $1 && kill -0 $2; do sleep 0.5; done; kill -0 $1 || rm -f "$3"; kill -9 0'
+_running: list[tuple[float, TextIO]] = []
 
 
 @dataclass(frozen=True)
@@ -83,3 +84,27 @@ def _opened() -> Callable[..., Any]:
         raise InputError(
             f"A worker cannot open {_work.name}: {error}. What it imports must be installed on the workers too."
         ) from error
+
+
+@contextmanager
+def limited(seconds: float | None, evaluations: int, notes: TextIO) -> Iterator[None]:
+    """End this process if the block takes longer than its evaluations may, and note where it was.
+
+    The clock runs outside the interpreter, so it also ends code that is stuck in a C library.
+    """
+    if seconds is None:
+        yield
+        return
+    _running.append((seconds, notes))
+    faulthandler.dump_traceback_later(seconds * evaluations, exit=True, file=notes)
+    try:
+        yield
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+        _running.clear()
+
+
+def next_evaluation() -> None:
+    """Where they run one after another, each gets its own time and no more."""
+    for seconds, notes in _running:
+        faulthandler.dump_traceback_later(seconds, exit=True, file=notes)

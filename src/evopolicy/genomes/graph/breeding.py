@@ -6,18 +6,22 @@ from numpy.random import Generator
 from evopolicy.compiled.kernel import borrowing, kernel
 from evopolicy.compiled.lean import below, chance, draw_seeds, lean
 from evopolicy.genomes.graph import gates, layout
-from evopolicy.genomes.graph.draft import (
+from evopolicy.genomes.graph.layout import SOURCE, TARGET, compare, first_at_least, neuron_id
+from evopolicy.genomes.graph.mutation import (
     END_OUTPUT,
     FIELDS,
     FIRST_OUTPUT,
     INPUTS,
     LINKS,
+    MOST_ATTEMPTS,
     NETWORK,
     Draft,
+    MutationSettings,
+    attempt,
+    attempts_at,
+    revive,
     survey,
 )
-from evopolicy.genomes.graph.layout import SOURCE, TARGET, compare, first_at_least, neuron_id
-from evopolicy.genomes.graph.mutation import MOST_ATTEMPTS, Rules, attempt, attempts_at, revive
 from evopolicy.runs.record import Array
 from evopolicy.search.parts import Population
 from evopolicy.threads import spread
@@ -32,7 +36,7 @@ def breed(
     fitness: Array,
     inputs: int,
     duties: Array,
-    rules: Rules,
+    settings: MutationSettings,
     library: gates.Library,
     rng: Generator,
 ) -> Population:
@@ -53,7 +57,7 @@ def breed(
         draw_seeds(len(parents), rng),
         inputs,
         duties,
-        rules,
+        settings,
         library,
         (room["starts"], *layout.per_link(room)),
         stretches,
@@ -72,7 +76,7 @@ def _breed(
     seeds: Array,
     inputs: int,
     duties: Array,
-    rules: Rules,
+    settings: MutationSettings,
     library: gates.Library,
     room: _Parents,
     stretches: Array,
@@ -90,7 +94,7 @@ def _breed(
         rng, stretches[0, child] = seeds[child : child + 1], at
         both = fitness[child, 0] + fitness[child, 1]
         share = fitness[child, 0] / both if both > 0 else 0.5
-        if not chance(rng, rules.crossover):
+        if not chance(rng, settings.crossover):
             share = 1.0
         level = share * fitness[child, 0] + (1.0 - share) * fitness[child, 1]
         # The attempts are dealt out to the networks in turn, from a random one.
@@ -107,7 +111,7 @@ def _breed(
             _inherit(draft, population, parents[child], share, len(duties) > 1)
             place = (network + turn) % len(duties)
             own_attempts = (attempts - place + len(duties) - 1) // len(duties)
-            _mutate(draft, rules, library, level, own_attempts, rules.varied and place == 0)
+            _mutate(draft, settings, library, level, own_attempts, settings.varied and place == 0)
             at += counts[LINKS]
         stretches[1, child] = at - stretches[0, child]
 
@@ -149,13 +153,18 @@ def _inherit(draft: Draft, population: _Parents, pair: Array, share: float, ense
 
 @borrowing
 def _mutate(
-    draft: Draft, rules: Rules, library: gates.Library, fitness: float, attempts: int, insist: bool
+    draft: Draft,
+    settings: MutationSettings,
+    library: gates.Library,
+    fitness: float,
+    attempts: int,
+    insist: bool,
 ) -> None:
     survey(draft)
-    if rules.living:
-        revive(draft, rules, fitness)
+    if settings.living:
+        revive(draft, settings, fitness)
     for index in range(attempts):
-        if attempt(draft, rules, library, fitness, insist and index == attempts - 1):
+        if attempt(draft, settings, library, fitness, insist and index == attempts - 1):
             insist = False
     for link in range(draft.counts[LINKS]):
-        draft.weights[link] = min(max(draft.weights[link], -rules.weight_limit), rules.weight_limit)
+        draft.weights[link] = min(max(draft.weights[link], -settings.weight_limit), settings.weight_limit)

@@ -26,6 +26,7 @@ from evopolicy.genomes.graph.layout import (
     serial_of,
 )
 from evopolicy.runs.record import Array
+from evopolicy.search.parts import Graphs
 
 INPUTS, OUTPUTS, VOTERS, NEURONS, REMEMBERS, HEADER = range(6)
 NOW, BEFORE, LEAST, MOST = range(4)
@@ -229,3 +230,30 @@ def act_on_rows(
 @borrowing
 def _program_at(starts: Array, first: int, individual: int) -> int:
     return (individual - first - 1) * HEADER + program_room(starts[individual] - starts[first])
+
+
+class Network:
+    """What `forward` needs to step a population of one, in lane 0."""
+
+    def __init__(self, network: Graphs) -> None:
+        self.links, self.weights = network.links, network.weights
+        self.program = np.empty(program_room(len(self.links)), np.int64)
+        self._ids = np.empty(len(self.links), np.int64)
+        _wire(self.links, network.shape, self.program, self._ids)
+        self.values = new_values(network.shape[0], network.shape[1], self.program[NEURONS])
+
+    def activity(self) -> Array:
+        """(links, 2) the least and most value that each link's target has had."""
+        activity = unwatched(len(self.links))
+        _note_activity(self.program, self.values, self._ids, self.links, activity)
+        return activity
+
+
+@kernel
+def _wire(links: Array, shape: Array, program: Array, ids: Array) -> None:
+    wire(links, shape, program, ids)
+
+
+@kernel
+def _note_activity(program: Array, values: Array, ids: Array, links: Array, activity: Array) -> None:
+    note_activity(program, values, 0, ids, links, activity)

@@ -12,7 +12,7 @@ from evopolicy.genomes.graph import breeding, gates, kinship, layout
 from evopolicy.genomes.graph.description import Description, describe
 from evopolicy.genomes.graph.forward import act_on_rows
 from evopolicy.genomes.graph.layout import BIAS, OUTPUT_DEPTH, SOURCE, TARGET, neuron_id
-from evopolicy.genomes.graph.mutation import Mutations, Rules
+from evopolicy.genomes.graph.mutation import Mutations, MutationSettings
 from evopolicy.runs.record import Array, Arrays, Record
 from evopolicy.search.parts import Graphs, Population, by_individual
 from evopolicy.threads import spread
@@ -96,9 +96,9 @@ class GraphGenome(Record):
         if fitness is None:
             # Unknown fitness is drawn, which gives a mix of bold and cautious children.
             fitness = np.repeat(rng.uniform(0.3, 1.0, (len(parents), 1)), 2, axis=1)
-        rules = Rules(**dict(self.mutations), recurrent=self.recurrent)
+        settings = MutationSettings(**dict(self.mutations), recurrent=self.recurrent)
         library = gates.library(learned)
-        return breeding.breed(population, parents, fitness, self.inputs, self.duties, rules, library, rng)
+        return breeding.breed(population, parents, fitness, self.inputs, self.duties, settings, library, rng)
 
     def count(self, population: Population) -> int:
         return len(population["starts"]) - 1

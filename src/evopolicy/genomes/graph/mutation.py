@@ -9,39 +9,160 @@ from typing import NamedTuple
 
 from evopolicy.compiled.kernel import borrowing
 from evopolicy.compiled.lean import below, chance, lean, normal, uniform
-from evopolicy.genomes.graph.draft import (
-    INPUTS,
-    LAYERS,
-    NETWORK,
-    Draft,
-    any_neuron,
-    any_source,
-    connect,
-    disconnect,
-    first_link_into,
-    is_dead,
-    layer_depth,
-    survey,
-)
 from evopolicy.genomes.graph.gates import MOST_PORTS, Library
 from evopolicy.genomes.graph.layout import (
     BIAS,
     GATE,
+    OUTPUT_DEPTH,
     SERIALS,
     SOURCE,
     TARGET,
     depth_of,
+    first_at_least,
     neuron_id,
     serial_of,
 )
-from evopolicy.runs.record import Record
+from evopolicy.runs.record import Array, Record
 
+# The fields of `Draft.counts`.
+LINKS, NEURONS, LAYERS, NETWORK, INPUTS, FIRST_OUTPUT, END_OUTPUT, FIELDS = range(8)
+_FED, _FEEDS = 1, 2
 MOST_ATTEMPTS = 8
 _CONSTANT_CHANCE = 0.5
 # The shares of the kinds, as running totals; the rest add a layer.
-_WEIGHTS, _CONNECTION, _BIAS, _NEURON = 0.6, 0.8, 0.87, 0.97
+_WEIGHTS, _CONNECTION, _NEW_BIAS, _NEW_NEURON = 0.6, 0.8, 0.87, 0.97
 _GATE_SHARE, _PRUNE_SHARE = 0.1, 0.2  # of the structural mutations
 _QUIET = 0.1  # the sd of a new part's outgoing weight, so that the parent's behaviour survives
+
+
+class Draft(NamedTuple):
+    """One network of a child while it is being bred. Every edit keeps its links sorted."""
+
+    links: Array
+    weights: Array
+    dead: Array
+    neurons: Array  # ascending ids
+    layers: Array  # where each layer after the inputs starts in `neurons`, and where the last ends
+    marks: Array  # scratch, one for each neuron
+    counts: Array
+    rng: Array
+
+
+@lean
+def survey(draft: Draft) -> None:
+    """List the neurons and layers again, after the links have changed."""
+    counts, neurons = draft.counts, draft.neurons
+    found = 0
+    for link in range(counts[LINKS]):
+        target = draft.links[link, TARGET]
+        if depth_of(target) < OUTPUT_DEPTH and (found == 0 or neurons[found - 1] != target):
+            neurons[found] = target
+            found += 1
+    for output in range(counts[FIRST_OUTPUT], counts[END_OUTPUT]):
+        neurons[found] = neuron_id(counts[NETWORK], OUTPUT_DEPTH, output)
+        found += 1
+    layers = 0
+    for index in range(found):
+        if index == 0 or depth_of(neurons[index]) != depth_of(neurons[index - 1]):
+            draft.layers[layers] = index
+            layers += 1
+    draft.layers[layers], counts[NEURONS], counts[LAYERS] = found, found, layers
+
+
+@borrowing
+def layer_depth(draft: Draft, layer: int) -> int:
+    """Layer 0 is the first after the inputs, which are layer -1."""
+    return depth_of(draft.neurons[draft.layers[layer]]) if layer >= 0 else 0
+
+
+@borrowing
+def any_neuron(draft: Draft, first_layer: int, end_layer: int) -> int:
+    first = draft.layers[first_layer]
+    return draft.neurons[first + below(draft.rng, draft.layers[end_layer] - first)]
+
+
+@lean
+def any_source(draft: Draft, end_layer: int) -> int:
+    """An input or, as often, a neuron of a layer before `end_layer`."""
+    if end_layer > 0 and chance(draft.rng, 0.5):
+        return any_neuron(draft, 0, end_layer)
+    return 1 + below(draft.rng, draft.counts[INPUTS])
+
+
+@lean
+def first_link_into(draft: Draft, neuron: int) -> int:
+    """The neuron's links run from here to `first_link_into(draft, neuron + 1)`."""
+    return first_at_least(draft.links[:, TARGET], draft.counts[LINKS], neuron)
+
+
+@borrowing
+def is_dead(draft: Draft, neuron: int) -> bool:
+    if not 0 < depth_of(neuron) < OUTPUT_DEPTH:
+        return False
+    link = first_link_into(draft, neuron)
+    return link < draft.counts[LINKS] and draft.dead[link]
+
+
+@borrowing
+def _move(draft: Draft, link: int, place: int) -> None:
+    links = draft.links
+    links[place, TARGET], links[place, SOURCE] = links[link, TARGET], links[link, SOURCE]
+    draft.weights[place], draft.dead[place] = draft.weights[link], draft.dead[link]
+
+
+@lean
+def connect(draft: Draft, target: int, source: int, weight: float) -> None:
+    """Add a link or, if it exists, add to its weight."""
+    links, count = draft.links, draft.counts[LINKS]
+    place = first_link_into(draft, target)
+    dead = place < count and links[place, TARGET] == target and draft.dead[place]
+    while place < count and links[place, TARGET] == target and links[place, SOURCE] < source:
+        place += 1
+    if place < count and links[place, TARGET] == target and links[place, SOURCE] == source:
+        draft.weights[place] += weight
+        return
+    for link in range(count, place, -1):
+        _move(draft, link - 1, link)
+    links[place, TARGET], links[place, SOURCE] = target, source
+    draft.weights[place], draft.dead[place] = weight, dead
+    draft.counts[LINKS] = count + 1
+
+
+@lean
+def _index_of(draft: Draft, neuron: int) -> int:
+    return first_at_least(draft.neurons, draft.counts[NEURONS], neuron)
+
+
+@lean
+def disconnect(draft: Draft, first: int, end: int) -> None:
+    """Remove a run of links, and every hidden neuron that is then on no path from input to output."""
+    links, marks, count = draft.links, draft.marks, draft.counts[LINKS]
+    for index in range(draft.counts[NEURONS]):
+        marks[index] = _FEEDS if depth_of(draft.neurons[index]) == OUTPUT_DEPTH else 0
+    spreading = True
+    while spreading:
+        spreading = False
+        for link in range(count):
+            if first <= link < end or links[link, SOURCE] == BIAS:
+                continue
+            target, fed = _index_of(draft, links[link, TARGET]), _FED
+            if depth_of(links[link, SOURCE]) > 0:
+                source = _index_of(draft, links[link, SOURCE])
+                fed = marks[source] & _FED
+                spreading |= marks[target] & _FEEDS > marks[source] & _FEEDS
+                marks[source] |= marks[target] & _FEEDS
+            spreading |= fed > marks[target] & _FED
+            marks[target] |= fed
+    kept = 0
+    for link in range(count):
+        keep = not first <= link < end
+        for side in (TARGET, SOURCE):
+            if 0 < depth_of(links[link, side]) < OUTPUT_DEPTH:
+                keep &= marks[_index_of(draft, links[link, side])] == _FED | _FEEDS
+        if keep:
+            _move(draft, link, kept)
+            kept += 1
+    draft.counts[LINKS] = kept
 
 
 class Mutations(Record):
@@ -59,7 +180,7 @@ class Mutations(Record):
     weight_limit: float = 1000.0
 
 
-class Rules(NamedTuple):
+class MutationSettings(NamedTuple):
     """`Mutations` as kernels take it."""
 
     layer_bias: bool
@@ -76,11 +197,11 @@ class Rules(NamedTuple):
 
 
 @lean
-def acceptance(rules: Rules, layer: int, layers: int, fitness: float) -> float:
+def acceptance(settings: MutationSettings, layer: int, layers: int, fitness: float) -> float:
     """The chance that a mutation goes ahead in a layer, counted from 1 for the inputs: Equation 1."""
-    if not rules.layer_bias:
+    if not settings.layer_bias:
         return _CONSTANT_CHANCE
-    return max(rules.floor, (layer / layers) ** rules.alpha * (1.0 - fitness) ** rules.beta)
+    return max(settings.floor, (layer / layers) ** settings.alpha * (1.0 - fitness) ** settings.beta)
 
 
 @borrowing
@@ -89,42 +210,45 @@ def attempts_at(fitness: float) -> int:
 
 
 @borrowing
-def _accepted(draft: Draft, rules: Rules, layer: int, fitness: float) -> bool:
-    return chance(draft.rng, acceptance(rules, layer + 2, draft.counts[LAYERS] + 1, fitness))
+def _accepted(draft: Draft, settings: MutationSettings, layer: int, fitness: float) -> bool:
+    return chance(draft.rng, acceptance(settings, layer + 2, draft.counts[LAYERS] + 1, fitness))
 
 
 @borrowing
-def attempt(draft: Draft, rules: Rules, library: Library, fitness: float, insist: bool) -> bool:
+def attempt(draft: Draft, settings: MutationSettings, library: Library, fitness: float, insist: bool) -> bool:
     """Draw a layer and perhaps mutate there. A link belongs to its target's layer."""
     rng = draft.rng
     layer = below(rng, draft.counts[LAYERS])
-    if not (insist or _accepted(draft, rules, layer, fitness)):
+    if not (insist or _accepted(draft, settings, layer, fitness)):
         return False
     kind = uniform(rng, 0.0, 1.0)
     if kind < _WEIGHTS:
-        _adjust_weights(draft, rules, layer, fitness)
+        _adjust_weights(draft, settings, layer, fitness)
         return True
-    if rules.prune and chance(rng, _PRUNE_SHARE):
+    if settings.prune and chance(rng, _PRUNE_SHARE):
         _prune(draft, layer)
-    elif rules.gates and chance(rng, _GATE_SHARE):
-        _insert_gate(draft, rules, library, layer)
-    elif kind < _BIAS:
-        end = draft.counts[LAYERS] if rules.recurrent else layer
+    elif settings.gates and chance(rng, _GATE_SHARE):
+        _insert_gate(draft, settings, library, layer)
+    elif kind < _NEW_BIAS:
+        end = draft.counts[LAYERS] if settings.recurrent else layer
         source = any_source(draft, end) if kind < _CONNECTION else BIAS
-        if not (rules.living and is_dead(draft, source)):
+        if not (settings.living and is_dead(draft, source)):
             connect(
-                draft, any_neuron(draft, layer, layer + 1), source, normal(rng) * _step(draft, rules, fitness)
+                draft,
+                any_neuron(draft, layer, layer + 1),
+                source,
+                normal(rng) * _step(draft, settings, fitness),
             )
     else:
-        _add_neuron(draft, rules, layer, kind >= _NEURON)
+        _add_neuron(draft, settings, layer, kind >= _NEW_NEURON)
     survey(draft)
     return True
 
 
 @lean
-def _step(draft: Draft, rules: Rules, fitness: float) -> float:
+def _step(draft: Draft, settings: MutationSettings, fitness: float) -> float:
     size = 0.1 + 0.9 * (1.0 - fitness)
-    return size * math.exp(uniform(draft.rng, -3.0, 1.0)) if rules.varied else size
+    return size * math.exp(uniform(draft.rng, -3.0, 1.0)) if settings.varied else size
 
 
 @borrowing
@@ -134,19 +258,19 @@ def _links_of_layer(draft: Draft, layer: int) -> tuple[int, int]:
 
 
 @borrowing
-def _adjust_weights(draft: Draft, rules: Rules, layer: int, fitness: float) -> None:
+def _adjust_weights(draft: Draft, settings: MutationSettings, layer: int, fitness: float) -> None:
     """Add noise to some of a layer's weights: one, a few or most, each about as often."""
     first, end = _links_of_layer(draft, layer)
-    size = _step(draft, rules, fitness)
+    size = _step(draft, settings, fitness)
     for _ in range(int((end - first + 1.0) ** uniform(draft.rng, 0.0, 1.0)) if end > first else 0):
         link = first + below(draft.rng, end - first)
-        if not (rules.living and is_dead(draft, draft.links[link, SOURCE])):
-            scale = max(1.0, abs(draft.weights[link])) if rules.varied else 1.0
+        if not (settings.living and is_dead(draft, draft.links[link, SOURCE])):
+            scale = max(1.0, abs(draft.weights[link])) if settings.varied else 1.0
             draft.weights[link] += normal(draft.rng) * size * scale
 
 
 @borrowing
-def _add_neuron(draft: Draft, rules: Rules, layer: int, in_new_layer: bool) -> None:
+def _add_neuron(draft: Draft, settings: MutationSettings, layer: int, in_new_layer: bool) -> None:
     """Add a neuron to a hidden layer, or to a new layer before this one."""
     rng, layers = draft.rng, draft.counts[LAYERS]
     if in_new_layer or layers == 1:
@@ -160,10 +284,10 @@ def _add_neuron(draft: Draft, rules: Rules, layer: int, in_new_layer: bool) -> N
     neuron = neuron_id(draft.counts[NETWORK], depth, below(rng, SERIALS))
     source, target = any_source(draft, before), any_neuron(draft, after, layers)
     # The path rule. Without it, either end may stay loose until a later mutation connects it.
-    fed, feeds = rules.living or chance(rng, 0.5), rules.living or chance(rng, 0.5)
+    fed, feeds = settings.living or chance(rng, 0.5), settings.living or chance(rng, 0.5)
     connect(draft, neuron, source if fed else BIAS, normal(rng))
     if feeds:
-        connect(draft, target, neuron, normal(rng) * (_QUIET if rules.varied else 1.0))
+        connect(draft, target, neuron, normal(rng) * (_QUIET if settings.varied else 1.0))
 
 
 @borrowing
@@ -181,12 +305,12 @@ def _prune(draft: Draft, layer: int) -> None:
 
 
 @borrowing
-def _insert_gate(draft: Draft, rules: Rules, library: Library, destination: int) -> None:
+def _insert_gate(draft: Draft, settings: MutationSettings, library: Library, destination: int) -> None:
     """Structural Learning: put a network of the library between an earlier layer and this one."""
     rng, counts = draft.rng, draft.counts
     origin = below(rng, destination + 1) - 1
     # Among the earlier layers the fitness term of Equation 1 cancels, which leaves the layer's.
-    while rules.layer_bias and not chance(rng, ((origin + 2) / (destination + 1)) ** rules.alpha):
+    while settings.layer_bias and not chance(rng, ((origin + 2) / (destination + 1)) ** settings.alpha):
         origin = below(rng, destination + 1) - 1
     width = counts[INPUTS] if origin < 0 else draft.layers[origin + 1] - draft.layers[origin]
     entry = below(rng, len(library.ports))
@@ -221,11 +345,11 @@ def _insert_gate(draft: Draft, rules: Rules, library: Library, destination: int)
 
 
 @borrowing
-def revive(draft: Draft, rules: Rules, fitness: float) -> None:
+def revive(draft: Draft, settings: MutationSettings, fitness: float) -> None:
     """Living Neuron: draw a dead neuron's incoming weights anew, its bias included."""
     for layer in range(draft.counts[LAYERS] - 1):
         for index in range(draft.layers[layer], draft.layers[layer + 1]):
             neuron = draft.neurons[index]
-            if is_dead(draft, neuron) and _accepted(draft, rules, layer, fitness):
+            if is_dead(draft, neuron) and _accepted(draft, settings, layer, fitness):
                 for link in range(first_link_into(draft, neuron), first_link_into(draft, neuron + 1)):
                     draft.weights[link], draft.dead[link] = uniform(draft.rng, -1.0, 1.0), False

@@ -24,41 +24,41 @@ class Coverage:
         self.vocabulary, self.values = vocabulary, np.ascontiguousarray(values, np.float64)
         self.rows, width = values.shape[1], len(vocabulary.columns)
         self.everywhere = np.ones(self.rows, bool)
-        self.holds = lru_cache(_REMEMBERED)(lambda each: program.holds(each, self.values, width))
+        self.holds = lru_cache(_REMEMBERED)(lambda condition: program.holds(condition, self.values, width))
 
     def fires(self, conditions: Sequence[Condition]) -> Array:
         return reduce(and_, map(self.holds, conditions)) if conditions else self.everywhere
 
-    def deciders(self, own: RuleList) -> Array:
+    def deciders(self, rule_list: RuleList) -> Array:
         """(rows,) the rule that decides each."""
-        return np.array([self.fires(rule.conditions) for rule in own.rules]).argmax(axis=0)
+        return np.array([self.fires(rule.conditions) for rule in rule_list.rules]).argmax(axis=0)
 
     def actions(self, rule_sets: Sequence[RuleSet]) -> Array:
         """(rule sets, actions, rows)."""
         return program.run(program.pack(rule_sets, self.vocabulary), self.values[None], self.vocabulary)
 
-    def pruned(self, own: RuleList) -> RuleList:
+    def pruned(self, rule_list: RuleList) -> RuleList:
         """Without the rules that never decide and the conditions that never matter on these rows."""
         rules, undecided = [], self.everywhere
-        for conditions, then in own.rules[:-1]:
+        for conditions, then in rule_list.rules[:-1]:
             decided = np.count_nonzero(undecided & self.fires(conditions))
             if not decided:
                 continue
             for condition in conditions:
-                fewer = tuple(each for each in conditions if each != condition)
+                fewer = tuple(other for other in conditions if other != condition)
                 if np.count_nonzero(undecided & self.fires(fewer)) == decided:
                     conditions = fewer
             rules.append(Rule(conditions, then))
             undecided = undecided & ~self.fires(conditions)
-        return tidied(own.with_rules([*rules, own.rules[-1]]))
+        return tidied(rule_list.with_rules([*rules, rule_list.rules[-1]]))
 
 
 @dataclass(frozen=True)
 class Repaired(Genome):
-    """The rules genome, with each list of each newborn passed through `school` before it is judged."""
+    """The rules genome, with each list of each newborn passed through the operator `repair` before it is judged."""
 
     genome: RulesGenome
-    school: Callable[[RuleList], RuleList]
+    repair: Callable[[RuleList], RuleList]
 
     @property
     def inputs(self) -> int:
@@ -68,14 +68,16 @@ class Repaired(Genome):
     def outputs(self) -> int:
         return self.genome.outputs
 
-    def schooled(self, rule_sets: Sequence[RuleSet]) -> Population:
-        return self.genome.pack([tuple(map(self.school, rule_set)) for rule_set in rule_sets])
+    def repaired(self, rule_sets: Sequence[RuleSet]) -> Population:
+        return self.genome.pack([tuple(map(self.repair, rule_set)) for rule_set in rule_sets])
+
+    schooled = repaired  # STUB
 
     def create(self, count: int, rng: Generator) -> Population:
-        return self.schooled(self.genome.unpack(self.genome.create(count, rng)))
+        return self.repaired(self.genome.unpack(self.genome.create(count, rng)))
 
     def breed(self, population: Population, parents: Array, rng: Generator) -> Population:
-        return self.schooled(self.genome.children(self.genome.unpack(population), parents, rng))
+        return self.repaired(self.genome.children(self.genome.unpack(population), parents, rng))
 
     def weights(self, population: Population) -> Array:
         return self.genome.weights(population)

@@ -105,12 +105,14 @@ class RuleList(NamedTuple):
     def formulas(self) -> list[tuple[Addend, ...]]:
         """The different sums of columns in its amounts. One that several rules share is written once."""
         thens = [rule.then for rule in self.rules if rule.then.addends]
-        return [own for own in dict.fromkeys(then.formula(a) for then in thens for a in self.actions) if own]
+        return [
+            terms for terms in dict.fromkeys(then.formula(a) for then in thens for a in self.actions) if terms
+        ]
 
     @property
     def size(self) -> int:
         """How often its text names a column: once in most conditions, twice where two are compared."""
-        named = sum(1 + (each.right is not None) for rule in self.rules for each in rule.conditions)
+        named = sum(1 + (condition.right is not None) for rule in self.rules for condition in rule.conditions)
         return named + sum(map(len, self.formulas))
 
     def with_rules(self, rules: list[Rule]) -> "RuleList":
@@ -121,24 +123,29 @@ RuleSet = tuple[RuleList, ...]
 
 
 def size_of(rule_set: RuleSet) -> int:
-    return sum(own.size for own in rule_set)
+    return sum(rule_list.size for rule_list in rule_set)
 
 
 def longest_lag(rule_set: RuleSet) -> int:
-    conditions = [each for own in rule_set for rule in own.rules for each in rule.conditions]
-    return max((side.lag for each in conditions for side in (each.left, each.right) if side), default=0)
+    conditions = [
+        condition for rule_list in rule_set for rule in rule_list.rules for condition in rule.conditions
+    ]
+    return max(
+        (side.lag for condition in conditions for side in (condition.left, condition.right) if side),
+        default=0,
+    )
 
 
-def tidied(own: RuleList) -> RuleList:
+def tidied(rule_list: RuleList) -> RuleList:
     """The same decisions on any rows, without conditions and rules that can never matter."""
     rules: list[Rule] = []
-    for rule in own.rules:
+    for rule in rule_list.rules:
         conditions = _tightest(rule.conditions)
         if not any(set(earlier.conditions) <= set(conditions) for earlier in rules):
             rules.append(Rule(conditions, rule.then))
     while len(rules) > 1 and rules[-2].then == rules[-1].then:
         del rules[-2]
-    return own.with_rules(rules)
+    return rule_list.with_rules(rules)
 
 
 def _tightest(conditions: tuple[Condition, ...]) -> tuple[Condition, ...]:
@@ -146,12 +153,19 @@ def _tightest(conditions: tuple[Condition, ...]) -> tuple[Condition, ...]:
     if len(conditions) < 2:
         return conditions
 
-    def side(each: Condition) -> tuple[object, ...]:
-        bound = (0 if each.test in (ABOVE, AT_LEAST) else 1,) if each.test <= AT_LEAST else (2, each.test)
-        exact = () if each.test <= AT_LEAST else (each.value, each.labels)
-        return (each.left, each.right or (), each.factor, *bound, *exact)
+    def side(condition: Condition) -> tuple[object, ...]:
+        bound = (
+            (0 if condition.test in (ABOVE, AT_LEAST) else 1,)
+            if condition.test <= AT_LEAST
+            else (2, condition.test)
+        )
+        exact = () if condition.test <= AT_LEAST else (condition.value, condition.labels)
+        return (condition.left, condition.right or (), condition.factor, *bound, *exact)
 
-    def looseness(each: Condition) -> tuple[float, bool]:
-        return (each.value if each.test <= AT_MOST else -each.value), each.test in (AT_MOST, AT_LEAST)
+    def looseness(condition: Condition) -> tuple[float, bool]:
+        return (condition.value if condition.test <= AT_MOST else -condition.value), condition.test in (
+            AT_MOST,
+            AT_LEAST,
+        )
 
     return tuple(min(alike, key=looseness) for _, alike in groupby(sorted(conditions, key=side), key=side))

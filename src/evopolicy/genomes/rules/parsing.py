@@ -1,11 +1,14 @@
 """Reading back printed rules, as people edit them. A mistake is reported with its line."""
 
+import re
 from collections import defaultdict
+from collections.abc import Sequence
 from datetime import datetime, timedelta
+from math import isfinite
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from evopolicy.errors import InputError, check_range, listed
+from evopolicy.errors import InputError, check_range, listed, unknown
 from evopolicy.genomes.rules.grammar import (
     AMONG,
     AT_LEAST,
@@ -27,15 +30,28 @@ from evopolicy.genomes.rules.grammar import (
     Vocabulary,
 )
 from evopolicy.genomes.rules.rounding import clean
-from evopolicy.genomes.rules.text import EPOCH
-from evopolicy.genomes.rules.tokens import Tokens, finite, plain, position
+from evopolicy.genomes.rules.text import EPOCH, KEYWORDS
 from evopolicy.genomes.rules.variation import membership
 from evopolicy.tables.encoding import decoded
+from evopolicy.tables.values import key_of
 
 Sum: TypeAlias = tuple[list[tuple[float, Operand]], float]
 """Terms (factor, operand), and a constant."""
 
 MOST_BYTES, MOST_RULES = 1_000_000, 5000
+MOST_CHARACTERS = 100_000  # of a line
+
+# Word processors and spreadsheets put these in place of what was typed.
+_TYPED = {"\u2264": "<=", "\u2265": ">=", "\u2260": "!=", "<>": "!=", "==": "=", "=>": ">=", "=<": "<="}
+_TYPED |= {"\u2212": "-", "\u2013": "-", "\u00d7": "*", "**": "^"}
+_TOKEN = re.compile(
+    r"""\s*(?:(?P<comment>\#.*|--\s.*|$)
+    |'(?P<label>(?:[^']|'')*)'|[\u2018\u201a](?P<curly_label>[^\u2018\u201a]*?)[\u2018\u2019](?!\w)
+    |"(?P<name>(?:[^"]|"")*)"|[\u201c\u201e](?P<curly_name>[^\u201c-\u201e]*)[\u201c\u201d]
+    |(?P<number>(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?)(?!\w)
+    |(?P<word>\w+)|(?P<symbol><=|>=|!=|<>|==|=>|=<|\*\*|\S))""",
+    re.VERBOSE,
+)
 
 
 def read_rules(path: Path, vocabulary: Vocabulary) -> RuleSet:
@@ -66,6 +82,97 @@ def parse_rules(text: str, vocabulary: Vocabulary, source: str = "the rules") ->
         return reader.finish()
     except InputError as error:
         raise InputError(f"In {source}, line {max(number, 1)}: {error}") from error
+
+
+class Token(NamedTuple):
+    kind: str  # label, name, number, word or symbol
+    text: str
+
+
+def plain(text: object) -> str:
+    """What is left of a name or label when case, spacing, curly apostrophes and control characters are ignored."""
+    return key_of(
+        "".join(letter if letter.isprintable() else " " for letter in str(text)).replace("\u2019", "'")
+    )
+
+
+def finite(number: float) -> float:
+    if not isfinite(number):
+        raise InputError("A number is too large.")
+    return number
+
+
+class Tokens:
+    """One line of a rules file as words, names, labels, numbers and symbols."""
+
+    def __init__(self, line: str) -> None:
+        if len(line) > MOST_CHARACTERS:
+            raise InputError(f"It has {len(line):,} characters; the limit is {MOST_CHARACTERS:,}.")
+        self.rest: list[Token] = []
+        for match in _TOKEN.finditer(line):
+            kind = (match.lastgroup or "comment").removeprefix("curly_")
+            if kind == "comment":
+                break
+            text = match[match.lastgroup or 0]
+            if kind == "symbol" and text in "'\"":
+                raise InputError(f"A quote {text} is not closed.")
+            mark = {"label": "'", "name": '"'}.get(match.lastgroup or "")
+            text = (
+                text.replace(mark * 2, mark) if mark else _TYPED.get(text, text) if kind == "symbol" else text
+            )
+            self.rest.append(Token(kind, text))
+
+    def accept(self, *words: str) -> bool:
+        """Take these keywords or symbols if they come next."""
+        ahead = [token.text.lower() for token in self.rest[: len(words)] if token.kind in ("word", "symbol")]
+        if ahead != list(words):
+            return False
+        del self.rest[: len(words)]
+        return True
+
+    def expect(self, word: str) -> None:
+        if not self.accept(word):
+            raise self.unexpected(word.upper())
+
+    def unexpected(self, wanted: str) -> InputError:
+        found = repr(self.rest[0].text) if self.rest else "the end of the line"
+        hint = " Write each alternative as a rule of its own." if self.accept("or") else ""
+        return InputError(f"Expected {wanted}, but found {found}.{hint}")
+
+    def next_is(self, *kinds: str) -> bool:
+        return bool(self.rest) and self.rest[0].kind in kinds
+
+    def number(self) -> float:
+        sign = -1.0 if self.accept("-") else 1.0
+        if not self.next_is("number"):
+            raise self.unexpected("a number")
+        return finite(sign * float(self.rest.pop(0).text.replace(",", "")))
+
+    def text(self, what: str) -> str:
+        """Something quoted, or a number, or bare words up to the next keyword."""
+        if self.next_is("label", "name"):
+            return self.rest.pop(0).text
+        words = ["-"] if self.accept("-") else []
+        while self.next_is("word", "number") and self.rest[0].text.lower() not in KEYWORDS - {
+            "true",
+            "false",
+        }:
+            words.append(self.rest.pop(0).text)
+        if not words:
+            raise self.unexpected(what)
+        return " ".join(words).replace("- ", "-")
+
+    def one_of(self, what: str, names: Sequence[str]) -> int:
+        return position(what, self.text(f"the name of a {what}".replace(" a a", " an a")), names)
+
+
+def position(what: str, text: str, names: Sequence[str]) -> int:
+    """An exact spelling wins."""
+    if text in names:
+        return names.index(text)
+    if plain(text) in (known := [plain(name) for name in names]):
+        return known.index(plain(text))
+    raise unknown(what, text, names)
 
 
 class _Reader:
@@ -99,7 +206,7 @@ class _Reader:
     def finish(self) -> RuleSet:
         if self.open:
             raise InputError("The list has no last line. Add OTHERWISE, with what to do when no rule holds.")
-        decided = {action for own in self.lists for action in own.actions}
+        decided = {action for rule_list in self.lists for action in rule_list.actions}
         if missing := [name for index, name in enumerate(self.space.names) if index not in decided]:
             raise InputError(f"No rule sets {listed(missing)}. Add a line such as ALWAYS {missing[0]} = ...")
         return tuple(sorted(self.lists))
@@ -124,11 +231,14 @@ class _Reader:
                 then[action] = self._value(action, tokens)
         actions = tuple(sorted(then))
         self._check_actions(actions, then)
-        own = self.open or RuleList(actions, ())
-        if len(own.rules) == MOST_RULES:
+        rule_list = self.open or RuleList(actions, ())
+        if len(rule_list.rules) == MOST_RULES:
             raise InputError(f"A list has more than {MOST_RULES:,} rules. Give such an expert as a table.")
-        self.open = own.with_rules(
-            [*own.rules, Rule(conditions, Then(tuple(then[index] for index in actions), tuple(addends)))]
+        self.open = rule_list.with_rules(
+            [
+                *rule_list.rules,
+                Rule(conditions, Then(tuple(then[index] for index in actions), tuple(addends))),
+            ]
         )
         if not conditions:
             self.lists, self.open = [*self.lists, self.open], None
@@ -140,7 +250,9 @@ class _Reader:
                 f"Each rule of this list must set {listed(names[index] for index in self.open.actions)}. "
                 "End the list with OTHERWISE before starting one for other actions."
             )
-        if again := [names[index] for own in self.lists for index in own.actions if index in actions]:
+        if again := [
+            names[index] for rule_list in self.lists for index in rule_list.actions if index in actions
+        ]:
             raise InputError(f"An OTHERWISE above already settles {listed(again)}. Move this rule above it.")
         for mixture in (each for each in self.space.mixtures if set(each.members) & set(actions)):
             total, unit = (
@@ -238,10 +350,10 @@ class _Reader:
                 if (column := self.vocabulary.columns[operand.column]).kind in ("label", "boolean"):
                     raise InputError(f"{column.name!r} holds labels, so it cannot be part of a sum.")
             if not (sign := 1.0 if tokens.accept("+") else -1.0 if tokens.accept("-") else 0.0):
-                return [(finite(own), operand) for operand, own in factors.items()], finite(constant)
+                return [(finite(factor), operand) for operand, factor in factors.items()], finite(constant)
 
     def _operand(self, tokens: Tokens) -> Operand:
-        column = tokens.one_of("context column", [each.name for each in self.vocabulary.columns])
+        column = tokens.one_of("context column", [column.name for column in self.vocabulary.columns])
         lag, power = 0.0, 1.0
         if tokens.accept("["):
             lag = -tokens.number()

@@ -46,13 +46,13 @@ def pack(rule_sets: Sequence[RuleSet], vocabulary: Vocabulary) -> Population:
     rules: list[list[Sequence[float]]] = [[] for _ in rule_sets]
     addends: list[list[Sequence[float]]] = [[] for _ in rule_sets]
     for index, rule_set in enumerate(rule_sets):
-        for own in rule_set:
-            for place, (tests, then) in enumerate(own.rules):
-                number, numbers = len(rules[index]), dict(zip(own.actions, then.numbers, strict=True))
-                conditions[index] += [_fields(number, each, width) for each in tests]
-                addends[index] += [(number, *each) for each in then.addends]
+        for rule_list in rule_set:
+            for place, (tests, then) in enumerate(rule_list.rules):
+                number, numbers = len(rules[index]), dict(zip(rule_list.actions, then.numbers, strict=True))
+                conditions[index] += [_fields(number, test, width) for test in tests]
+                addends[index] += [(number, *addend) for addend in then.addends]
                 rules[index].append(
-                    [0 if place else own.size, *(numbers.get(a, np.nan) for a in range(actions))]
+                    [0 if place else rule_list.size, *(numbers.get(a, np.nan) for a in range(actions))]
                 )
     return {
         "conditions": _padded(conditions, HIGH_LABELS + 1),
@@ -70,9 +70,9 @@ def _fields(rule: int, condition: Condition, width: int) -> tuple[float, ...]:
 
 def _padded(entries: Sequence[Sequence[Sequence[float]]], fields: int) -> Array:
     result = np.full((len(entries), max([1, *map(len, entries)]), fields), -1.0)
-    for row, own in zip(result, entries, strict=True):
-        if own:
-            row[: len(own)] = own
+    for row, listed in zip(result, entries, strict=True):
+        if listed:
+            row[: len(listed)] = listed
     return result
 
 
@@ -94,15 +94,15 @@ def unpack(population: Population, index: int, vocabulary: Vocabulary) -> RuleSe
             Condition(operand(left, left_power), int(test), value, other, factor, labels)
         )
     lists: dict[tuple[int, ...], list[Rule]] = {}
-    for place, (own, (_, *numbers)) in enumerate(zip(by_rule, rules, strict=True)):
+    for place, (tests, (_, *numbers)) in enumerate(zip(by_rule, rules, strict=True)):
         actions = tuple(action for action, number in enumerate(numbers) if number == number)
         added = tuple(
             Addend(int(a), int(column), factor) for rule, a, column, factor in addends if rule == place
         )
         lists.setdefault(actions, []).append(
-            Rule(tuple(own), Then(tuple(numbers[a] for a in actions), added))
+            Rule(tuple(tests), Then(tuple(numbers[a] for a in actions), added))
         )
-    return tuple(RuleList(actions, tuple(own)) for actions, own in lists.items())
+    return tuple(RuleList(actions, tuple(listed)) for actions, listed in lists.items())
 
 
 def tunable(population: Population) -> Arrays:
@@ -136,7 +136,9 @@ def run(population: Population, values: Array, vocabulary: Vocabulary) -> Array:
     space = vocabulary.space
     arrays = [np.ascontiguousarray(population[name]) for name in ("conditions", "rules", "addends")]
     result = np.empty((len(arrays[0]), len(space.actions), values.shape[2]))
-    ranges = np.array([(each.low, each.high, each.kind == "integer") for each in space.actions], float)
+    ranges = np.array(
+        [(action.low, action.high, action.kind == "integer") for action in space.actions], float
+    )
     spread(_run, values.shape[2], *arrays, ranges, values, result, grain=_BLOCK)
     return result
 
@@ -167,9 +169,9 @@ def _narrow(condition: Array, values: Array, first: int, kept: Array) -> None:
         factor, value = condition[FACTOR], condition[VALUE]
         left_power, right_power = condition[LEFT_POWER], condition[RIGHT_POWER]
         for row in range(len(kept)):
-            own = _raised(left[row], left_power)
+            tested = _raised(left[row], left_power)
             bound = factor * _raised(right[row], right_power) + value if paired else value
-            kept[row] &= (less & (own < bound)) | (more & (own > bound)) | (same & (own == bound))
+            kept[row] &= (less & (tested < bound)) | (more & (tested > bound)) | (same & (tested == bound))
 
 
 @borrowing

@@ -50,7 +50,7 @@ def shortest(action: Action, amount: float) -> float:
     if action.kind == "share" or clean(amount) == clean(amount, 8):  # shares must still add up
         return clean(amount)
     slack = _OUTPUT_NOISE * (action.span[1] - action.span[0])
-    return next(own for digits in range(1, 18) if abs((own := clean(amount, digits)) - amount) <= slack)
+    return next(short for digits in range(1, 18) if abs((short := clean(amount, digits)) - amount) <= slack)
 
 
 def round_cuts(values: Array) -> tuple[Array, Array]:

@@ -39,7 +39,9 @@ class Line(Record):
     note: str = ""
 
 
-def list_lines(own: RuleList, vocabulary: Vocabulary, wishes: Collection[tuple[int, int]] = ()) -> list[Line]:
+def list_lines(
+    rule_list: RuleList, vocabulary: Vocabulary, wishes: Collection[tuple[int, int]] = ()
+) -> list[Line]:
     """A line for each formula that rules share, then one for each rule.
 
     `wishes` are (rule, action) where most rows get something else, and are written with ~ for =.
@@ -47,25 +49,25 @@ def list_lines(own: RuleList, vocabulary: Vocabulary, wishes: Collection[tuple[i
     taken = {column.name.lower() for column in vocabulary.columns}
     free_names = (name for n in count(1) if (name := f"base{n if n > 1 else ''}") not in taken)
     lines, formulas = [], {}
-    for formula in own.formulas:
+    for formula in rule_list.formulas:
         formulas[formula] = [
             (factor, _name(vocabulary.columns[column].name)) for _, column, factor in formula
         ]
-        if sum(rule.then.formula(formula[0].action) == formula for rule in own.rules) > 1:
+        if sum(rule.then.formula(formula[0].action) == formula for rule in rule_list.rules) > 1:
             lines.append(Line(text=f"LET {(name := next(free_names))} = {_sum(formulas[formula])}"))
             formulas[formula] = [(1.0, name)]
-    for place, (conditions, then) in enumerate(own.rules):
-        pairs = zip(own.actions, then.numbers, strict=True)
+    for place, (conditions, then) in enumerate(rule_list.rules):
+        pairs = zip(rule_list.actions, then.numbers, strict=True)
         done = ", ".join(
             _assignment(a, number, formulas.get(then.formula(a)), vocabulary, (place, a) in wishes)
             for a, number in pairs
         )
-        computed = (vocabulary.space.actions[a] for a in own.actions if then.formula(a))
+        computed = (vocabulary.space.actions[a] for a in rule_list.actions if then.formula(a))
         note = ", ".join(
             f"{'rounded, ' * (a.kind == 'integer')}kept within {a.low:.4g} to {a.high:.4g}" for a in computed
         )
         if conditions:
-            tests = " AND ".join(_condition(each, vocabulary) for each in conditions)
+            tests = " AND ".join(_condition(condition, vocabulary) for condition in conditions)
             lines.append(Line(text=f"{'ELSE IF' if place else 'IF'} {tests} THEN {done}", note=note))
         else:
             lines.append(Line(text=f"{'OTHERWISE' if place else 'ALWAYS'} {done}", note=note))
@@ -109,9 +111,9 @@ def range_of(
     return "; or ".join(
         ", ".join(
             f"{_name(space.actions[index].name)} = {values(index, np.unique(numbers))}"
-            for index, numbers in zip(actions, own, strict=True)
+            for index, numbers in zip(actions, given, strict=True)
         )
-        for own in (combinations if few else [taken])
+        for given in (combinations if few else [taken])
     ) + (f" where {_condition(whom, vocabulary)}" if whom else "")
 
 
@@ -128,7 +130,7 @@ def _number(number: float) -> str:
 
 def _quoted(text: str, mark: str) -> str:
     """On one line and without control characters. Reading ignores the same differences."""
-    shown = " ".join("".join(each if each.isprintable() else " " for each in text).split())
+    shown = " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())
     return mark + shown.replace(mark, mark * 2) + mark
 
 
@@ -187,7 +189,7 @@ def _assignment(
 def _value(index: int, number: float, vocabulary: Vocabulary) -> str:
     action = vocabulary.space.actions[index]
     if action.kind == "share":
-        mixture = next(each for each in vocabulary.space.mixtures if index in each.members)
+        mixture = next(mixture for mixture in vocabulary.space.mixtures if index in mixture.members)
         return f"{number * vocabulary.unit(index):.12g}" + "%" * isinstance(mixture.total, str)
     if not action.discrete:
         return _number(number)

@@ -52,7 +52,7 @@ class Variation:
     def __init__(self, vocabulary: Vocabulary, rng: np.random.Generator) -> None:
         self.vocabulary, self.columns, self.actions = vocabulary, vocabulary.columns, vocabulary.space.actions
         self.random = Random(int(rng.integers(2**63)))  # far quicker than NumPy for one number at a time
-        self.usable = [index for index, each in enumerate(self.columns) if each.cuts or each.keys]
+        self.usable = [index for index, column in enumerate(self.columns) if column.cuts or column.keys]
         self.numbers = [i for i in self.usable if self.columns[i].kind == "number" and self._spread(i) > 0]
 
     def chance(self, probability: float) -> bool:
@@ -96,27 +96,27 @@ class Variation:
 
     def cross(self, first: RuleSet, second: RuleSet) -> RuleSet:
         """In one list: the other's whole, or a head of one's rules with a tail of the other's."""
-        others = {own.actions: own for own in second}
+        others = {rule_list.actions: rule_list for rule_list in second}
         place = self.random.randrange(len(first))
-        own = first[place]
-        other = others.get(own.actions, own)
+        rule_list = first[place]
+        other = others.get(rule_list.actions, rule_list)
         if len(first) > 1 and self.chance(0.5):
             return _replaced(first, place, other)
-        head = list(own.rules[: self.random.randrange(len(own.rules))])
+        head = list(rule_list.rules[: self.random.randrange(len(rule_list.rules))])
         tail = list(other.rules[self.random.randrange(len(other.rules)) :])
         if head and len(tail) > 1 and self.chance(0.3):
             at = self.random.randrange(len(head))
             head[at] = Rule(head[at].conditions + tail.pop(0).conditions, head[at].then)
-        return _replaced(first, place, own.with_rules(head + tail))
+        return _replaced(first, place, rule_list.with_rules(head + tail))
 
     def mutate(self, rule_set: RuleSet) -> RuleSet:
         """Change the structure of one list."""
         place = self.random.randrange(len(rule_set))
-        own = rule_set[place]
-        *rules, default = own.rules
+        rule_list = rule_set[place]
+        *rules, default = rule_list.rules
         at, kind = self.random.randrange(max(1, len(rules))), self.random.random()
         if not rules or kind < 0.3:
-            rules.insert(self.random.randint(0, len(rules)), self.rule(own.actions))
+            rules.insert(self.random.randint(0, len(rules)), self.rule(rule_list.actions))
         elif kind < 0.4:
             del rules[at]
         elif kind < 0.48:
@@ -128,30 +128,32 @@ class Variation:
             rules.insert(self.random.randint(0, len(rules)), Rule((flipped,), default.then))
             default = Rule((), last.then)
         elif kind < 0.62:
-            rules.insert(at, Rule((*rules[at].conditions, self.condition()), self.then(own.actions)))
+            rules.insert(at, Rule((*rules[at].conditions, self.condition()), self.then(rule_list.actions)))
         else:
-            rules[at] = self._edited(rules[at], own.actions)
-        return _replaced(rule_set, place, own.with_rules([*rules, default]))
+            rules[at] = self._edited(rules[at], rule_list.actions)
+        return _replaced(rule_set, place, rule_list.with_rules([*rules, default]))
 
     def nudge(self, rule_set: RuleSet) -> RuleSet:
         """Move one number a little, and keep the structure."""
         place = self.random.randrange(len(rule_set))
-        own = rule_set[place]
-        if own.formulas and self.chance(0.25):
-            old = self.random.choice(self.random.choice(own.formulas))
+        rule_list = rule_set[place]
+        if rule_list.formulas and self.chance(0.25):
+            old = self.random.choice(self.random.choice(rule_list.formulas))
             new = old._replace(factor=self._scaled(old.factor))
-            thens = (Then(n, tuple(new if a == old else a for a in addends)) for _, (n, addends) in own.rules)
-            changed = [Rule(rule.conditions, then) for rule, then in zip(own.rules, thens, strict=True)]
-            return _replaced(rule_set, place, own.with_rules(changed))
-        rules = list(own.rules)
+            thens = (
+                Then(n, tuple(new if a == old else a for a in addends)) for _, (n, addends) in rule_list.rules
+            )
+            changed = [Rule(rule.conditions, then) for rule, then in zip(rule_list.rules, thens, strict=True)]
+            return _replaced(rule_set, place, rule_list.with_rules(changed))
+        rules = list(rule_list.rules)
         conditions, then = rules[at := self.random.randrange(len(rules))]
         if conditions and self.chance(0.65):
             which = self.random.randrange(len(conditions))
             conditions = (*conditions[:which], self._shifted(conditions[which]), *conditions[which + 1 :])
         elif UNCHANGED not in then.numbers:
-            then = self._moved(own, then)
+            then = self._moved(rule_list, then)
         rules[at] = Rule(conditions, then)
-        return _replaced(rule_set, place, own.with_rules(rules))
+        return _replaced(rule_set, place, rule_list.with_rules(rules))
 
     def _edited(self, rule: Rule, actions: tuple[int, ...]) -> Rule:
         conditions, kind = list(rule.conditions), self.random.random()
@@ -231,11 +233,13 @@ class Variation:
         amount, (low, high) = round_amount(action, near, steps=steps), round_ends(action)
         return min(max(amount, low), high) if bounded else amount
 
-    def _moved(self, own: RuleList, then: Then) -> Then:
-        numbers = dict(zip(own.actions, then.numbers, strict=True))
-        action = self.actions[index := self.random.choice(own.actions)]
+    def _moved(self, rule_list: RuleList, then: Then) -> Then:
+        numbers = dict(zip(rule_list.actions, then.numbers, strict=True))
+        action = self.actions[index := self.random.choice(rule_list.actions)]
         if action.kind == "share":
-            members = next(each.members for each in self.vocabulary.space.mixtures if index in each.members)
+            members = next(
+                mixture.members for mixture in self.vocabulary.space.mixtures if index in mixture.members
+            )
             giver, taker = self.random.sample(members, 2)
             moved = min(numbers[giver], 1 / _SHARE_PARTS)
             numbers[giver], numbers[taker] = clean(numbers[giver] - moved), clean(numbers[taker] + moved)
@@ -249,5 +253,5 @@ class Variation:
         return Then(tuple(numbers.values()), then.addends)
 
 
-def _replaced(rule_set: RuleSet, place: int, own: RuleList) -> RuleSet:
-    return (*rule_set[:place], tidied(own), *rule_set[place + 1 :])
+def _replaced(rule_set: RuleSet, place: int, rule_list: RuleList) -> RuleSet:
+    return (*rule_set[:place], tidied(rule_list), *rule_set[place + 1 :])

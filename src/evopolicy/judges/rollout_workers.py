@@ -8,9 +8,8 @@ import numpy as np
 
 from evopolicy.errors import InputError
 from evopolicy.genomes.graph.forward import merged, unwatched
-from evopolicy.judges.task_episodes import evaluate, fitness_table
-from evopolicy.judges.task_judge import Played
-from evopolicy.judges.vector_environment import CompiledVector, drive
+from evopolicy.judges.episodes import CompiledVector, drive, evaluate, fitness_table
+from evopolicy.judges.task import Played
 from evopolicy.policies.task_policy import TaskPolicy, act_in_step
 from evopolicy.progress import warn
 from evopolicy.runs.record import Array
@@ -18,8 +17,7 @@ from evopolicy.search.parts import Genome, Population
 from evopolicy.tasks.catalog import OpenedTask
 from evopolicy.tasks.coding import Coding
 from evopolicy.tasks.task import Task
-from evopolicy.workers.child import Failure, Job
-from evopolicy.workers.clock import next_evaluation
+from evopolicy.workers.child import Failure, Job, next_evaluation
 from evopolicy.workers.placement import Workers, pieces
 
 _FEWEST_RETRIES = 8  # at a time

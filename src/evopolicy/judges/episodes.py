@@ -1,0 +1,208 @@
+"""Playing a task: one episode at a time, or many in step for policies that act on many rows at once."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from evopolicy.compiled.lanes import LANES
+from evopolicy.errors import InputError
+from evopolicy.runs.record import Array
+from evopolicy.tasks.catalog import Environment, OpenedTask
+from evopolicy.tasks.coding import Coding
+from evopolicy.tasks.compiler import ACTION, ENDED, OBSERVE, RESET, REWARD, STEP, STREAM, compile_task
+from evopolicy.tasks.environment import TaskEnvironment
+from evopolicy.tasks.task import Task
+
+Driver: TypeAlias = Callable[[Array, Array], Array]
+"""From observations (inputs, episodes) and which episodes still run, to actions (numbers, episodes)."""
+
+
+class Agent(Protocol):
+    def reset(self) -> None: ...
+
+    def act(self, observation: Any) -> object: ...
+
+
+@dataclass
+class Episode:
+    """What `play_episode` records, filled in as it goes so that an interrupt loses nothing."""
+
+    keep: Callable[[Any], Any] = deepcopy  # of an observation, whose array an environment may reuse
+    most_states: int = 0
+    observations: list[Any] = field(default_factory=list)  # one more than there are steps
+    actions: list[Any] = field(default_factory=list)
+    rewards: list[float] = field(default_factory=list)
+    states: list[Array] = field(default_factory=list)  # the first ones of a compiled task, for a replay
+    ended: bool = False  # by the task, and not by a limit on steps
+
+    def observe(self, environment: Environment, observation: Any) -> None:
+        self.observations.append(self.keep(observation))
+        if isinstance(environment, TaskEnvironment) and len(self.states) < self.most_states:
+            self.states.append(environment.state.copy())
+
+
+def play_episode(
+    environment: Environment,
+    policy: Agent,
+    seed: int,
+    steps: int,
+    start: Array | None = None,
+    record: Episode | None = None,
+    watch: Callable[..., None] | None = None,  # STUB
+) -> tuple[float, int]:
+    """The return and length of one episode."""
+    observation, _ = environment.reset(seed=seed, options=None if start is None else {"state": start})
+    if record:
+        record.observe(environment, observation)
+    policy.reset()
+    total, act, step = 0.0, policy.act, environment.step
+    for length in range(1, steps + 1):  # noqa: B007
+        action = act(observation)
+        if record:
+            record.actions.append(deepcopy(action))  # an environment may write to it
+        observation, reward, ended, cut_short, _ = step(action)
+        total += float(reward)
+        if record:
+            record.rewards.append(float(reward))
+            record.ended = ended
+            record.observe(environment, observation)
+        if watch:  # STUB
+            watch(None, action, float(reward))  # STUB
+        if ended or cut_short:
+            break
+    return total, length
+
+
+def evaluate(
+    task: OpenedTask,
+    environment: Environment | None,
+    policy: Agent,
+    seed: int,
+    steps: int,
+    start: Array | None = None,
+) -> tuple[Any, int]:
+    """One episode or, with no environment, one call of the fitness function, whose length is 0."""
+    if environment:
+        return play_episode(environment, policy, seed, steps, start)
+    assert task.function is not None
+    policy.reset()
+    return task.function(policy), 0
+
+
+def fitness_table(results: Any) -> Array:
+    """(results, objectives), from a number or a sequence of numbers for each."""
+    try:
+        if any(result is None for result in results):
+            raise TypeError("one is None")
+        table = np.array(results, np.float64)
+        if table.ndim > 2 or not table.size:
+            raise ValueError(f"their shape is {table.shape}")
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"A fitness must be a number, or always the same number of them for several objectives: {error}"
+        ) from error
+    return table.reshape(len(table), -1)
+
+
+class VectorEnvironment(Protocol):
+    def reset(self, seeds: Array) -> Array:
+        """The first observations (inputs, episodes), in float32."""
+
+    def step(self, actions: Array, running: Array) -> tuple[Array, Array, Array]:
+        """Observations, rewards and which have ended. Only the running ones mean anything."""
+
+    def close(self) -> None: ...
+
+
+def open_vector_environment(task: OpenedTask, coding: Coding) -> VectorEnvironment:
+    return CompiledVector(task.compiled) if task.compiled else _GymnasiumVector(task, coding)
+
+
+open_herd = open_vector_environment  # STUB
+
+
+def drive(environments: VectorEnvironment, driver: Driver, seeds: Array, steps: int) -> tuple[Array, int]:
+    """Each episode's return, and the steps that they took in all."""
+    observations, running = environments.reset(seeds), np.ones(len(seeds), bool)
+    returns, taken = np.zeros(len(seeds)), 0
+    for _ in range(steps):
+        observations, rewards, ended = environments.step(driver(observations, running), running)
+        returns += np.where(running, rewards, 0)
+        taken += int(np.count_nonzero(running))
+        running = running & ~ended
+        if not running.any():
+            break
+    return returns, taken
+
+
+class CompiledVector:
+    """`starts` (episodes, state) replace the states that the seeds give."""
+
+    def __init__(self, task: Task, starts: Array | None = None) -> None:
+        self.physics, self.starts = compile_task(task), starts
+
+    def reset(self, seeds: Array) -> Array:
+        self.count, count = len(seeds), -(-len(seeds) // LANES)
+        self.blocks = np.zeros((count, self.physics.rows, LANES))
+        self.blocks[:, STREAM] = np.resize(seeds, (count, LANES))
+        self._advance(RESET)
+        if self.starts is not None:
+            self._write(self.physics.state_row, self.starts.T)
+            self._advance(OBSERVE)
+        return self._observations()
+
+    def step(self, actions: Array, running: Array) -> tuple[Array, Array, Array]:
+        self._write(ACTION, actions)
+        self._advance(STEP)
+        rewards, ended = (self.blocks[:, row].ravel()[: self.count] for row in (REWARD, ENDED))
+        return self._observations(), rewards, ended != 0
+
+    def close(self) -> None:
+        """It holds nothing to release."""
+
+    def _write(self, first_row: int, values: Array) -> None:
+        padded = np.zeros((len(values), len(self.blocks) * LANES))
+        padded[:, : self.count] = values
+        by_block = padded.reshape(len(values), -1, LANES).swapaxes(0, 1)
+        self.blocks[:, first_row : first_row + len(values)] = by_block
+
+    def _advance(self, mode: int) -> None:
+        for block in self.blocks:
+            self.physics.advance(block.ravel(), 0, LANES, mode)
+
+    def _observations(self) -> Array:
+        seen = self.blocks[:, self.physics.observation_row : self.physics.state_row].swapaxes(0, 1)
+        return seen.reshape(len(seen), -1)[:, : self.count].astype(np.float32)
+
+
+class _GymnasiumVector:
+    def __init__(self, task: OpenedTask, coding: Coding) -> None:
+        self.task, self.coding = task, coding
+        self.environments: list[Environment] = []
+
+    def reset(self, seeds: Array) -> Array:
+        assert self.task.make is not None
+        with self.task.blamed():
+            while len(self.environments) < len(seeds):
+                self.environments.append(self.task.make())
+            firsts = [
+                copy.reset(seed=int(seed))[0] for copy, seed in zip(self.environments, seeds, strict=False)
+            ]
+        self.seen = np.array([self.coding.observations.features(first) for first in firsts], np.float32).T
+        return self.seen
+
+    def step(self, actions: Array, running: Array) -> tuple[Array, Array, Array]:
+        self.seen, rewards, ended = self.seen.copy(), np.zeros(len(running)), ~running
+        with self.task.blamed():
+            for index in np.flatnonzero(running):
+                action = self.coding.actions.member(actions[:, index])
+                seen, rewards[index], over, cut_short, _ = self.environments[index].step(action)
+                self.seen[:, index], ended[index] = self.coding.observations.features(seen), over or cut_short
+        return self.seen, rewards, ended
+
+    def close(self) -> None:
+        for environment in self.environments:
+            environment.close()
