@@ -35,6 +35,10 @@ task](tasks.md#writing-a-compiled-task).
 
 | Function | Does |
 |---|---|"""
+_TYPES = """
+| Class | Is |
+|---|---|"""
+_ASK_AND_TELL = ("Evolution", "Learner")
 _SHARED_BY = 4  # commands, for an option to be described once
 
 
@@ -108,9 +112,13 @@ def reference():
     lines.append(_PYTHON)
     for module, prefix in ((evopolicy, ""), (covid, "covid "), (landuse, "landuse ")):
         for name in module.__all__:
-            if name != "InputError":
+            if name.islower() or name in _ASK_AND_TELL:
                 command = everything.get(prefix + name)
                 lines.append(_function_row(f"{module.__name__}.{name}", getattr(module, name), command))
+    lines.append(_TYPES)
+    for name in evopolicy.__all__:
+        if inspect.isclass(kind := getattr(evopolicy, name)) and name not in _ASK_AND_TELL:
+            lines.append(_row(f"`evopolicy.{name}`", (kind.__doc__ or "").split("\n\n")[0]))
     return "\n".join(lines) + "\n"
 
 

@@ -10,22 +10,23 @@ from rich.console import Console
 from rich.table import Table
 
 from evopolicy.evidence.verdict import BASELINE_NAMES, called, signed
+from evopolicy.tabular.schema import GainSummary, TableSummary
 
 _SHOWN = 7
 _console = Console(markup=False, highlight=False, emoji=False)
 
 
-def show_fit(summary: dict[str, Any], out: Path | None) -> None:
+def show_fit(summary: TableSummary, out: Path | None) -> None:
     _console.print(_front(summary))
     if summary["experts"]:
         _console.print(_experts(summary))
     chosen = next((each for each in summary["policies"] if each["id"] == summary["recommended"]), None)
-    told = chosen and chosen["kind"] == "lottery" and summary["rules"] and summary["rules"]["fidelity"] == 1
-    if summary["rules"] and summary["verdict"] != "worse" and not told:
-        _show_rules(summary)
-    if chosen and chosen["kind"] == "lottery":
-        paragraph(f"The recommendation is {called(chosen['id'])}:")
-        _console.print(f"\n{textwrap.indent(chosen['rules'], '  ')}\n", soft_wrap=True)
+    lottery, rules = chosen if chosen and chosen["kind"] == "lottery" else None, summary["rules"]
+    if rules and summary["verdict"] != "worse" and not (lottery and rules["fidelity"] == 1):
+        _show_rules(rules, summary["main"])
+    if lottery:
+        paragraph(f"The recommendation is {called(lottery['id'])}:")
+        _console.print(f"\n{textwrap.indent(lottery['rules'], '  ')}\n", soft_wrap=True)
     if columns := summary.get("columns"):
         used = ", ".join(columns["used"]) or "no context, since none is shown to change what the actions do"
         paragraph(f"The policies act on {used}.")
@@ -35,9 +36,9 @@ def show_fit(summary: dict[str, Any], out: Path | None) -> None:
             f"The limit {check['limit']} on the test rows: {number(check['value'])} "
             f"({number(check['low'])} to {number(check['high'])})."
         )
-    if previous := summary.get("update", {}).get("previous"):
+    if "update" in summary and (previous := summary["update"]["previous"]):
         paragraph(previous["sentence"])
-    if summary["verdict"] == "promising":
+    if summary["verdict"] == "promising" and summary["sensitivity"]:
         share = summary["sensitivity"]["to_erase_gain"]
         paragraph(
             f"To erase the gain, it would have to explain {share:.1%} of what context leaves open in both "
@@ -62,8 +63,7 @@ def show_fit(summary: dict[str, Any], out: Path | None) -> None:
         _console.print(f"\nReport: {out / 'report.html'}\nNext: {command}", soft_wrap=True)
 
 
-def _show_rules(summary: dict[str, Any]) -> None:
-    rules, main = summary["rules"], summary["main"]
+def _show_rules(rules: dict[str, Any], main: str) -> None:
     if rules["policy"] == rules["of"]:
         paragraph(f"These rules are {called(rules['of'])}:")
     else:
@@ -80,7 +80,7 @@ def _given_up(loss: float, name: str) -> str:
     return f"a predicted {'loss' if loss > 0 else 'gain'} in {name} of {abs(loss):.3g}"
 
 
-def _experts(summary: dict[str, Any]) -> Table:
+def _experts(summary: TableSummary) -> Table:
     table = new_table("The experts, with predicted means and their share in the front's ancestry", "expert")
     for heading in (*summary["practice"], "held-out gain (95%)", "fidelity", "share"):
         table.add_column(heading, justify="right", overflow="fold")
@@ -94,7 +94,7 @@ def _experts(summary: dict[str, Any]) -> Table:
     return table
 
 
-def show_truth(summary: dict[str, Any]) -> None:
+def show_truth(summary: TableSummary) -> None:
     policy = next(each for each in summary["policies"] if each["id"] == summary["recommended"])
     table = new_table(f"The table is simulated, so the true gain of {policy['id']} is known", "objective")
     for heading in ("predictor's claim", "held-out estimate (95%)", "truth"):
@@ -105,7 +105,7 @@ def show_truth(summary: dict[str, Any]) -> None:
     _console.print(table)
 
 
-def _front(summary: dict[str, Any]) -> Table:
+def _front(summary: TableSummary) -> Table:
     policies, main = summary["policies"], summary["main"]
     places = {round(index * (len(policies) - 1) / (_SHOWN - 1)) for index in range(_SHOWN)}
     named = (
@@ -157,7 +157,7 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
-def _gain(gain: dict[str, float] | None) -> str:
+def _gain(gain: GainSummary | None) -> str:
     if gain is None:
         return "cannot tell"
     return f"{signed(gain['value'])} ({signed(gain['low'])} to {signed(gain['high'])})"

@@ -30,5 +30,5 @@ def demo(
     new = run.prescribe(simulate_renewals(_NEW_CUSTOMERS, seed=1), threads=threads)
     practice = true_means(new, new["discount"], new["contact"])
     policy = true_means(new, new["prescribed_discount"], new["prescribed_contact"])
-    run.summary |= {"simulated": True, "true_gain": {name: policy[name] - practice[name] for name in policy}}
-    return run
+    true_gain = {name: policy[name] - practice[name] for name in policy}
+    return run.with_summary({**run.summary, "simulated": True, "true_gain": true_gain})

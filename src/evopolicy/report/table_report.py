@@ -1,6 +1,5 @@
 """The report of a table's run."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,19 +9,20 @@ from evopolicy.report.portraits import Portraits
 from evopolicy.report.shell import Page
 from evopolicy.runs.record import Array
 from evopolicy.tables.roles import Roles
+from evopolicy.tabular.schema import TableSummary, UpdateSummary
 
 _MOST_MOMENTS = 1000
 _LEAST_TELLING = 0.005  # of a policy's variation, for a column to be shown
 
 
-def table_report(summary: Mapping[str, Any], roles: Roles, portraits: Portraits | None) -> Page:
+def table_report(summary: TableSummary, roles: Roles, portraits: Portraits | None) -> Page:
     progress = summary["progress"]
     moments = np.unique(np.linspace(0, len(progress) - 1, min(len(progress), _MOST_MOMENTS)).astype(int))
     tested = summary.get("tested", summary["recommended"])
     data = {
         **front_data(summary, roles),
         "tested": next((each for each in summary["policies"] if each["id"] == tested), None),
-        "instead": summary["recommended"] != tested and BASELINE_NAMES.get(summary["recommended"]),
+        "instead": summary["recommended"] != tested and BASELINE_NAMES.get(summary["recommended"] or ""),
         "least_telling": _LEAST_TELLING,
         "baseline": BASELINE_NAMES[summary["baseline"]],
         "design": _design(roles, summary.get("update")),
@@ -40,20 +40,19 @@ def table_report(summary: Mapping[str, Any], roles: Roles, portraits: Portraits 
     )
 
 
-def front_data(summary: Mapping[str, Any], roles: Roles) -> dict[str, Any]:
+def front_data(summary: TableSummary, roles: Roles) -> dict[str, Any]:
     """What front.js draws."""
     goals, run = roles.goals, {name: value for name, value in summary.items() if name != "progress"}
-    if run.get(
-        "rules"
-    ):  # no page shows the rule sets that were passed over, and they have labels of their own
-        run["rules"] = {name: value for name, value in run["rules"].items() if name not in ("front", "lists")}
+    if rules := summary.get("rules"):
+        # No page shows the rule sets that were passed over, and they have labels of their own.
+        run["rules"] = {name: value for name, value in rules.items() if name not in ("front", "lists")}
     return {
         "run": run,
         "limits": [{**each.model_dump(), "objective": goals.names[each.objective]} for each in goals.limits],
     }
 
 
-def _design(roles: Roles, update: Mapping[str, Any] | None) -> str:
+def _design(roles: Roles, update: UpdateSummary | None) -> str:
     if update:
         known = (
             "were randomized, or their probabilities logged"

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from evopolicy.genomes.dense import DenseGenome
-from evopolicy.genomes.graph.genome import GraphGenome
 from evopolicy.policies.task_policy import TaskPolicy
 from evopolicy.report.shell import Page
 from evopolicy.runs.record import Array
@@ -83,18 +81,10 @@ def _species(moments: Sequence[Moment]) -> dict[str, Any]:
     return {"generation": [moment.generation for moment in some], "members": members}
 
 
-def _network(policy: TaskPolicy, names: Sequence[str]) -> dict[str, Any]:
+def _network(policy: TaskPolicy, names: Sequence[str]) -> dict[str, Any] | None:
     """Nodes are (layer, role), the inputs first; links are (source, target, weight, delayed)."""
-    genome = policy.genome
-    if isinstance(genome, DenseGenome):
-        hidden, output = policy.individual["hidden"], policy.individual["output"]
-        genome = GraphGenome(inputs=genome.inputs, outputs=genome.outputs, networks=1)
-        described = genome.describe(
-            genome.from_dense(hidden[..., :-1], hidden[..., -1], output[..., :-1], output[..., -1])
-        )
-    else:
-        assert isinstance(genome, GraphGenome)
-        described = genome.describe(policy.individual)
+    if (described := policy.describe()) is None:
+        return None
     nodes = [(0, names[index] if names else f"input {index}") for index in range(described.inputs)]
     nodes += [
         (each.layer, each.activation if each.output is None else f"output {each.output}")

@@ -9,6 +9,7 @@ import polars as pl
 from threadpoolctl import threadpool_limits
 
 from evopolicy.errors import InputError, check_range, listed, unknown
+from evopolicy.evidence.verdict import Verdict
 from evopolicy.experts.answers import Language
 from evopolicy.policies.reach import confined
 from evopolicy.policies.table_policy import Harness, Lottery, Policy, read_policy
@@ -28,6 +29,7 @@ from evopolicy.tables.ledger import PART, ROWS_FILE, Index, Ledger
 from evopolicy.tables.lists import read_list
 from evopolicy.tables.values import read_values
 from evopolicy.tabular.prescribing import Exploration, Outlook, Prescriber, lots_for, name_new_labels
+from evopolicy.tabular.schema import TableSummary
 from evopolicy.threads import use_threads
 
 if TYPE_CHECKING:
@@ -46,14 +48,14 @@ class Policies(Record):
 
 
 @final
-class TableRun(Run[dict[str, Any]]):
+class TableRun(Run[TableSummary]):
     """What `fit`, `update` and `demo` return. The larger parts are read when first needed."""
 
     kind = "table"
 
     def __init__(
         self,
-        summary: dict[str, Any],
+        summary: TableSummary | Any,  # STUB for TableSummary
         policies: Policies,
         outlook: Outlook | None = None,
         provenance: "Provenance | None" = None,
@@ -68,7 +70,7 @@ class TableRun(Run[dict[str, Any]]):
         self._ledger, self._portraits = ledger, portraits
 
     @classmethod
-    def open(cls, folder: Path, summary: dict[str, Any]) -> "TableRun":
+    def open(cls, folder: Path, summary: Any) -> "TableRun":
         return cls(summary, read_part(folder, "policies", Policies), folder=folder.resolve())
 
     def parts(self) -> dict[str, Record | bytes]:
@@ -86,7 +88,7 @@ class TableRun(Run[dict[str, Any]]):
         self.folder = Path(out).resolve()
 
     @property
-    def verdict(self) -> str:
+    def verdict(self) -> Verdict:
         return self.summary["verdict"]
 
     @property

@@ -9,7 +9,6 @@ from evopolicy.experts.imitation.request import Request
 from evopolicy.experts.imitation.result import Rules, as_front
 from evopolicy.experts.imitation.stages import open_stage
 from evopolicy.experts.imitation.task_distiller import TaskClassroom
-from evopolicy.genomes.graph.genome import GraphGenome
 from evopolicy.genomes.rules.grammar import MOST_LAG
 from evopolicy.genomes.rules.parsing import read_rules
 from evopolicy.policies.task_policy import TaskPolicy
@@ -34,8 +33,8 @@ def task_rules(run: Run[Any], request: Request, given: Any) -> Rules:
             f"The policy has {coding.inputs:,} inputs; rules can read at most {MOST_OBSERVED:,}."
         )
     task, before = _reopened(run, teacher, given), _other_policy(run, request.against)
-    remembers = isinstance(teacher.genome, GraphGenome) and teacher.genome.recurrent
-    vocabulary = task_vocabulary(run.summary["task"], coding, MOST_LAG if request.read else _LAGS * remembers)
+    lags = MOST_LAG if request.read else _LAGS * teacher.genome.recurrent
+    vocabulary = task_vocabulary(run.summary["task"], coding, lags)
     with open_stage(task, coding) as stage:
         distiller = TaskClassroom(task, stage, vocabulary, teacher, before, request.rng)
         if request.read:
@@ -52,7 +51,7 @@ def _reopened(run: TaskRun, policy: TaskPolicy, given: Any) -> OpenedTask:
         raise InputError(
             f"The task {name} is your own code, which a run never holds. Give it again with --task."
         )
-    asked = {"target": run.summary["target"], "steps": run.summary.get("step_limit")}
+    asked: dict[str, Any] = {"target": run.summary["target"], "steps": run.summary.get("step_limit")}
     try:
         task = open_task(name if given is None else given, **asked)
     except InputError as error:

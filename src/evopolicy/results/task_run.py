@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, final
+from typing import Any, Literal, NotRequired, TypedDict, cast, final
 
 import numpy as np
 
+from evopolicy.errors import InputError
 from evopolicy.genomes.graph.description import Description
-from evopolicy.genomes.graph.genome import GraphGenome
 from evopolicy.policies.task_policy import TaskPolicies, TaskPolicy
 from evopolicy.report.shell import Page
 from evopolicy.report.task_report import task_report
@@ -17,8 +17,44 @@ from evopolicy.runs.record import Array, Record
 from evopolicy.search.alf_parts import Moment, Settings
 
 
+class TaskPolicySummary(TypedDict):
+    id: str
+    fitness: float | None  # None where it is not finite, or was never checked
+    objectives: list[float | None]
+    neurons: int
+    connections: int  # for rules, their conditions
+
+
+class TaskSummary(TypedDict):
+    """The keys of a task's summary.json. `fitness`, `neurons` and `connections` are the champion's."""
+
+    format: int
+    kind: Literal["task"]
+    task: str
+    code: dict[str, str | None] | None
+    task_in_memory: NotRequired[bool]
+    step_limit: NotRequired[int | None]
+    solved: bool
+    target: float | None
+    seed: int
+    generations: int
+    evaluations: int
+    seconds: float
+    stopped: str | None
+    episodes: int
+    steps: int
+    failures: NotRequired[dict[str, int]]  # evaluations that hung or crashed, by cause
+    exams: dict[str, dict[str, float]]
+    learning: NotRequired[dict[str, Any]]
+    fitness: float | None
+    neurons: int
+    connections: int
+    recommended: str
+    policies: list[TaskPolicySummary]
+
+
 class History(Record):
-    settings: Settings
+    settings: Settings | None  # ALF's, if that was the strategy
     moments: tuple[Moment, ...]  # at most about 1,000, evenly spaced, and always the last
 
 
@@ -35,12 +71,12 @@ NO_REPLAY = Replay(states=np.empty((0, 0)), actions=np.empty((0, 0)), rewards=np
 
 @final
 @dataclass(frozen=True)
-class TaskRun(Run[dict[str, Any]]):
+class TaskRun(Run[TaskSummary]):
     """What `evolve` and `learn` return."""
 
     kind = "task"
 
-    summary: dict[str, Any]
+    summary: Any  # STUB for TaskSummary
     policies: TaskPolicies
     history: History
     replay: Replay
@@ -71,9 +107,11 @@ class TaskRun(Run[dict[str, Any]]):
 
     def network(self, policy: str | None = None) -> Description:
         """A policy's neurons and links in plain terms."""
-        chosen = self.policy(policy)
-        assert isinstance(chosen.genome, GraphGenome)
-        return chosen.genome.describe(chosen.individual)
+        if (described := self.policy(policy).describe()) is None:
+            raise InputError(
+                "This run's policies are not networks. `evopolicy rules` shows a policy as rules."
+            )
+        return described
 
     def __str__(self) -> str:
         summary = self.summary
@@ -89,9 +127,13 @@ class TaskRun(Run[dict[str, Any]]):
             for name, exam in summary["exams"].items()
             if exam["passed"] < exam["needed"] and not summary["solved"]
         )
+        size = (
+            "neurons {neurons:,}, connections {connections:,}"
+            if summary["neurons"]
+            else "size {connections:,}"
+        )
         lines = [
-            f"{verdict} {summary['task']}: {failures}{fitness}{target}, neurons {summary['neurons']:,}, "
-            f"connections {summary['connections']:,}.",
+            f"{verdict} {summary['task']}: {failures}{fitness}{target}, {size.format_map(summary)}.",
             f"{summary['evaluations']:,} evaluations in {summary['generations']:,} generations and "
             f"{summary['seconds']:.2f} s"
             + (", then interrupted." if summary["stopped"] == "interrupted" else "."),
@@ -115,16 +157,21 @@ class TaskRun(Run[dict[str, Any]]):
     __repr__ = __str__
 
 
-def summarise(policies: TaskPolicies, fitness: Array, **facts: Any) -> dict[str, Any]:
-    """The summary of a run, for `fitness` (policies, objectives) with the champion first."""
-    assert isinstance(policies.genome, GraphGenome)
-    sizes = zip(
-        policies.genome.neurons(policies.population), policies.genome.sizes(policies.population), strict=True
-    )
+def summarise(policies: TaskPolicies, fitness: Array, **facts: Any) -> TaskSummary:
+    """For `fitness` (policies, objectives) with the champion first. `facts` are the keys that the search knows."""
+    sizes = zip(policies.neurons(), policies.genome.sizes(policies.population), strict=True)
     entries = []
     for index, (neurons, connections) in enumerate(sizes):
         objectives = [value if np.isfinite(value) else None for value in fitness[index].tolist()]
         size = {"neurons": int(neurons), "connections": int(connections)}
         entries.append({"id": f"p{index:02}", "fitness": objectives[0], "objectives": objectives, **size})
     champion = {key: entries[0][key] for key in ("fitness", "neurons", "connections")}
-    return {"format": FORMAT, "kind": "task", **facts, **champion, "recommended": "p00", "policies": entries}
+    summary = {
+        "format": FORMAT,
+        "kind": "task",
+        **facts,
+        **champion,
+        "recommended": "p00",
+        "policies": entries,
+    }
+    return cast(TaskSummary, summary)

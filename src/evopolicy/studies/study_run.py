@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Self
+from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict
 
 from evopolicy.results.run import Run
 from evopolicy.runs.folder import read_part
@@ -12,6 +12,22 @@ if TYPE_CHECKING:
     from fastapi import FastAPI
 
 _PART = "study"
+
+
+class StudySummary(TypedDict):
+    """The keys that every study's summary.json has."""
+
+    format: int
+    kind: str
+    verdict: None
+    caveat: str
+    warnings: list[str]
+    seed: int
+    generations: int
+    stopped: str | None
+    seconds: float
+    policies: list[dict[str, Any]]  # each has an `id`, and its `predicted` objectives
+    methods: dict[str, dict[str, Any]]  # by name, a front's `points` and its metrics
 
 
 class StudyRun(Run[Any], Generic[AnyRecord]):

@@ -93,7 +93,7 @@ def table_app(
     @app.get("/api/summary")
     def get_summary() -> dict[str, Any]:
         """The run's summary.json: the verdict, and each policy's predicted means and held-out gains."""
-        return run.summary
+        return dict(run.summary)
 
     @app.get("/api/rows/{number}")
     def get_row(number: int) -> Example:

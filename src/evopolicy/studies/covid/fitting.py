@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from evopolicy.errors import InputError, check_range, unknown
 from evopolicy.progress import step
+from evopolicy.runs.folder import FORMAT
 from evopolicy.runs.record import Array
 from evopolicy.runs.resumable import resumable
 from evopolicy.studies.columns import label_of
@@ -92,6 +93,7 @@ def fit(
         front, findings = evolve_prescriptors(course, plans, real, effort, preset == "paper")
 
     summary = {
+        "format": FORMAT,
         "kind": CovidRun.kind,
         "verdict": None,
         "caveat": CAVEAT,

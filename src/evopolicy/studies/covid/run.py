@@ -17,7 +17,7 @@ from evopolicy.studies.covid.course import Epidemics
 from evopolicy.studies.covid.history import PER, History, name_of, weekly_means
 from evopolicy.studies.covid.interventions import HORIZON, MAXIMA, NAMES, SPACE, WINDOW, stringency
 from evopolicy.studies.covid.models import Model, forecast_band, smoothed, under_plans
-from evopolicy.studies.study_run import StudyRun
+from evopolicy.studies.study_run import StudyRun, StudySummary
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -55,9 +55,25 @@ class CovidStudy(Record):
     front: Arrays  # dense networks, least stringent first
 
 
+class CovidSummary(StudySummary):
+    outcome: str
+    preset: str
+    until: str
+    window: int | None
+    places: list[str]
+    costs: str
+    real_schedules_from: str
+    effect: dict[str, float]  # daily counts per 100,000 under `none` and `all` of the interventions
+    interventions: list[dict[str, Any]]
+    schedules: dict[str, dict[str, float]]
+    experts: list[dict[str, Any]]
+    greedy_dominated: int
+
+
 @final
 class CovidRun(StudyRun[CovidStudy]):
     kind, record = "covid", CovidStudy
+    summary: CovidSummary
 
     def report(self) -> Page:
         data = {"run": self.summary, "maxima": MAXIMA.tolist()}

@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from evopolicy.errors import InputError, check_range, unknown
 from evopolicy.progress import step
+from evopolicy.runs.folder import FORMAT
 from evopolicy.runs.record import Array
 from evopolicy.runs.resumable import resumable
 from evopolicy.studies.landuse.cells import CONTEXTS, GLOBAL, LAT, LON, TIME, read_cells
@@ -75,6 +76,7 @@ def fit(
             findings = compare(model, test, crop_change, front)
 
     summary = {
+        "format": FORMAT,
         "kind": LandRun.kind,
         "verdict": None,
         "simulated": cells.simulated,

@@ -13,7 +13,7 @@ from evopolicy.runs.record import Array, Arrays, Record
 from evopolicy.studies.landuse.cells import CONTEXT, LAT, LON, MOVABLE
 from evopolicy.studies.landuse.emissions import Bookkeeper
 from evopolicy.studies.landuse.moves import OBJECTIVES, Landscape
-from evopolicy.studies.study_run import StudyRun
+from evopolicy.studies.study_run import StudyRun, StudySummary
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -42,9 +42,20 @@ class LandStudy(Record):
     cells: Array  # (context, cells) a sample of the test years' cells, for the map
 
 
+class LandSummary(StudySummary):
+    simulated: bool
+    rows: dict[str, int]
+    test_from: int
+    predictor: str
+    errors: list[dict[str, Any]]
+    conversions: list[dict[str, Any]]
+    objectives: list[str]
+
+
 @final
 class LandRun(StudyRun[LandStudy]):
     kind, record = "landuse", LandStudy
+    summary: LandSummary
 
     def within(self, change: float) -> str:
         """The policy that emits least of those whose mean change on the test years is at most `change`."""
