@@ -109,7 +109,7 @@ def test_awkward_separators_quotes_and_headers(read, content, columns, first):
 def test_any_cells_that_the_csv_module_writes_read_back(pairs, separator):
     rows, text = [("n", "a", "b"), *((str(n), *pair) for n, pair in enumerate(pairs))], io.StringIO()
     csv.writer(text, delimiter=separator, lineterminator="\n").writerows(rows)
-    assert read_delimited(text.getvalue())[0].rows() == rows
+    assert next(read_delimited(text.getvalue())[0]).rows() == rows
 
 
 def test_an_accent_far_down_a_windows_file(read):

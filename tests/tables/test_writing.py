@@ -227,7 +227,7 @@ frame = pd.DataFrame({"a": ["x", None], "b": pd.Categorical(["y", None]), "c": p
 given = read_list(frame.assign(d=pd.array([True, None]), e=pd.to_datetime(["2024-01-31", None])), {})
 assert given.frame.rows() == [("x", "y", 2**60 + 1, True, pd.Timestamp("2024-01-31")), (None,) * 5]
 assert given.hand_back(pl.DataFrame({"z": ["p", "q"]}), None)["z"].tolist() == ["p", "q"]
-assert len(read_delimited("a,b\\n1," + "x" * 2 * limit)[0]) == 2
+assert len(next(read_delimited("a,b\\n1," + "x" * 2 * limit)[0])) == 2
 assert (csv.field_size_limit(), csv.list_dialects()) == (limit, dialects)
 """
 

@@ -11,8 +11,8 @@ from typing import Any
 import polars as pl
 
 from evopolicy.errors import InputError, listed
+from evopolicy.tables.cells import LOOSE_TRUTH, key_of
 from evopolicy.tables.frames import to_pandas
-from evopolicy.tables.values import LOOSE_TRUTH, key_of
 
 _MADE_UP = re.compile(r"(Column_|f)?\d+")  # what LightGBM, XGBoost and CatBoost call the columns of an array
 _WRAP = (

@@ -18,11 +18,12 @@ from evopolicy.runs.record import Array
 from evopolicy.runs.user_code import CodeReference, load_code, sources_of
 from evopolicy.spaces import ActionSpace
 from evopolicy.tables.actions import with_actions
+from evopolicy.tables.cells import LOOSE_TRUTH, find_column, key_of
 from evopolicy.tables.contexts import Contexts
 from evopolicy.tables.evaluation import numbers
 from evopolicy.tables.expressions import columns_of, from_sql
 from evopolicy.tables.files import Table, is_pandas
-from evopolicy.tables.values import LOOSE_TRUTH, find_column, key_of, spellings
+from evopolicy.tables.values import spellings
 from evopolicy.threads import thread_count
 from evopolicy.workers.child import Failure, Job
 from evopolicy.workers.placement import Placement, Workers, pieces

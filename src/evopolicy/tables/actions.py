@@ -10,8 +10,8 @@ import polars as pl
 from evopolicy.errors import InputError, listed
 from evopolicy.runs.record import Array
 from evopolicy.spaces import Action, ActionKind, ActionSpace, Label, Mixture
+from evopolicy.tables.cells import key_of
 from evopolicy.tables.problem import ColumnSpec
-from evopolicy.tables.values import key_of
 
 MOST_ORDERED_INFERRED = 12
 MOST_LEVELS = 200

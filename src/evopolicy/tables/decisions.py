@@ -13,11 +13,12 @@ from evopolicy.progress import say
 from evopolicy.runs.record import Array
 from evopolicy.spaces import Action, ActionSpace, Mixture, Reading
 from evopolicy.tables.actions import MOST_LEVELS, infer_action, infer_mixture, to_numbers
+from evopolicy.tables.cells import key_of, keys_of, loose_key
 from evopolicy.tables.evaluation import check_labels, holds, numbers
 from evopolicy.tables.expressions import columns_of, from_sql
 from evopolicy.tables.problem import ColumnSpec
 from evopolicy.tables.roles import Roles
-from evopolicy.tables.values import infer_readings, key_of, keys_of, loose_key, read_values, spellings
+from evopolicy.tables.values import infer_readings, read_values, spellings
 
 FEWEST_ROWS = 30
 _MOST_COMPARED = 1000  # labels of one column

@@ -3,16 +3,18 @@
 import io
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec, module_from_spec
 from itertools import islice
 from typing import Any
 
 import polars as pl
 
+from evopolicy.tables.cells import key_of
 from evopolicy.tables.layout import HEAD_ROWS, MOST_ROWS, check_length, check_width, header_position
-from evopolicy.tables.values import key_of
 
 _SEPARATORS = "\t;|,"  # the comma last, since it is also common within cells
 _ONE_COLUMN = "\x1f"  # as a separator, it splits nothing
@@ -27,6 +29,12 @@ class Malformed(ValueError):
     """What is wrong with a line, and the mend."""
 
 
+class _Unclosed(Malformed):
+    def __init__(self, line: int) -> None:
+        super().__init__(f'a quote (") that opens in line {line + 1:,} is never closed. Close it')
+        self.line = line
+
+
 def _own_csv() -> Any:
     """Free text can be longer than the `csv` module's limit, which is the whole process's. A copy has its own."""
     spec = find_spec("_csv")
@@ -39,41 +47,76 @@ def _own_csv() -> Any:
 _csv = _own_csv()
 
 
-def read_delimited(text: str, known: Collection[str] = ()) -> tuple[pl.DataFrame, bool]:
-    """The header and the rows below it, and whether titles came first. `known` are names that it should have."""
-    if "\r" in text and re.search("\r(?!\n)", text):
-        text = _QUOTED_OR_LINE_END.sub(lambda match: match[1] or "\n", text)
-    separator = separator_of(text[:_HEAD_CHARACTERS], known)
-    if separator == " ":
-        text = text.replace('\\"', '""')  # as R writes a quote
+@dataclass(frozen=True)
+class _Dialect:
+    """How a file is written, as its first rows show."""
+
+    separator: str
+    padded: bool  # whether spaces after a separator are layout
+    width: int
+
+    def cells(self, text: str, lines_above: int) -> pl.DataFrame:
+        schema = {f"column_{index}": pl.String for index in range(self.width)}
+        read = partial(pl.read_csv, separator=self.separator, has_header=False, missing_columns="insert")
+        # Polars is fast, but takes a quote after a space for text, refuses one within a cell, and names no line.
+        if not self.padded:
+            with suppress(pl.exceptions.PolarsError):
+                return read(text.encode(), schema=schema)
+        return read(_requoted(text, self, lines_above).encode(), schema=schema)
+
+
+def read_delimited(
+    text: str, known: Collection[str] = (), following: Iterable[str] = ()
+) -> tuple[Iterator[pl.DataFrame], bool]:
+    """The header and the rows below it, and whether titles came first.
+
+    `known` are names that it should have. A long file goes on in `following`, and its rows come in as many parts.
+    """
+    text = _with_line_feeds(text)
+    separator = _separator_of(text[:_HEAD_CHARACTERS], known)
+    text = _unescaped(text, separator)
     start = text[:_HEAD_CHARACTERS]
     padded = _is_padded(start, separator)
     head = list(islice(_rows(start, separator, padded), HEAD_ROWS))
     if not any(row for _, row in head):
-        return pl.DataFrame(), False
+        return iter([pl.DataFrame()]), False
     if _has_row_names(start, separator, [row for _, row in head[: -1 if len(start) < len(text) else None]]):
-        return read_delimited(f'""{separator}{text}', known)
+        return read_delimited(f'""{separator}{text}', known, following)
     place = header_position([row for _, row in head])
     (line, header), titled = head[place], any(any(row) for _, row in head[:place])
     check_width(len(header))
     if len(text) > MOST_ROWS:  # before parsing, which takes several times the memory
         check_length(text.count("\n") - line - 1)
     text = text.split("\n", line)[-1] if line else text
-    schema = {f"column_{index}": pl.String for index in range(len(header))}
-
-    def cells(content: str) -> pl.DataFrame:
-        return pl.read_csv(
-            content.encode(), separator=separator, has_header=False, schema=schema, missing_columns="insert"
-        )
-
-    # Polars is fast, but takes a quote after a space for text, refuses one within a cell, and names no line.
-    if not padded:
-        with suppress(pl.exceptions.PolarsError):
-            return cells(text), titled
-    return cells(_requoted(text, separator, padded, len(header), line)), titled
+    return _in_parts(text, following, _Dialect(separator, padded, len(header)), line), titled
 
 
-def separator_of(start: str, known: Collection[str] = ()) -> str:
+def _in_parts(text: str, following: Iterable[str], dialect: _Dialect, line: int) -> Iterator[pl.DataFrame]:
+    for part in following:
+        try:
+            cells, rest = dialect.cells(text, line), ""
+        except _Unclosed as error:  # the part may end within a cell, whose row then opens the next
+            if error.line == line:
+                raise
+            rest = text.split("\n", error.line - line)[-1]
+            text = text.removesuffix(rest)
+            cells = dialect.cells(text, line)
+        yield cells
+        text, line = rest + _unescaped(_with_line_feeds(part), dialect.separator), line + text.count("\n")
+    yield dialect.cells(text, line)
+
+
+def _with_line_feeds(text: str) -> str:
+    if "\r" in text and re.search("\r(?!\n)", text):
+        return _QUOTED_OR_LINE_END.sub(lambda match: match[1] or "\n", text)
+    return text
+
+
+def _unescaped(text: str, separator: str) -> str:
+    return text.replace('\\"', '""') if separator == " " else text  # as R writes a quote
+
+
+def _separator_of(start: str, known: Collection[str] = ()) -> str:
     """The separator under which the largest share of the first rows has one width above 1."""
 
     def agreeing(separator: str) -> float:
@@ -130,20 +173,18 @@ def _has_row_names(start: str, separator: str, rows: list[list[str]]) -> bool:
 
 def _rows(text: str, separator: str, padded: bool) -> Iterator[tuple[int, list[str]]]:
     """Each row, after the number of lines above it."""
-    reader, above = (
-        _csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=padded),
-        0,
-    )
+    reader = _csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=padded)
+    above = 0
     for row in reader:
         yield above, row
         above = reader.line_num
 
 
-def _requoted(text: str, separator: str, padded: bool, width: int, skipped: int) -> str:
-    result = io.StringIO()
+def _requoted(text: str, dialect: _Dialect, skipped: int) -> str:
+    result, separator, width = io.StringIO(), dialect.separator, dialect.width
     writer = _csv.writer(result, delimiter=separator, lineterminator="\r\n")
     # A quote that is never closed takes in all that follows, and so the empty line added here.
-    for above, row in _rows(text + "\n\n", separator, padded):
+    for above, row in _rows(text + "\n\n", separator, dialect.padded):
         if any(cell.strip() for cell in row[width:]):
             raise Malformed(
                 f"line {skipped + above + 1:,} has {len(row):,} cells, but the header has {width:,}. "
@@ -151,5 +192,5 @@ def _requoted(text: str, separator: str, padded: bool, width: int, skipped: int)
             )
         writer.writerow(row[:width])
     if row:
-        raise Malformed(f'a quote (") that opens in line {skipped + above + 1:,} is never closed. Close it')
+        raise _Unclosed(skipped + above)
     return result.getvalue()

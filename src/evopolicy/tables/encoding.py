@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
+from io import BufferedReader, TextIOWrapper
 from math import inf
 from typing import Any, TypeVar, cast
 
@@ -51,7 +52,28 @@ def decodes(workflow: Workflow) -> Workflow:
     return cast(Workflow, start)
 
 
-def decoded(content: bytes, keep_line_ends: bool = False) -> str:
+def decoded(content: bytes) -> str:
+    return _as_text(content).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def decoded_parts(file: BufferedReader, size: int | None) -> Iterator[str]:
+    """Whole lines with their ends as written, about `size` bytes at a time or else all at once."""
+    allowed = _allowed.get()
+    if size is None:
+        yield _as_text(file.read())
+    elif len(allowed) == 1 or file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        # In these, the byte of a line feed need not end a line.
+        text = TextIOWrapper(file, allowed[0] if len(allowed) == 1 else "utf-16", newline="")
+        while lines := text.read(size) + text.readline():
+            yield lines.removeprefix("\ufeff")
+    else:
+        above = 0
+        while content := file.read(size) + file.readline():
+            yield _as_text(content, above)
+            above += content.count(b"\n")
+
+
+def _as_text(content: bytes, lines_above: int = 0) -> str:
     allowed = list(_allowed.get())
     # A sample of one character leaves the library nothing to guess from: what is valid Unicode is Unicode.
     match = from_bytes(
@@ -59,16 +81,15 @@ def decoded(content: bytes, keep_line_ends: bool = False) -> str:
     ).best()
     if match is None:
         names = " or ".join(map(str.upper, dict.fromkeys(allowed)))
-        raise UnicodeError(f"it is not text in {names}{_evidence(content)}")
-    text = str(match)
-    return text if keep_line_ends else text.replace("\r\n", "\n").replace("\r", "\n")
+        raise UnicodeError(f"it is not text in {names}{_evidence(content, lines_above)}")
+    return str(match)
 
 
-def _evidence(content: bytes) -> str:
+def _evidence(content: bytes, lines_above: int) -> str:
     """For the message: where the first byte stands that UTF-8 cannot have."""
     try:
         content.decode()
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
+        line = lines_above + content.count(b"\n", 0, error.start) + 1
         return f" (line {line:,} has {str(content[max(0, error.start - 6) : error.start + 6])[1:]})"
     return ""

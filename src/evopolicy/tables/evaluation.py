@@ -13,12 +13,9 @@ from sqlglot import exp
 from evopolicy.errors import InputError, unknown
 from evopolicy.runs.record import Array
 from evopolicy.spaces import ValueKind
-from evopolicy.tables.dates import parse_dates
+from evopolicy.tables.cells import LOOSE_TRUTH, key_of, parse_numbers, to_dates
 from evopolicy.tables.expressions import Tree, to_sql
-from evopolicy.tables.numbers import parse_numbers
-from evopolicy.tables.rounding import Rounding
-from evopolicy.tables.sql_types import Target, digits_of, in_doubles, target_of
-from evopolicy.tables.values import LOOSE_TRUTH, key_of
+from evopolicy.tables.sql_types import Rounding, Target, digits_of, in_doubles, target_of
 
 COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     exp.EQ: operator.eq,
@@ -265,7 +262,7 @@ class _Compiler:
 def literal_as(kind: ValueKind, text: str) -> object:
     key = pl.Series([key_of(text)])
     if kind == "date":
-        return parse_dates(key, None)[0][0]
+        return to_dates(key, None)[0]
     if kind == "number":
         return parse_numbers(key, None)[0]
     return key[0] if kind == "text" else LOOSE_TRUTH.get(key[0])

@@ -1,6 +1,7 @@
 """SQL expressions over one row, parsed once into a tree whose columns are resolved."""
 
 import re
+from collections.abc import Collection
 from functools import cache
 from math import isfinite
 from typing import TypeAlias
@@ -9,7 +10,7 @@ import sqlglot
 from sqlglot import exp
 
 from evopolicy.errors import InputError
-from evopolicy.tables.values import find_column, key_of
+from evopolicy.tables.cells import find_column, key_of
 
 Tree: TypeAlias = exp.Expr
 
@@ -37,6 +38,7 @@ _GRAMMAR = {
     "then",
     "else",
 }
+CONSTANT = ""
 
 
 def parse(text: str, columns: list[str]) -> Tree:
@@ -161,3 +163,48 @@ def _check_per_row(tree: Tree, text: str, columns: list[str]) -> None:
     # SQL would compare the truth of 2 <= dose, 0 or 1, with 5.
     if any(isinstance(node.parent, _COMPARISONS) for node in tree.find_all(*_COMPARISONS)):
         raise InputError(f"{text!r} chains comparisons. Join them with AND, or write x BETWEEN low AND high.")
+
+
+def linear_terms(tree: Tree, variables: Collection[str]) -> dict[str, Tree]:
+    """Coefficients, which hold no variable, by the SQL of what they multiply; CONSTANT for the rest.
+
+    What they multiply is a variable's column, or the smallest part that is not linear in the variables.
+    """
+
+    def varies(node: Tree) -> bool:
+        return any(name in variables for name in columns_of(node))
+
+    def changed(node: Tree, operation: type[exp.Binary], other: Tree) -> dict[str, Tree]:
+        terms = linear_terms(node, variables)
+        return {term: _combined(operation, coefficient, other) for term, coefficient in terms.items()}
+
+    tree = tree.unnest()
+    if not varies(tree):
+        return {CONSTANT: tree}
+    match tree:
+        case exp.Neg():
+            return changed(tree.this, exp.Mul, exp.Literal.number(-1))
+        case exp.Mul() | exp.Div() if not varies(tree.right):
+            return changed(tree.left, type(tree), tree.right)
+        case exp.Mul() if not varies(tree.left):
+            return changed(tree.right, exp.Mul, tree.left)
+        case exp.Add() | exp.Sub():
+            terms = linear_terms(tree.left, variables)
+            for term, coefficient in linear_terms(tree.right, variables).items():
+                terms[term] = _combined(type(tree), terms.get(term, exp.Literal.number(0)), coefficient)
+            return terms
+    return {to_sql(tree): exp.Literal.number(1)}
+
+
+def _combined(operation: type[exp.Binary], left: Tree, right: Tree) -> Tree:
+    """With no needless brackets: those of a long sum would nest too deep to be read back."""
+    plain: tuple[type[Tree], ...] = (exp.Column, exp.Literal, exp.Paren)
+    if operation in (exp.Add, exp.Sub):
+        bare_right = (*plain, exp.Mul, exp.Div)
+        bare_left = (*bare_right, exp.Add, exp.Sub)
+    else:
+        bare_right, bare_left = plain, (*plain, exp.Mul, exp.Div)
+    return operation(
+        this=left.copy() if isinstance(left, bare_left) else exp.paren(left),
+        expression=right.copy() if isinstance(right, bare_right) else exp.paren(right),
+    )

@@ -1,30 +1,40 @@
 """Tables in and out: CSV, TSV, Parquet and xlsx files, and pandas and Polars frames.
 
-Cells of text files stay text here. `values` gives them types, and `prescribe` returns them untouched.
+A table comes in by four steps, whatever its size. Its source gives cells (`delimited`, `sheets`, `frames`),
+`layout` finds the table among them, `values` types its columns, and `decisions` gives those their roles.
+This module takes the first two, so cells of text files stay text, and `prescribe` returns them untouched.
 """
 
 import gzip
 import zlib
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from io import BytesIO
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import polars as pl
+from polars.io.plugins import register_io_source
 
 from evopolicy.errors import InputError, listed
-from evopolicy.runs.files import staged
+from evopolicy.runs.files import check_free, staged
 from evopolicy.spaces import Reading
+from evopolicy.tables.cells import as_text, for_csv
 from evopolicy.tables.delimited import Malformed, read_delimited
-from evopolicy.tables.encoding import EXAMPLES, decoded
-from evopolicy.tables.frames import from_pandas
+from evopolicy.tables.encoding import EXAMPLES, decoded_parts
+from evopolicy.tables.frames import PARQUET_ENDINGS, from_pandas, scanning
 from evopolicy.tables.frames import is_pandas as is_pandas
-from evopolicy.tables.layout import Found, check_length, check_width, table_in, whole_table, without_subtotals
-from evopolicy.tables.parquet import PARQUET_ENDINGS, read_parquet
-from evopolicy.tables.plain import as_text, for_csv
+from evopolicy.tables.layout import (
+    Found,
+    check_length,
+    check_width,
+    tables_in,
+    whole_table,
+    without_subtotals,
+)
 from evopolicy.tables.sheet_writing import check_rows, sheet_cells, sheet_file
 from evopolicy.tables.sheets import SHEET_ENDINGS, Sheet, as_shown, read_sheet, sheet_names, split_sheet
 
@@ -32,6 +42,7 @@ Table: TypeAlias = Any
 """A path, or a pandas or Polars frame."""
 
 _WRITABLE = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
+_SMALL_BYTES, _BATCH_ROWS = 32_000_000, 200_000  # a larger file is read in parts of this size
 
 
 @dataclass(frozen=True)
@@ -51,45 +62,88 @@ def read_table(table: Table, drop_subtotals: bool = False) -> pl.DataFrame:
 def open_table(table: Table, context: Mapping[str, Reading] | None = None) -> Opened:
     """With `context`, a row that has one is never taken for a total or a note."""
     if isinstance(table, str | PathLike):
-        opened, name = _open_file(Path(table), context or {}), str(table)
+        path, sheet_name = split_sheet(Path(table))
+        if not path.is_file():
+            raise InputError(f"There is no file {path}. Check the name and the folder.")
+        with _refusing(path):
+            (opened,) = _parts(path, sheet_name, context or {}, streamed=False)
+    elif is_pandas(table) and table.ndim == 2:
+        check_length(len(table))
+        opened = _typed_table(from_pandas(table))
+    elif isinstance(table, pl.DataFrame | pl.LazyFrame):
+        opened = _typed_table(_collected(table.lazy()).get_columns())
     else:
-        found = _from_frame(table)
-        opened, name = Opened(found.frame, found, "typed"), "The table"
+        raise InputError(f"A table is a file name or a pandas or Polars frame, not a {type(table).__name__}.")
     if opened.frame.is_empty():
-        raise InputError(f"{name} has no rows. It needs a header and at least one row below it.")
+        raise InputError(
+            f"{table if opened.path else 'The table'} has no rows. It needs a header and at least one row below it."
+        )
     check_width(opened.frame.width)
     return opened
 
 
-def _from_frame(table: Table) -> Found:
-    if is_pandas(table) and table.ndim == 2:
-        check_length(len(table))
-        return whole_table(from_pandas(table))
-    if not isinstance(table, pl.DataFrame | pl.LazyFrame):
-        raise InputError(f"A table is a file name or a pandas or Polars frame, not a {type(table).__name__}.")
-    check_length(table.lazy().select(pl.len()).collect().item())
-    return whole_table(table.lazy().collect().get_columns())
+def read_batches(table: Table) -> Iterator[pl.DataFrame]:
+    """`read_table` in bounded memory, for a frame, a file, or every CSV and Parquet file in a folder."""
+    if not isinstance(table, str | PathLike):
+        yield from read_table(table).iter_slices(_BATCH_ROWS)
+        return
+    given, endings = Path(table), (*PARQUET_ENDINGS, ".csv")
+    paths = (
+        sorted(path for path in given.rglob("*") if path.suffix.lower() in endings)
+        if given.is_dir()
+        else [given]
+    )
+    if not paths:
+        raise InputError(f"The folder {given} holds no CSV or Parquet file. Check its name.")
+    for path in paths:
+        if path.is_file() and path.stat().st_size > _SMALL_BYTES:
+            with _refusing(path):
+                for part in _parts(path, None, {}, streamed=True):
+                    yield from part.frame.iter_slices(_BATCH_ROWS)
+        else:
+            yield from read_table(path).iter_slices(_BATCH_ROWS)
 
 
-def _open_file(given: Path, context: Mapping[str, Reading]) -> Opened:
-    path, name = split_sheet(given)
-    if not path.is_file():
-        raise InputError(f"There is no file {path}. Check the name and the folder.")
+def _parts(
+    path: Path, sheet_name: str | None, context: Mapping[str, Reading], streamed: bool
+) -> Iterator[Opened]:
+    """From a file to its cells, and from those to its table: one part, unless it is `streamed`."""
     ending = path.suffix.lower()
-    try:
-        if ending in PARQUET_ENDINGS:
-            found = whole_table(read_parquet(path).get_columns())
-            return Opened(found.frame, found, "typed", path)
-        if ending in SHEET_ENDINGS:
-            sheet = read_sheet(path, name)
-            found = table_in(sheet.texts(), context)
-            pairs = zip(found.among(sheet.values), found.frame, strict=True)
-            return Opened(pl.DataFrame([as_shown(*pair) for pair in pairs]), found, sheet, path)
+    if ending in PARQUET_ENDINGS:
+        with scanning(path) as table:
+            for frame in table.collect_batches(chunk_size=_BATCH_ROWS) if streamed else [_collected(table)]:
+                yield _typed_table(frame.get_columns(), path)
+    elif ending in SHEET_ENDINGS:
+        sheet = read_sheet(path, sheet_name)
+        (found,) = tables_in([sheet.texts()], context)
+        yield Opened(
+            pl.DataFrame(list(map(as_shown, found.among(sheet.values), found.frame))), found, sheet, path
+        )
+    else:
         opener: Any = gzip.open if ending == ".gz" else open
         with opener(path, "rb") as file:
-            cells, titled = read_delimited(decoded(file.read(), keep_line_ends=True), context)
-        found = table_in(cells, context)
-        return Opened(found.frame, replace(found, whole=found.whole and not titled), "text", path)
+            # Polars gets the text and not the path, with which it would map the whole file into memory.
+            texts = decoded_parts(file, _SMALL_BYTES if streamed else None)
+            cells, titled = read_delimited(next(texts), context, texts)
+            for found in tables_in(cells, context):
+                yield Opened(found.frame, replace(found, whole=found.whole and not titled), "text", path)
+
+
+def _typed_table(columns: list[pl.Series], path: Path | None = None) -> Opened:
+    found = whole_table(columns)
+    return Opened(found.frame, found, "typed", path)
+
+
+def _collected(table: pl.LazyFrame) -> pl.DataFrame:
+    check_length(table.select(pl.len()).collect().item())
+    return table.collect()
+
+
+@contextmanager
+def _refusing(path: Path) -> Iterator[None]:
+    """Whatever goes wrong with a file becomes an `InputError` that names it."""
+    try:
+        yield
     except Malformed as error:
         raise InputError(f"In {path}, {error}.") from error
     except UnicodeError as error:
@@ -126,18 +180,19 @@ def write_table(
         if is_workbook(path):
             check_rows(len(frame))
             _check_one_sheet(path)
-            draft.write_bytes(sheet_file(header, [cells.get(own.name) or sheet_cells(own) for own in frame]))
+            draft.write_bytes(
+                sheet_file(header, [cells.get(column.name) or sheet_cells(column) for column in frame])
+            )
         elif name.endswith(".parquet"):
             # Through memory, since the writer hides a full disk in an error of its own.
-            frame.with_columns(as_text(own) for own in frame if own.dtype == pl.Object).write_parquet(
-                file := BytesIO()
-            )
+            frame = frame.with_columns(as_text(column) for column in frame if column.dtype == pl.Object)
+            frame.write_parquet(file := BytesIO())
             draft.write_bytes(file.getbuffer())
         else:
             if renamed := header != frame.columns:
                 frame = pl.DataFrame(
-                    pl.Series(own.name, [title or None], pl.String).append(as_text(own))
-                    for title, own in zip(header, frame, strict=True)
+                    pl.Series(column.name, [title or None], pl.String).append(as_text(column))
+                    for title, column in zip(header, frame, strict=True)
                 )
             for_csv(frame).write_csv(
                 draft,
@@ -153,3 +208,39 @@ def _check_one_sheet(path: Path) -> None:
             raise InputError(
                 f"{path} has the sheets {listed(names)}, which would all be lost. Choose another --out."
             )
+
+
+def check_stream_name(path: Path, overwrite: bool) -> None:
+    if path.suffix.lower() not in (".csv", ".parquet"):
+        raise InputError(
+            f"Cannot tell which format to write to {path}. End its name in '.csv' or '.parquet'."
+        )
+    check_free(path, overwrite)
+
+
+def write_batches(batches: Iterator[pl.DataFrame], path: Path) -> int:
+    """Write all of at least one batch, or nothing. Returns the number of rows."""
+    if is_csv := path.suffix.lower() == ".csv":
+        batches = map(for_csv, batches)
+    first, rows = next(batches), 0
+    refusals: list[InputError] = []
+
+    def source(*_: object) -> Iterator[pl.DataFrame]:
+        nonlocal rows
+        try:
+            for batch in chain([first], batches):
+                if batch.schema != first.schema:
+                    raise InputError(
+                        "The files' columns differ in name, order or type. Give them one at a time."
+                    )
+                rows += len(batch)
+                yield batch
+        except InputError as error:
+            refusals.append(error)  # Polars would wrap it in an error of its own
+
+    frame = register_io_source(source, schema=first.schema)
+    with staged(path) as draft:
+        (frame.sink_csv if is_csv else frame.sink_parquet)(draft)
+        if refusals:
+            raise refusals[0]
+    return rows

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import count, pairwise
 
 import numpy as np
@@ -13,8 +13,8 @@ from evopolicy.errors import InputError, listed
 from evopolicy.progress import say
 from evopolicy.runs.record import Array
 from evopolicy.spaces import Reading
+from evopolicy.tables.cells import FURTHER_GAPS, GAPS, key_of
 from evopolicy.tables.totals import Totals
-from evopolicy.tables.values import FURTHER_GAPS, GAPS, key_of
 
 MOST_COLUMNS, MOST_ROWS = 10_000, 50_000_000
 HEAD_ROWS = 200  # among which the header is looked for
@@ -58,7 +58,7 @@ def header_position(rows: list[list[str]]) -> int:
     widest = max(map(len, filled), default=0)
     # A first column of row names often has no name of its own.
     wide = [
-        n for n, own in enumerate(filled) if own and (2 * len(own) > widest or own == [*range(1, widest)])
+        n for n, used in enumerate(filled) if used and (2 * len(used) > widest or used == [*range(1, widest)])
     ]
     if not wide:
         return 0
@@ -82,45 +82,73 @@ def _is_name(cell: str) -> bool:
 def whole_table(columns: list[pl.Series]) -> Found:
     """From a frame's columns."""
     header = [column.name for column in columns]
-    frame = pl.DataFrame(
-        [own.alias(name) for own, name in zip(columns, _distinct(header, columns), strict=True)]
-    )
+    frame = pl.DataFrame(list(map(pl.Series.alias, columns, _distinct(header, columns))))
     return Found(frame, header, np.arange(1, len(frame) + 1), range(frame.width))
 
 
-def table_in(cells: pl.DataFrame, context: Mapping[str, Reading]) -> Found:
-    """From a header and the rows below it, as text. Only rows of data and columns with a name or content stay."""
+def tables_in(parts: Iterable[pl.DataFrame], context: Mapping[str, Reading]) -> Iterator[Found]:
+    """From a header and the rows below it, as text, in one part or several.
+
+    Only rows of data stay, and columns that have a name or may have content.
+    """
+    top = None
+    for cells, is_last in _marking_the_last(parts):
+        ruled = False
+        if top is None:
+            top = _below_header(cells, keep_empty=not is_last)
+            if top.frame.is_empty():
+                yield top
+                return
+            cells = top.frame
+            ruled = all(not (cell or "").strip(" -=:") for cell in cells.row(0))
+        else:
+            cells = cells.rename(dict(zip(cells.columns, top.frame.columns, strict=True)))
+        dropped = _rows_like(cells, [None] * cells.width)
+        if cells.width > 1:
+            dropped |= _rows_like(cells, top.header)  # files that were joined repeat their header
+            dropped = dropped.scatter(0, True) if ruled else dropped
+        rows = np.flatnonzero(~dropped.to_numpy())
+        cells = cells.filter(~dropped) if dropped.any() else cells
+        end = _end_of_data(cells, rows, context) if is_last and cells.width > 1 else len(cells)
+        yield Found(cells[:end], top.header, rows[:end] + 1, top.columns, end == len(cells))
+
+
+def _marking_the_last(parts: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.DataFrame, bool]]:
+    """A short part joins the one before it, so that the last holds the table's whole foot."""
+    held = next(parts := iter(parts))
+    for part in parts:
+        if min(len(held), len(part)) > 2 * _FOOT_ROWS:
+            yield held, False
+            held = part
+        else:
+            held = held.vstack(part)
+    yield held, True
+
+
+def _below_header(cells: pl.DataFrame, keep_empty: bool) -> Found:
     if len(cells) < 2:
         return whole_table([])
     header, body = [name or "" for name in cells.row(0)], cells[1:].get_columns()
-    if not (kept := [place for place, name in enumerate(header) if name.strip() or body[place].count()]):
-        return whole_table([])
-    names = [header[place].strip() or f"column_{place + 1}" for place in kept]
-    cells = whole_table([body[place].alias(name) for place, name in zip(kept, names, strict=True)]).frame
-    header = [header[place] for place in kept]
-    blank = _rows_like(cells, [None] * len(kept))
-    if len(kept) == 1:
-        rows = np.flatnonzero(~blank.to_numpy())
-        return Found(cells.filter(~blank), header, rows + 1, kept)
-    dropped = blank | _rows_like(cells, header)  # files that were joined repeat their header
-    if all(not (cell or "").strip(" -=:") for cell in cells.row(0)):
-        dropped = dropped.scatter(0, True)  # a ruled line
-    rows = np.flatnonzero(~dropped.to_numpy())
+    kept = [place for place, name in enumerate(header) if keep_empty or name.strip() or body[place].count()]
+    named = whole_table([body[place].alias(header[place].strip() or f"column_{place + 1}") for place in kept])
+    return replace(named, header=[header[place] for place in kept], columns=kept)
+
+
+def _end_of_data(cells: pl.DataFrame, lines: Array, context: Mapping[str, Reading]) -> int:
     kinds = {key_of(name): reading.kind for name, reading in context.items()}
     roles = [kinds.get(key_of(name)) for name in cells.columns]
-    cells = cells.filter(~dropped) if dropped.any() else cells
-    end = _end_of_totals(cells[: _end_of_notes(cells, rows, roles[0] == "text")], roles)
+    end = _end_of_totals(cells[: _end_of_notes(cells, lines, roles[0] == "text")], roles)
     if foot := [next(filter(None, (cell and cell.strip() for cell in row))) for row in cells[end:].rows()]:
         say(f"Left out below the table, as totals or notes: {listed(foot)}.")
-    return Found(cells[:end], header, rows[:end] + 1, kept, not foot)
+    return end
 
 
 def without_subtotals(frame: pl.DataFrame) -> pl.DataFrame:
     totals = Totals(frame)
     if frame.width == 1 or not len(rows := totals.everywhere()):
         return frame
-    some = listed(dict.fromkeys(map(totals.label, rows[:3])))
-    say(f"Left out as totals or subtotals: {len(rows):,} of the rows, such as {some}.")
+    examples = listed(dict.fromkeys(map(totals.label, rows[:3])))
+    say(f"Left out as totals or subtotals: {len(rows):,} of the rows, such as {examples}.")
     return frame.filter(pl.repeat(True, len(frame), eager=True).scatter(rows, False))
 
 
@@ -178,14 +206,10 @@ def _end_of_totals(cells: pl.DataFrame, roles: Sequence[str | None]) -> int:
         return 0
     totals, end = Totals(cells), len(cells)
     for row in totals.at_the_foot()[::-1]:
-        own = [
-            cell.strip() if cell else ""
-            for cell, role in zip(cells.row(int(row)), roles, strict=True)
-            if role
-        ]
+        known = [(cell or "").strip() for cell, role in zip(cells.row(int(row)), roles, strict=True) if role]
         # A total's label and sums may stand in those columns, but are not a whole context.
-        if any(own) and not (
-            len(totals.called(np.array([row]))) and (totals.label(row) in own or not all(own))
+        if any(known) and not (
+            len(totals.called(np.array([row]))) and (totals.label(row) in known or not all(known))
         ):
             break
         end = int(row)

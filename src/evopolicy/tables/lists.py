@@ -12,11 +12,11 @@ import polars as pl
 from evopolicy.errors import InputError
 from evopolicy.runs.files import staged
 from evopolicy.spaces import Reading
+from evopolicy.tables.cells import find_column
 from evopolicy.tables.files import Opened, Table, is_workbook, open_table, write_table
 from evopolicy.tables.frames import is_pandas, to_pandas
 from evopolicy.tables.sheet_writing import cells_of_text, check_rows, sheet_cells
 from evopolicy.tables.sheets import Sheet, typed
-from evopolicy.tables.values import find_column
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,7 @@ class RowList:
         found, source = self.opened.found, self.opened.source
         if not isinstance(source, Sheet):
             return self.frame
-        return pl.DataFrame(
-            [typed(*pair) for pair in zip(found.among(source.values), found.frame, strict=True)]
-        )
+        return pl.DataFrame(list(map(typed, found.among(source.values), found.frame)))
 
     def _write(self, result: pl.DataFrame, added: pl.DataFrame, path: Path) -> None:
         found, source, times = self.opened.found, self.opened.source, len(added) // len(self.frame)
@@ -69,10 +67,9 @@ class RowList:
         """For a sheet, where each cell has a type of its own."""
         source, names = self.opened.source, self.frame.columns
         if isinstance(source, Sheet):
-            return {
-                name: own.tolist()
-                for name, own in zip(names, self.opened.found.among(source.values), strict=True)
-            }
+            return dict(
+                zip(names, map(np.ndarray.tolist, self.opened.found.among(source.values)), strict=True)
+            )
         if source == "typed":
             return {}
         return cells_of_text(

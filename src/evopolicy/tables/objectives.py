@@ -10,8 +10,7 @@ from sqlglot import exp
 from evopolicy.errors import InputError, listed, unknown
 from evopolicy.runs.record import Array, Record
 from evopolicy.tables.evaluation import numbers
-from evopolicy.tables.expressions import Tree, columns_of, from_sql, to_sql
-from evopolicy.tables.linear_terms import CONSTANT, linear_terms
+from evopolicy.tables.expressions import CONSTANT, Tree, columns_of, from_sql, linear_terms, to_sql
 from evopolicy.tables.problem import Sense
 
 _LIMIT = re.compile(

@@ -6,10 +6,10 @@ from functools import partial
 from evopolicy.errors import InputError, listed
 from evopolicy.runs.record import Record
 from evopolicy.spaces import ActionKind
+from evopolicy.tables.cells import find_column
 from evopolicy.tables.expressions import columns_of, from_sql, parse, parse_named, to_sql
 from evopolicy.tables.objectives import Goals, Objective, state_goals
 from evopolicy.tables.problem import ColumnSpec, Problem
-from evopolicy.tables.values import find_column
 
 MOST_CONTEXT_COLUMNS = 1000
 MOST_ACTIONS = 32

@@ -13,10 +13,9 @@ import polars as pl
 from evopolicy.errors import InputError, listed
 from evopolicy.progress import say
 from evopolicy.spaces import Reading
-from evopolicy.tables.numbers import PLAIN
-from evopolicy.tables.plain import as_text
+from evopolicy.tables.cells import FURTHER_GAPS, GAPS, PLAIN, as_text, keys_of
 from evopolicy.tables.sheets import is_error
-from evopolicy.tables.values import FURTHER_GAPS, GAPS, infer_readings, keys_of, read_values
+from evopolicy.tables.values import infer_readings, read_values
 
 MOST_ROWS, _MOST_CHARACTERS, _DIGITS = 1_048_575, 32_767, 15
 _FIRST_DAY = date(1900, 3, 1)  # before it, spreadsheets disagree about dates

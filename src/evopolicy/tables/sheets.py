@@ -13,9 +13,8 @@ import polars as pl
 from evopolicy.errors import InputError, listed, unknown
 from evopolicy.progress import say
 from evopolicy.runs.record import Array
+from evopolicy.tables.cells import as_text, key_of
 from evopolicy.tables.layout import HEAD_ROWS, check_width, header_position
-from evopolicy.tables.plain import as_text
-from evopolicy.tables.values import key_of
 
 SHEET_ENDINGS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _NOTHING = type(None)
@@ -96,10 +95,8 @@ def is_error(kind: type) -> bool:
 
 
 def _texts(values: Array) -> pl.Series:
-    kinds, texts = (
-        np.fromiter(map(type, values), object),
-        pl.repeat(None, len(values), dtype=pl.String, eager=True),
-    )
+    kinds = np.fromiter(map(type, values), object)
+    texts = pl.repeat(None, len(values), dtype=pl.String, eager=True)
     for kind in set(kinds) - {_NOTHING}:
         rows = np.flatnonzero(kinds == np.array(kind))
         cells = pl.Series([cell.value for cell in values[rows]] if is_error(kind) else values[rows].tolist())

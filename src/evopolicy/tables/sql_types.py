@@ -4,9 +4,10 @@ A column of numbers is a DOUBLE. But 0.1 is an exact DECIMAL, and what a CAST gi
 arithmetic, which decides how it rounds and compares.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from sqlglot import exp
 
@@ -41,6 +42,8 @@ _PASSING = (
     exp.Least,
     exp.Greatest,
 )
+_WHOLE = 2.0**52  # from here on a double has no fraction
+_SPLITTER = 2.0**27 + 1
 
 
 class Target(NamedTuple):
@@ -212,3 +215,32 @@ def _cast(node: Tree, name: str) -> Tree:
 
 def _number(value: int) -> Tree:
     return exp.Literal.number(value)
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """SQL's ways to round a double, for NumPy's arrays and for the values of an export. NaN stays NaN."""
+
+    floor: Callable[[Any], Any]
+    where: Callable[[Any, Any, Any], Any]
+
+    def to_digits(self, number: Any, digits: int, exact: bool) -> Any:
+        """Halves go away from zero. The double 2.675 lies just below one, which ROUND sees but DECIMAL does not."""
+        size, scale = abs(number), 10.0 ** abs(digits)
+        scaled = size * scale if digits >= 0 else size / scale
+        whole = self.floor(scaled)
+        excess = scaled - whole - 0.5
+        if exact and digits > 0:
+            # What the product lost (Dekker 1971).
+            wide = size * _SPLITTER
+            high = wide - (wide - size)
+            excess = excess + ((high * scale - scaled) + (size - high) * scale)
+        whole = self.where(excess >= 0, whole + 1, whole)
+        size = self.where(scaled >= _WHOLE, size, whole / scale if digits >= 0 else whole * scale)
+        return self.where(number < 0, -size, size)
+
+    def logarithm(self, top: Any, bottom: Any) -> Any:
+        """The ratio of two natural logarithms, but whole for a power of the base: ln 1000 / ln 10 is below 3."""
+        ratio = top / bottom
+        whole = self.floor(ratio + 0.5)
+        return self.where(abs(ratio - whole) <= 5e-16 * abs(whole), whole, ratio)

@@ -1,69 +1,38 @@
-"""From cells to values. A column's kind follows from what it holds, never from its dtype.
+"""Typed columns. A column's kind follows from what it holds, never from its dtype.
 
-Values are Float64, Boolean, Datetime or, for text, keys: trimmed and in lower case, so that labels
-that differ only in case or spaces are one label. A gap is null.
+`infer_readings` settles each column's kind and spelling, and `read_values` converts its cells: to Float64,
+Boolean, Datetime or, for text, keys. A gap is null.
 """
 
-import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 
 import polars as pl
 
-from evopolicy.errors import InputError, unknown
+from evopolicy.errors import InputError
 from evopolicy.spaces import Reading, ValueKind
-from evopolicy.tables.dates import day_order_evidence, parse_dates
-from evopolicy.tables.numbers import are_plain, decimal_mark_evidence, decimal_mark_habit, parse_numbers
+from evopolicy.tables.cells import FURTHER_GAPS as FURTHER_GAPS  # STUB
+from evopolicy.tables.cells import GAPS as GAPS  # STUB
+from evopolicy.tables.cells import LOOSE_TRUTH as LOOSE_TRUTH  # STUB
+from evopolicy.tables.cells import (
+    TRUTH,
+    are_plain,
+    day_order_evidence,
+    decimal_mark_evidence,
+    decimal_mark_habit,
+    parse_numbers,
+    to_dates,
+)
+from evopolicy.tables.cells import TRUTH_AS_DIGITS as TRUTH_AS_DIGITS  # STUB
+from evopolicy.tables.cells import find_column as find_column  # STUB
+from evopolicy.tables.cells import key_of as key_of  # STUB
+from evopolicy.tables.cells import keys_of as keys_of  # STUB
+from evopolicy.tables.cells import loose_key as loose_key  # STUB
 from evopolicy.threads import map_threads
 
-GAPS = ["", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat"]
-# These can be labels, so they are gaps only among numbers, dates and booleans.
-FURTHER_GAPS = ["none", "-", "--", "?", ".", "..", "\u2013", "\u2014", "n.a.", "\\n", "0000-00-00"]
-FURTHER_GAPS += ["#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"]  # as they are within a sheet
-_TRUTH = {"true": True, "false": False}
-_LOOSE = (
-    ("1", "0"),
-    ("1.0", "0.0"),
-    ("yes", "no"),
-    ("y", "n"),
-    ("t", "f"),
-    ("wahr", "falsch"),
-    ("vrai", "faux"),
-)
-LOOSE_TRUTH = _TRUTH | {word: word == pair[0] for pair in _LOOSE for word in pair}
-TRUTH_AS_DIGITS = {"true": "1", "false": "0"}
 MOST_SPELLINGS = 100_000
 _DTYPES = {"number": pl.Float64(), "date": pl.Datetime("us"), "boolean": pl.Boolean(), "text": pl.String()}
 _SAMPLE = 2000
-_MOSTLY, _FEW = 0.5, 12
-
-
-def key_of(label: object) -> str:
-    if isinstance(label, float) and label.is_integer():
-        label = int(label)
-    return unicodedata.normalize("NFC", " ".join(str(label).split()).lower())
-
-
-def loose_key(label: str) -> str:
-    """Also the same for curly apostrophes, full-width letters and a closing full stop."""
-    return key_of(unicodedata.normalize("NFKC", label)).replace("\u2019", "'").removesuffix(".")
-
-
-def keys_of(cells: pl.Series) -> pl.Series:
-    """`key_of` for a column."""
-    text = cells.cast(pl.String)
-    if cells.dtype.is_float():
-        text = text.str.strip_suffix(".0")
-    return (
-        text.str.replace_all(r"\s{2,}|[^\S ]", " ").str.strip_chars().str.to_lowercase().str.normalize("NFC")
-    )
-
-
-def find_column(name: str, columns: list[str]) -> str:
-    """The column with that exact name, or else the only one that differs in case or spaces."""
-    matches = [name] if name in columns else [column for column in columns if key_of(column) == key_of(name)]
-    if len(matches) != 1:
-        raise unknown("column", name, columns)
-    return matches[0]
+_MOSTLY, _FEW = 0.5, 12  # the share of cells that makes a kind, given more distinct values than this
 
 
 def infer_readings(
@@ -84,8 +53,8 @@ def read_values(frame: pl.DataFrame, readings: Mapping[str, Reading]) -> pl.Data
     """The values of the columns in `readings`, under those names. The table may be spelt in another way."""
     header = frame.columns
     cells = {name: frame[find_column(name, header)].alias(name) for name in readings}
-    own = _in_own_spelling(cells, readings, overrule=True)
-    return pl.DataFrame(map_threads(lambda name: _column_values(cells[name], own[name]), readings))
+    as_spelt = _in_own_spelling(cells, readings, overrule=True)
+    return pl.DataFrame(map_threads(lambda name: _column_values(cells[name], as_spelt[name]), readings))
 
 
 def _in_own_spelling(
@@ -107,13 +76,14 @@ def _in_own_spelling(
                 for name, reading in readings.items()
                 if reading.kind == kind and getattr(reading, field) is before and _is_text(cells[name])
             ]
-            keys = {name: _telling_keys(cells[name], readings[name]) for name in alike}
-            found = {name: evidence(own) if own.count() else None for name, own in keys.items()}
-            usual = _majority(found.values(), before)
+            telling = {name: _telling_keys(cells[name], readings[name]) for name in alike}
+            shown = {name: evidence(keys) for name, keys in telling.items() if keys.count()}
+            usual = _majority(shown.values(), before)
             if usual is None and kind == "number":
-                usual = _majority(decimal_mark_habit(own) for own in keys.values() if own.count())
-            for name, own in found.items():
-                result[name] = readings[name].model_copy(update={field: usual if own is None else own})
+                usual = _majority(decimal_mark_habit(telling[name]) for name in shown)
+            for name in alike:
+                spelling = usual if shown.get(name) is None else shown[name]
+                result[name] = readings[name].model_copy(update={field: spelling})
     return result
 
 
@@ -147,8 +117,8 @@ def spellings(cells: pl.Series, values: pl.Series) -> dict[object, object]:
 
 def usual_decimal_mark(columns: Iterable[pl.Series]) -> bool | None:
     """What most of these columns of numbers show."""
-    keys = [_telling_keys(cells, Reading(kind="number")) for cells in columns if _is_text(cells)]
-    return _majority(decimal_mark_evidence(own) for own in keys if own.count())
+    telling = (_telling_keys(cells, Reading(kind="number")) for cells in columns if _is_text(cells))
+    return _majority(decimal_mark_evidence(keys) for keys in telling if keys.count())
 
 
 def _is_text(cells: pl.Series) -> bool:
@@ -177,7 +147,7 @@ def _kind_of(cells: pl.Series, reading: Reading) -> ValueKind:
     keys = _without(_keys(sample, reading), FURTHER_GAPS).drop_nulls()
     if keys.is_empty():
         return "number"
-    if keys.is_in(list(_TRUTH)).all():
+    if keys.is_in(list(TRUTH)).all():
         return "boolean"
 
     # A few stray words do not make a column of numbers or dates text; they are reported when it is read.
@@ -189,7 +159,7 @@ def _kind_of(cells: pl.Series, reading: Reading) -> ValueKind:
         return "text"
     if any(mostly(parse_numbers(keys, mark)) for mark in (False, True)):
         return "number"
-    if any(mostly(parse_dates(keys, first)[0]) for first in (False, True)):
+    if any(mostly(to_dates(keys, first)) for first in (False, True)):
         return "date"
     # Amounts with a unit would silently lose their order as labels. As numbers they are reported.
     units = keys.str.extract(r"^-?\d[\d.,]* ?([^\d\s.,]+)$")
@@ -207,7 +177,7 @@ def _keys(cells: pl.Series, reading: Reading) -> pl.Series:
 
 def _column_values(cells: pl.Series, reading: Reading) -> pl.Series:
     if not cells.count():  # whatever its dtype
-        return _from_keys(pl.repeat(None, len(cells), eager=True).alias(cells.name), reading)
+        return _all_gaps(cells, reading)
     if reading.kind == "date" and cells.dtype in (pl.Date, pl.Datetime) and not reading.missing:
         local = cells.dt.replace_time_zone(None) if cells.dtype == pl.Datetime else cells
         return local.cast(pl.Datetime("us"))
@@ -227,6 +197,10 @@ def _column_values(cells: pl.Series, reading: Reading) -> pl.Series:
     return values
 
 
+def _all_gaps(cells: pl.Series, reading: Reading) -> pl.Series:
+    return pl.repeat(None, len(cells), dtype=_DTYPES[reading.kind], eager=True).alias(cells.name)
+
+
 def _recoded(numbers: pl.Series, reading: Reading) -> pl.Series:
     """Apply the stated codes by value, so that the code 9 also matches a cell `9.0`."""
     codes = dict.fromkeys(reading.missing) | reading.merge
@@ -239,21 +213,21 @@ def _recoded(numbers: pl.Series, reading: Reading) -> pl.Series:
 
 def _from_keys(cells: pl.Series, reading: Reading) -> pl.Series:
     """The careful way, taken once for each distinct cell."""
-    if cells.dtype == pl.Null or _is_text(cells):
+    if _is_text(cells):
         cells = cells.cast(pl.String)
     distinct = cells.unique(maintain_order=True).drop_nulls()
     keys = _keys(distinct, reading)
     if reading.kind != "text":
         keys = _without(keys, FURTHER_GAPS)
     if not keys.count():
-        return pl.repeat(None, len(cells), dtype=_DTYPES[reading.kind], eager=True).alias(cells.name)
+        return _all_gaps(cells, reading)
     match reading.kind:
         case "text":
             values = keys
         case "boolean":
             values = keys.replace_strict(LOOSE_TRUTH, default=None, return_dtype=pl.Boolean)
         case "date":
-            values = parse_dates(keys, reading.day_first)[0]
+            values = to_dates(keys, reading.day_first)
         case "number":
             values = parse_numbers(keys.replace(TRUTH_AS_DIGITS), reading.decimal_comma)
     failed = distinct.filter(values.is_null() & keys.is_not_null())
