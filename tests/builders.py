@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
-from evopolicy.policies.clauses import state_requirements
 from evopolicy.policies.encoder import fit_encoder
 from evopolicy.policies.guard import open_guard
+from evopolicy.policies.requirements import state_requirements
 from evopolicy.policies.table_policy import Harness
 from evopolicy.tables.decisions import decisions_from, read_cells, usable_rows
 from evopolicy.tables.problem import state_problem

@@ -11,7 +11,7 @@ import numpy as np
 
 import evopolicy
 from benchmarks.tables.common import print_table, silence
-from evopolicy.judges.task_episodes import play_episode
+from evopolicy.judges.episodes import play_episode
 
 
 def measure(seeds: int, episodes: int) -> Iterator[dict[str, Any]]:

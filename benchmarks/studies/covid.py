@@ -13,7 +13,7 @@ import polars as pl
 
 from benchmarks.tables.common import print_table, silence
 from evopolicy.studies import covid
-from evopolicy.studies.covid.scratchpad import Question, Scratchpad
+from evopolicy.studies.covid.run import CovidQuestion, CovidScratchpad
 
 Rows = Iterator[dict[str, Any]]
 UNTIL = "2021-02-11"  # the eve of the contest's judging
@@ -93,7 +93,7 @@ def india(folder: Path) -> Rows:
     """Weekly means of daily cases from 2021-03-01, under the interventions really taken."""
     for preset in ("default", "paper"):
         run = covid.fit(**files(folder), until="2021-02-28", preset=preset, generations=1)
-        answer = Scratchpad(run).answer(Question(place="India", start="2021-03-01"))
+        answer = CovidScratchpad(run).answer(CovidQuestion(place="India", start="2021-03-01"))
         for day in (14, 28, 60, 90):
             low, *_, high = (band[day - 1] for band in answer["chosen"]["band"])
             counts = {"forecast": answer["chosen"]["forecast"][day - 1], "5%": low, "95%": high}

@@ -21,7 +21,7 @@ import numpy as np
 import evopolicy
 from benchmarks.tables.common import print_table, silence
 from benchmarks.tasks import peers
-from evopolicy.judges.task_confirmation import is_clear, looks
+from evopolicy.judges.task import is_clear, looks
 
 
 class Peer(NamedTuple):

@@ -14,18 +14,16 @@ _EXPORTS = {
     "commands.prescribe": ["prescribe"],
     "commands.update": ["update"],
     "commands.rules": ["rules"],
-    "commands.evolve": ["evolve"],
-    "commands.evolution": ["Evolution"],
-    "commands.learn": ["learn"],
-    "commands.learner": ["Learner"],
+    "commands.evolve": ["evolve", "Evolution"],
+    "commands.learn": ["learn", "Learner"],
     "commands.resume": ["resume"],
     "web.serve": ["serve"],
     "results.run": ["load", "Run"],
     "results.table_run": ["TableRun"],
     "results.task_run": ["TaskRun"],
     "tables.problem": ["Problem"],
-    "search.parts": ["Genome", "Judge", "Scores", "Population", "Brood"],
-    "search.strategy": ["Strategy"],
+    "search.parts": ["Genome", "Judge", "Scores", "Population"],
+    "search.strategy": ["Strategy", "Brood", "Result"],
     "runs.record": ["Record", "Array"],
     "genomes.dense": ["DenseGenome"],
     "genomes.graph.genome": ["GraphGenome"],
@@ -35,13 +33,13 @@ _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 
 if TYPE_CHECKING:
     from evopolicy.commands.demo import demo as demo
-    from evopolicy.commands.evolution import Evolution as Evolution
+    from evopolicy.commands.evolve import Evolution as Evolution
     from evopolicy.commands.evolve import evolve as evolve
     from evopolicy.commands.export import export as export
     from evopolicy.commands.fit import fit as fit
     from evopolicy.commands.init import init as init
+    from evopolicy.commands.learn import Learner as Learner
     from evopolicy.commands.learn import learn as learn
-    from evopolicy.commands.learner import Learner as Learner
     from evopolicy.commands.prescribe import prescribe as prescribe
     from evopolicy.commands.resume import resume as resume
     from evopolicy.commands.rules import rules as rules
@@ -55,11 +53,11 @@ if TYPE_CHECKING:
     from evopolicy.results.task_run import TaskRun as TaskRun
     from evopolicy.runs.record import Array as Array
     from evopolicy.runs.record import Record as Record
-    from evopolicy.search.parts import Brood as Brood
     from evopolicy.search.parts import Genome as Genome
     from evopolicy.search.parts import Judge as Judge
     from evopolicy.search.parts import Population as Population
     from evopolicy.search.parts import Scores as Scores
+    from evopolicy.search.strategy import Brood as Brood
     from evopolicy.search.strategy import Strategy as Strategy
     from evopolicy.tables.problem import Problem as Problem
     from evopolicy.web.serve import serve as serve

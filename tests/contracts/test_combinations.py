@@ -30,7 +30,9 @@ class Linear(evopolicy.Genome):
 
 def start(judge, folder, **options):
     if judge == "task":
-        return evopolicy.evolve("cartpole", folder, target=1000, steps=20, confirmations=2, population=8, **options)
+        return evopolicy.evolve(
+            "cartpole", folder, target=1000, steps=20, confirmations=2, population=8, **options
+        )
     mailing(300).write_csv(table := folder.parent / "past.csv")
     conditions = 2 if options.get("genome") == "rules" else 0
     quick = {"predictor": "linear", "population": 8, "conditions": conditions}
@@ -94,14 +96,18 @@ def test_a_part_that_cannot_work_is_refused(tmp_path, options, message):
 
 
 @pytest.mark.parametrize(
-    "parts", [{"genome": "dense"}, {"genome": "rules"}, {"genome": "dense", "strategy": RandomSearch}], ids=["dense", "rules", "random"]
+    "parts",
+    [{"genome": "dense"}, {"genome": "rules"}, {"genome": "dense", "strategy": RandomSearch}],
+    ids=["dense", "rules", "random"],
 )
 def test_cartpole_is_solved(parts):
     assert evopolicy.evolve("cartpole", generations=300, **parts).summary["solved"]
 
 
 def test_a_random_search_finds_a_policy_for_a_table():
-    run = evopolicy.fit(mailing(1000), strategy=RandomSearch, generations=3, predictor="linear", conditions=0, **MAILING)
+    run = evopolicy.fit(
+        mailing(1000), strategy=RandomSearch, generations=3, predictor="linear", conditions=0, **MAILING
+    )
     assert run.summary["generations"] == 3 and run.recommended
 
 
@@ -110,5 +116,7 @@ def test_graphs_grow_on_a_table(strategy):
     quick = {"predictor": "linear", "conditions": 0, "population": 32, "generations": 15}
     run = evopolicy.fit(mailing(1000), genome="graph", strategy=strategy, **quick, **MAILING)
     graphs = [policy for policy in run.policies.front.values() if getattr(policy, "genome", None)]
-    neurons = [policy.genome.neurons(policy.individual)[0] for policy in graphs if policy.genome.kind == "graph"]
+    neurons = [
+        policy.genome.neurons(policy.individual)[0] for policy in graphs if policy.genome.kind == "graph"
+    ]
     assert max(neurons) > min(neurons)

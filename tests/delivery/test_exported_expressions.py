@@ -23,9 +23,10 @@ from evopolicy.exports.readers import instructions
 from evopolicy.exports.sql import table_as_sql
 from evopolicy.exports.table_program import TableProgram
 from evopolicy.spaces import Reading
+from evopolicy.tables.cells import key_of
 from evopolicy.tables.evaluation import numbers
 from evopolicy.tables.expressions import from_sql, parse, to_sql
-from evopolicy.tables.values import key_of, read_values
+from evopolicy.tables.values import read_values
 
 WRITERS = {"python": table_as_python, "sql": table_as_sql, "onnx": table_as_onnx}
 READINGS = {

@@ -63,7 +63,11 @@ def test_a_dense_network_converts_to_the_same_function(ensemble):
     sums = np.clip(layers[0] @ rows + layers[1][..., None], -3, 3)
     expected = layers[2] @ (sums * (27 + sums**2) / (27 + 9 * sums**2)) + layers[3][..., None]
     genome = GraphGenome(inputs=4, outputs=3, **ensemble)
-    np.testing.assert_allclose(genome.act(genome.from_dense(*layers), rows), expected, atol=1e-5)
+    np.testing.assert_allclose(
+        genome.act(genome.from_layers(np.dstack(layers[:2]), np.dstack(layers[2:])), rows),
+        expected,
+        atol=1e-5,
+    )
 
 
 def test_the_thread_count_changes_nothing():

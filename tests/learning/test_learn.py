@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 import evopolicy
 from evopolicy import InputError, Learner
 from evopolicy.cli.main import app
-from evopolicy.judges.task_episodes import play_episode
+from evopolicy.judges.episodes import play_episode
 from evopolicy.tasks.builtin import make_environment
 
 QUICK = {"generations": 10, "threads": 1}

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from evopolicy.control.experience import blank_coding, read_episode
 from evopolicy.control.plan import Episode, LearnSettings, is_last_round, next_step
 from evopolicy.genomes.graph.genome import GraphGenome
+from evopolicy.judges.episodes import play_episode
 from evopolicy.judges.model import ModelJudge
-from evopolicy.judges.task_episodes import play_episode
 from evopolicy.predictors.episodes.training import fit_predictor
 from evopolicy.search.maes import MaEs, WeightSearch
 from evopolicy.search.parts import Scores
@@ -36,7 +36,7 @@ def sawtooth(rng, steps=40):
 def always(action):
     weights = np.zeros((1, 2))
     weights[0, action] = 1
-    return GENOME.from_dense(np.zeros((1, 1, 4)), np.zeros((1, 1)), np.zeros((1, 2, 1)), weights)
+    return GENOME.from_layers(np.zeros((1, 1, 5)), np.dstack([np.zeros((1, 2, 1)), weights]))
 
 
 def test_rollouts_keep_jumps_sharp_and_do_not_take_a_time_limit_for_an_ending():

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 import evopolicy
 from evopolicy import InputError
 from evopolicy.cli.main import app
-from evopolicy.judges.task_episodes import play_episode
+from evopolicy.judges.episodes import play_episode
 
 FRESH = customers(4000, seed=9)
 

@@ -73,7 +73,7 @@ def test_a_dense_genome_is_judged_like_its_graph():
     )
     population = dense.create(5, rng)
     hidden, output = population["hidden"], population["output"]
-    converted = graph.from_dense(hidden[..., :-1], hidden[..., -1], output[..., :-1], output[..., -1])
+    converted = graph.from_layers(hidden, output)
     scores = [
         TaskJudge(task, genome, open_worker(task, genome, coding, 1), 1).score(individuals, rng).objectives
         for genome, individuals in ((dense, population), (graph, converted))

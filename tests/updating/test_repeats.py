@@ -6,8 +6,7 @@ import pytest
 
 from evopolicy.spaces import Reading
 from evopolicy.tables.files import read_table, write_table
-from evopolicy.tables.ledger import marked
-from evopolicy.tables.repeats import repeated_rows
+from evopolicy.tables.ledger import marked, repeated_rows
 from evopolicy.tables.values import read_values
 
 

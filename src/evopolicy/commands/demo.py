@@ -6,7 +6,7 @@ from os import PathLike
 from evopolicy.commands.fit import fit
 from evopolicy.progress import say
 from evopolicy.results.table_run import TableRun
-from evopolicy.runs.resumable import resumable
+from evopolicy.runs.driver import resumable
 from evopolicy.tables.renewals import PROBLEM, simulate_renewals, true_means
 
 _ROWS, _NEW_CUSTOMERS = 40_000, 200_000

@@ -16,8 +16,8 @@ from pydantic import ConfigDict
 from evopolicy.compiled.notice import compiling_announced
 from evopolicy.control.options import Options, Parts
 from evopolicy.errors import InputError, check_range
-from evopolicy.judges.task_episodes import fitness_table, play_episode
-from evopolicy.judges.task_judge import TaskJudge
+from evopolicy.judges.episodes import Episode, fitness_table, play_episode
+from evopolicy.judges.task import TaskJudge
 from evopolicy.judges.task_setup import calibrate, check_spaces, open_worker
 from evopolicy.policies.task_policy import TaskPolicies, TaskPolicy
 from evopolicy.progress import say
@@ -30,7 +30,6 @@ from evopolicy.search.fronts import front_of
 from evopolicy.search.loop import ASK, JUDGE, Budget, Search, drive_search, run_search, start_search
 from evopolicy.search.parts import Genome, Population, Scores
 from evopolicy.search.settings import GenomeChoice, StrategyChoice, checked
-from evopolicy.search.species import AlfSettings  # STUB
 from evopolicy.search.strategy import Result, State
 from evopolicy.search.target import Confirming
 from evopolicy.tasks.catalog import MOST_UNITS, OpenedTask, open_task
@@ -120,7 +119,7 @@ def evolve(
         failures=dict(failures),
         exams={name: exam.model_dump() for name, exam in exams.items()},
     )
-    return TaskRun(summary, policies, History(settings=settings or AlfSettings(), moments=result.history), replay)
+    return TaskRun(summary, policies, History(settings=settings, moments=result.history), replay)
 
 
 class Tally(Record):
@@ -200,18 +199,11 @@ def _final_check(judge: TaskJudge, result: Result, rng: Generator) -> tuple[Popu
 def _replay(task: OpenedTask, policy: TaskPolicy, seed: int) -> Replay:
     if not task.compiled:
         return NO_REPLAY
-    environment = TaskEnvironment(task.compiled, task.steps)
-    environment.reset(seed=seed)
-    states, actions, rewards = [environment.state.copy()], [], []
-
-    def watch(observation: Array, action: Any, reward: float, *_: Any) -> None:
-        states.append(environment.state.copy())
-        actions.append(np.ravel(action))
-        rewards.append(reward)
-
-    play_episode(environment, policy, seed, _REPLAY_STEPS, watch=watch)
+    episode = Episode(most_states=_REPLAY_STEPS + 1)
+    play_episode(TaskEnvironment(task.compiled, task.steps), policy, seed, _REPLAY_STEPS, record=episode)
+    actions = np.array(episode.actions, np.float32).reshape(len(episode.actions), -1)
     return Replay(
-        states=np.array(states, np.float32), actions=np.array(actions, np.float32), rewards=np.array(rewards)
+        states=np.array(episode.states, np.float32), actions=actions, rewards=np.array(episode.rewards)
     )
 
 

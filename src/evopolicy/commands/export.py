@@ -56,7 +56,7 @@ def export(
 
 def _table_policy(run: Any, format: str, policy: str | None, lot: str | None) -> bytes:
     from evopolicy.exports.table_program import table_program
-    from evopolicy.tables.values import key_of
+    from evopolicy.tables.cells import key_of
 
     name, harness = run.deployed_id(policy), run.policies.harness
     if lot is not None and key_of(lot) in ("", *map(key_of, harness.encoder.readings)):

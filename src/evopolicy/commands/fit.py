@@ -9,13 +9,13 @@ from typing import Any, TypeAlias
 from threadpoolctl import threadpool_limits
 
 from evopolicy.compiled.notice import compiling_announced
-from evopolicy.experts.sources import find_sources
 from evopolicy.predictors.predictor import FittedPredictor
 from evopolicy.predictors.user_model import resolve_predictor, wants_pandas
 from evopolicy.progress import step, warn
 from evopolicy.report.portraits import portray
+from evopolicy.results.expert_sources import find_sources
 from evopolicy.results.table_run import Policies, TableRun
-from evopolicy.runs.resumable import resumable
+from evopolicy.runs.driver import resumable
 from evopolicy.tables.encoding import decodes, decoding
 from evopolicy.tables.files import Table, read_table
 from evopolicy.tables.ledger import Ledger
@@ -24,8 +24,8 @@ from evopolicy.tables.roles import Roles, assign_roles
 from evopolicy.tables.splitting import split_rows
 from evopolicy.tabular.models import fit_models
 from evopolicy.tabular.off_policy import OffPolicyEvaluator
-from evopolicy.tabular.outlook import Outlook
 from evopolicy.tabular.pipeline import Found, find_policies, own_predictor
+from evopolicy.tabular.prescribing import Outlook
 from evopolicy.tabular.provenance import Provenance
 from evopolicy.tabular.schema import UpdateSummary
 from evopolicy.tabular.settings import choose_settings

@@ -6,7 +6,7 @@ from pathlib import Path
 from evopolicy.runs.files import check_free, staged
 from evopolicy.tables.encoding import decodes
 from evopolicy.tables.files import Table, read_table
-from evopolicy.tables.template import problem_template
+from evopolicy.tables.problem import problem_template
 
 
 @decodes

@@ -39,9 +39,9 @@ from evopolicy.runs.driver import Driver, Step, resumable
 from evopolicy.runs.folder import read_part, read_summary, write_run
 from evopolicy.runs.record import Array, Record
 from evopolicy.search.settings import checked
-from evopolicy.tasks.catalog import Environment, OpenedTask, open_task
+from evopolicy.tasks.catalog import OpenedTask, open_task
 from evopolicy.tasks.coding import Coding
-from evopolicy.tasks.environment import TaskEnvironment
+from evopolicy.tasks.environment import Environment, TaskEnvironment
 from evopolicy.threads import reproducible_threads, use_threads
 
 _REPLAY_STEPS = 2000

@@ -10,8 +10,6 @@ if TYPE_CHECKING:
     import pandas as pd
     import polars as pl
 
-open_table_run = TableRun.of  # STUB
-
 
 def prescribe(
     run: TableRun | str | PathLike[str],

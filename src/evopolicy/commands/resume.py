@@ -10,8 +10,8 @@ from evopolicy.errors import InputError, check_range, listed
 from evopolicy.progress import say
 from evopolicy.results.run import Run, load
 from evopolicy.runs.checkpoint import Checkpoint, Request
+from evopolicy.runs.driver import NEVER_KEPT, RECIPES, Recipe
 from evopolicy.runs.folder import CHECKPOINT, UNFINISHED, damaged, locked, read_summary
-from evopolicy.runs.resumable import NEVER_KEPT, RECIPES, Recipe
 
 _HOMES = {
     **{command: f"commands.{command}" for command in ("demo", "fit", "update", "evolve", "learn")},

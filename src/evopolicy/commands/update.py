@@ -11,14 +11,14 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from evopolicy.commands.fit import Texts, as_run
-from evopolicy.commands.prescribe import open_table_run
 from evopolicy.compiled.notice import compiling_announced
 from evopolicy.errors import InputError
-from evopolicy.experts.sources import Source, find_sources
+from evopolicy.experts.sources import Source
 from evopolicy.predictors.user_model import resolve_predictor, wants_pandas
 from evopolicy.progress import step, warn
+from evopolicy.results.expert_sources import find_sources, run_source
 from evopolicy.results.table_run import TableRun
-from evopolicy.runs.resumable import resumable
+from evopolicy.runs.driver import resumable
 from evopolicy.runs.user_code import CodeReference
 from evopolicy.tables.encoding import decodes
 from evopolicy.tables.files import Table, read_table
@@ -74,7 +74,7 @@ def update(
     column is not `propensity`; `randomized` says that they are a randomized trial. `window` keeps only the
     latest rows: a number, or a span such as "90d". The other options are those of `fit`.
     """
-    old = open_table_run(run)
+    old = TableRun.of(run)
     if (ledger := old.ledger) is None:
         raise InputError(
             f"The run has no {ROWS_FILE}, so it cannot be updated. Run `evopolicy fit` on all rows."
@@ -156,4 +156,4 @@ def _old_front(old: TableRun, deployed: str | None) -> list[Source]:
     ids = [each["id"] for each in old.summary["policies"]]
     spaced = [ids[place] for place in np.linspace(0, len(ids) - 1, _CARRIED).round().astype(int)]
     chosen = dict.fromkeys([deployed, *spaced] if deployed else spaced)
-    return [Source(previous_name(policy), "run", old, policy, unseen=True) for policy in chosen]
+    return [run_source(previous_name(policy), old, policy, unseen=True) for policy in chosen]

@@ -10,7 +10,7 @@ from evopolicy.genomes.dense import DenseGenome
 from evopolicy.genomes.graph.genome import GraphGenome
 from evopolicy.genomes.graph.layout import MOST_NETWORKS
 from evopolicy.genomes.graph.mutation import Mutations
-from evopolicy.judges.task_judge import TaskJudge
+from evopolicy.judges.task import TaskJudge
 from evopolicy.judges.task_setup import rules_genome
 from evopolicy.search.alf import Alf
 from evopolicy.search.maes import WeightSearch

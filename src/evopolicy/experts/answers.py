@@ -13,8 +13,10 @@ from evopolicy.predictors.fitted_model import call_model, owner_of
 from evopolicy.runs.record import Array
 from evopolicy.spaces import ActionSpace, Reading
 from evopolicy.tables.actions import to_numbers
-from evopolicy.tables.files import is_pandas, read_table
-from evopolicy.tables.values import key_of, read_values
+from evopolicy.tables.cells import key_of
+from evopolicy.tables.files import read_table
+from evopolicy.tables.frames import is_pandas
+from evopolicy.tables.values import read_values
 
 _ROWS_TO_TRY = 20
 

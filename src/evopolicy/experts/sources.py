@@ -14,9 +14,10 @@ from evopolicy.genomes.rules.parsing import read_rules
 from evopolicy.policies.rule_columns import rule_values
 from evopolicy.policies.table_policy import Harness, Policy, decide
 from evopolicy.runs.user_code import CodeReference, load_code
+from evopolicy.tables.cells import key_of
 from evopolicy.tables.files import read_table
 from evopolicy.tables.roles import Roles
-from evopolicy.tables.values import key_of, read_values
+from evopolicy.tables.values import read_values
 
 ExpertKind: TypeAlias = Literal["table", "rules", "function", "run"]
 
@@ -28,8 +29,6 @@ class Source:
     name: str
     kind: ExpertKind
     given: Any  # for a run, an EarlierRun or the InputError that opening it raised
-    policy: str | None = None  # STUB
-    unseen: bool = False  # STUB
 
 
 @dataclass(frozen=True)
@@ -61,12 +60,6 @@ class Expert:
     fitted_on: FittedRows | None = None
 
 
-def find_sources(given: Any) -> list[Source]:  # STUB
-    from evopolicy.results.expert_sources import find_sources
-
-    return find_sources(given)
-
-
 def open_expert(source: Source, language: Language, vocabulary: Vocabulary, ours: pl.DataFrame) -> Expert:
     """`ours` are some of the contexts that it will be asked about. Whatever is wrong with it raises InputError."""
     if source.kind == "function":
@@ -81,10 +74,6 @@ def open_expert(source: Source, language: Language, vocabulary: Vocabulary, ours
 
         return Expert(ask, rule_set=rule_set)
     if source.kind == "run":
-        if source.unseen:  # STUB
-            from evopolicy.results.expert_sources import run_source
-
-            source = run_source(source.name, source.given, source.policy, unseen=True)
         if isinstance(source.given, InputError):
             raise source.given
         return _earlier_run(source.given, language)

@@ -32,7 +32,7 @@ from evopolicy.policies.encoder import (
 )
 from evopolicy.policies.guard import CellTree, Guard
 from evopolicy.spaces import ActionSpace, Reading, ValueKind
-from evopolicy.tables.values import FURTHER_GAPS, GAPS, TRUTH_AS_DIGITS
+from evopolicy.tables.cells import FURTHER_GAPS, GAPS, TRUTH_AS_DIGITS
 
 
 class Nullable(NamedTuple):

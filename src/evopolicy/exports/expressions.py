@@ -25,11 +25,10 @@ from evopolicy.exports.program import (
 )
 from evopolicy.policies.encoder import MICROSECONDS_A_DAY
 from evopolicy.spaces import Label, ValueKind
+from evopolicy.tables.cells import key_of
 from evopolicy.tables.evaluation import literal_as
 from evopolicy.tables.expressions import Tree
-from evopolicy.tables.rounding import Rounding
-from evopolicy.tables.sql_types import digits_of, in_doubles, target_of
-from evopolicy.tables.values import key_of
+from evopolicy.tables.sql_types import Rounding, digits_of, in_doubles, target_of
 
 _NULL = Nullable(value_of(0), TRUE, None)
 _LARGEST_FLOAT = 3.4028234663852886e38

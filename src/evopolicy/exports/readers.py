@@ -15,9 +15,17 @@ from sqlglot import exp
 from evopolicy.exports.contexts import words_of
 from evopolicy.policies.encoder import Encoding
 from evopolicy.spaces import Reading
-from evopolicy.tables.dates import BY_ORDER, CLEAR, PARTS, RESPELLINGS, TIMES
-from evopolicy.tables.numbers import CURRENCY_WORDS, PLAIN
-from evopolicy.tables.values import LOOSE_TRUTH, key_of
+from evopolicy.tables.cells import (
+    BY_ORDER,
+    CLEAR,
+    CURRENCY_WORDS,
+    LOOSE_TRUTH,
+    PARTS,
+    PLAIN,
+    RESPELLINGS,
+    TIMES,
+    key_of,
+)
 
 _DATE_PATTERN = PARTS.replace("?<day>", "").replace("?<time>", "")
 _MEND = "Read the file as text: CREATE VIEW contexts AS FROM read_csv('FILE', all_varchar = true)."

@@ -232,7 +232,8 @@ class _Chain:
         inside._only(opened)
         inside.compute([cost, *results])
         found, *names = (self._writer.name() for _ in range(len(results) + 1))
-        best = f"arg_min([{', '.join(self._text[result] for result in results)}], ({self._text[cost]}, {index})) AS best"
+        values = ", ".join(self._text[result] for result in results)
+        best = f"arg_min([{values}], ({self._text[cost]}, {index})) AS best"
         # A row whose every candidate failed has the lowest cost infinity.
         lowest = f"min({self._text[cost]}) AS lowest"
         grouped = inside.query(_select(["id", lowest, best], f"{inside.last} GROUP BY id"))

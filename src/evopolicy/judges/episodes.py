@@ -10,10 +10,10 @@ import numpy as np
 from evopolicy.compiled.lanes import LANES
 from evopolicy.errors import InputError
 from evopolicy.runs.record import Array
-from evopolicy.tasks.catalog import Environment, OpenedTask
+from evopolicy.tasks.catalog import OpenedTask
 from evopolicy.tasks.coding import Coding
 from evopolicy.tasks.compiler import ACTION, ENDED, OBSERVE, RESET, REWARD, STEP, STREAM, compile_task
-from evopolicy.tasks.environment import TaskEnvironment
+from evopolicy.tasks.environment import Environment, TaskEnvironment
 from evopolicy.tasks.task import Task
 
 Driver: TypeAlias = Callable[[Array, Array], Array]
@@ -51,7 +51,6 @@ def play_episode(
     steps: int,
     start: Array | None = None,
     record: Episode | None = None,
-    watch: Callable[..., None] | None = None,  # STUB
 ) -> tuple[float, int]:
     """The return and length of one episode."""
     observation, _ = environment.reset(seed=seed, options=None if start is None else {"state": start})
@@ -69,8 +68,6 @@ def play_episode(
             record.rewards.append(float(reward))
             record.ended = ended
             record.observe(environment, observation)
-        if watch:  # STUB
-            watch(None, action, float(reward))  # STUB
         if ended or cut_short:
             break
     return total, length
@@ -119,9 +116,6 @@ class VectorEnvironment(Protocol):
 
 def open_vector_environment(task: OpenedTask, coding: Coding) -> VectorEnvironment:
     return CompiledVector(task.compiled) if task.compiled else _GymnasiumVector(task, coding)
-
-
-open_herd = open_vector_environment  # STUB
 
 
 def drive(environments: VectorEnvironment, driver: Driver, seeds: Array, steps: int) -> tuple[Array, int]:

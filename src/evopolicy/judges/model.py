@@ -1,6 +1,6 @@
 """Scores networks on a model learned from real episodes, 64 imagined episodes side by side."""
 
-from typing import Any, final
+from typing import final
 
 import numpy as np
 from numpy.random import Generator
@@ -53,7 +53,7 @@ class ModelJudge:
         curious: bool = False,
     ) -> None:
         self.predictor, self.experience, self.coding = predictor, experience, coding
-        self.genome: Any = genome  # STUB: a Genome, once control/rounds.py keeps its own
+        self.genome = genome
         rolls = predictor.kind == "next-state"
         self.horizon = min(HORIZON, experience.time_limit or HORIZON) if rolls else 1
         self.blocks = max(1, _STATE_BLOCKS // self.horizon)

@@ -18,8 +18,7 @@ from evopolicy.runs.record import Array, Record
 from evopolicy.spaces import ActionSpace
 from evopolicy.tables.actions import units, with_actions
 from evopolicy.tables.evaluation import COMPARISONS, holds, numbers
-from evopolicy.tables.expressions import Tree, columns_of, from_sql, to_sql
-from evopolicy.tables.linear_terms import CONSTANT, linear_terms
+from evopolicy.tables.expressions import CONSTANT, Tree, columns_of, from_sql, linear_terms, to_sql
 
 # Bounds are pulled in by this share of their size, so that they hold however the user's own SQL rounds.
 ROUNDING_MARGIN = 1e-12

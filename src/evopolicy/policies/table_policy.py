@@ -29,9 +29,7 @@ from evopolicy.tables.decisions import Rows
 from evopolicy.tables.evaluation import holds
 from evopolicy.tables.expressions import from_sql
 
-TableGenome: TypeAlias = Annotated[
-    DenseGenome | GraphGenome | RulesGenome, Field(discriminator="kind")
-]  # STUB
+TableGenome: TypeAlias = Annotated[DenseGenome | GraphGenome | RulesGenome, Field(discriminator="kind")]
 Restrict: TypeAlias = Callable[[Array], tuple[Array, Array]]
 
 _CELLS_A_CHUNK = 1 << 22

@@ -79,7 +79,7 @@ class TaskPolicy:
         if self.network:
             _forget(self.network.program, self.network.values)
 
-    def act(self, observation: Any) -> Any:  # STUB: Member
+    def act(self, observation: Any) -> Any:
         """An action of the task's space."""
         is_flat = type(observation) is np.ndarray and observation.shape == self._flat_shape
         self._features[:] = observation if is_flat else self.coding.observations.features(observation)

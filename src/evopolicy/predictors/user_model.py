@@ -22,7 +22,8 @@ from evopolicy.tables.cells import LOOSE_TRUTH, find_column, key_of
 from evopolicy.tables.contexts import Contexts
 from evopolicy.tables.evaluation import numbers
 from evopolicy.tables.expressions import columns_of, from_sql
-from evopolicy.tables.files import Table, is_pandas
+from evopolicy.tables.files import Table
+from evopolicy.tables.frames import is_pandas
 from evopolicy.tables.values import spellings
 from evopolicy.threads import thread_count
 from evopolicy.workers.child import Failure, Job

@@ -10,7 +10,7 @@ import numpy as np
 from evopolicy.policies.task_policy import TaskPolicy
 from evopolicy.report.shell import Page
 from evopolicy.runs.record import Array
-from evopolicy.search.alf_parts import Moment
+from evopolicy.search.strategy import Moment
 from evopolicy.tasks.spaces import Space
 
 _MOST_LINKS, _MOST_SPECIES, _MOST_SPECIES_MOMENTS, _MOST_TRACES = 1500, 40, 200, 8

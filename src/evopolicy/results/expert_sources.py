@@ -14,7 +14,7 @@ from evopolicy.experts.sources import EarlierRun, FittedRows, Source
 from evopolicy.genomes.rules.parsing import MOST_BYTES
 from evopolicy.results.table_run import TableRun
 from evopolicy.tables.encoding import decoded
-from evopolicy.tables.files import is_pandas
+from evopolicy.tables.frames import is_pandas
 from evopolicy.tables.sheets import split_sheet
 
 MOST_EXPERTS = 256

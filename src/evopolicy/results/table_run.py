@@ -55,7 +55,7 @@ class TableRun(Run[TableSummary]):
 
     def __init__(
         self,
-        summary: TableSummary | Any,  # STUB for TableSummary
+        summary: TableSummary,
         policies: Policies,
         outlook: Outlook | None = None,
         provenance: "Provenance | None" = None,
@@ -205,6 +205,7 @@ class TableRun(Run[TableSummary]):
                 )
             return self.outlook.predictor
         used = self.summary["own_predictor"]
+        assert used is not None
         if given is None and self.own_predictor is not None:
             return self.own_predictor
         model, named = resolve_predictor(given)

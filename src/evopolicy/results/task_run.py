@@ -14,7 +14,8 @@ from evopolicy.report.task_report import task_report
 from evopolicy.results.run import Run
 from evopolicy.runs.folder import FORMAT, read_part
 from evopolicy.runs.record import Array, Record
-from evopolicy.search.alf_parts import Moment, Settings
+from evopolicy.search.species import AlfSettings
+from evopolicy.search.strategy import Moment
 
 
 class TaskPolicySummary(TypedDict):
@@ -54,7 +55,7 @@ class TaskSummary(TypedDict):
 
 
 class History(Record):
-    settings: Settings | None  # ALF's, if that was the strategy
+    settings: AlfSettings | None  # ALF's, if that was the strategy
     moments: tuple[Moment, ...]  # at most about 1,000, evenly spaced, and always the last
 
 
@@ -76,7 +77,7 @@ class TaskRun(Run[TaskSummary]):
 
     kind = "task"
 
-    summary: Any  # STUB for TaskSummary
+    summary: TaskSummary
     policies: TaskPolicies
     history: History
     replay: Replay

@@ -7,9 +7,9 @@ from os import PathLike
 import polars as pl
 
 from evopolicy.errors import InputError, listed
+from evopolicy.tables.cells import FURTHER_GAPS, GAPS, key_of, keys_of, parse_numbers
 from evopolicy.tables.files import Table
-from evopolicy.tables.numbers import parse_numbers
-from evopolicy.tables.values import FURTHER_GAPS, GAPS, key_of, keys_of, usual_decimal_mark
+from evopolicy.tables.values import usual_decimal_mark
 
 
 def label_of(table: Table, otherwise: str) -> str:

@@ -10,23 +10,21 @@ import polars as pl
 
 from evopolicy.errors import InputError
 from evopolicy.spaces import Reading, ValueKind
-from evopolicy.tables.cells import FURTHER_GAPS as FURTHER_GAPS  # STUB
-from evopolicy.tables.cells import GAPS as GAPS  # STUB
-from evopolicy.tables.cells import LOOSE_TRUTH as LOOSE_TRUTH  # STUB
 from evopolicy.tables.cells import (
+    FURTHER_GAPS,
+    GAPS,
+    LOOSE_TRUTH,
     TRUTH,
+    TRUTH_AS_DIGITS,
     are_plain,
     day_order_evidence,
     decimal_mark_evidence,
     decimal_mark_habit,
+    find_column,
+    keys_of,
     parse_numbers,
     to_dates,
 )
-from evopolicy.tables.cells import TRUTH_AS_DIGITS as TRUTH_AS_DIGITS  # STUB
-from evopolicy.tables.cells import find_column as find_column  # STUB
-from evopolicy.tables.cells import key_of as key_of  # STUB
-from evopolicy.tables.cells import keys_of as keys_of  # STUB
-from evopolicy.tables.cells import loose_key as loose_key  # STUB
 from evopolicy.threads import map_threads
 
 MOST_SPELLINGS = 100_000

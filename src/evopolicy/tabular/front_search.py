@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Generic
 
 import numpy as np
-from pydantic import ConfigDict, Field, InstanceOf, model_validator
+from pydantic import ConfigDict, InstanceOf, model_validator
 
 from evopolicy.errors import InputError
 from evopolicy.experts.best_actions import best_constants, try_constants
@@ -50,10 +50,6 @@ class Founding(Record):
     inputs: tuple[str, ...] | None = None  # the column behind each feature that its policies read
 
 
-class Evolution(Founding):  # STUB
-    search: Any = Field(default=None, exclude=True)
-
-
 class FrontSearch(Founding, Generic[State]):
     """What a checkpoint holds."""
 
@@ -69,7 +65,7 @@ class FrontSearch(Founding, Generic[State]):
         )
 
 
-class EvolvedFront(Evolution):
+class EvolvedFront(Founding):
     founders: Population
     search: Search[Any]
     result: InstanceOf[Result]

@@ -15,9 +15,8 @@ from evopolicy.progress import warn
 from evopolicy.runs.record import Array
 from evopolicy.tables.contexts import Contexts
 from evopolicy.tables.decisions import Decisions, Rows
-from evopolicy.tables.ledger import ROWS_FILE
-from evopolicy.tables.repeats import repeated_rows
-from evopolicy.tabular.knowledge import Knowledge
+from evopolicy.tables.ledger import ROWS_FILE, repeated_rows
+from evopolicy.tabular.models import FittedModels
 
 ASKED_ROWS = 6 * SAMPLE_ROWS
 _FEWEST_ANSWERS, _LEAST_ANSWERED = 10, 0.05
@@ -58,14 +57,14 @@ class Gathered:
     warnings: list[str]
 
 
-def gather(sources: Sequence[Source], knowledge: Knowledge, pandas: bool) -> Gathered:
-    decisions, gathered = knowledge.decisions, Gathered(sources, [], {}, [])
+def gather(sources: Sequence[Source], models: FittedModels, pandas: bool) -> Gathered:
+    decisions, gathered = models.data.decisions, Gathered(sources, [], {}, [])
     language = Language(
-        knowledge.harness.space, decisions.roles.context, decisions.readings, decisions.labels, pandas
+        models.harness.space, decisions.roles.context, decisions.readings, decisions.labels, pandas
     )
     for source in sources:
         try:
-            gathered.consulted.append(consulted := _consult(source, language, knowledge))
+            gathered.consulted.append(consulted := _consult(source, language, models))
         except InputError as error:
             gathered.failures[source.name] = str(error)
             gathered.warnings.append(f"Expert {source.name} is left out. {error}")
@@ -76,8 +75,8 @@ def gather(sources: Sequence[Source], knowledge: Knowledge, pandas: bool) -> Gat
     return gathered
 
 
-def _consult(source: Source, language: Language, knowledge: Knowledge) -> Consulted:
-    harness, contexts = knowledge.harness, knowledge.contexts.take(slice(ASKED_ROWS))
+def _consult(source: Source, language: Language, models: FittedModels) -> Consulted:
+    harness, contexts = models.harness, models.contexts.take(slice(ASKED_ROWS))
     expert = open_expert(source, language, table_vocabulary(harness.encoder, harness.space), contexts.values)
     if expert.examples:
         values, answers = expert.examples
@@ -91,7 +90,7 @@ def _consult(source: Source, language: Language, knowledge: Knowledge) -> Consul
         assert expert.ask is not None
         answers, others = (
             expert.ask(contexts.values),
-            knowledge.encode(knowledge.validation.take(slice(SAMPLE_ROWS))),
+            models.encode(models.data.validation.take(slice(SAMPLE_ROWS))),
         )
         teaching, checking = (
             Examples(contexts, answers.actions),

@@ -10,12 +10,12 @@ from evopolicy.errors import InputError, listed
 from evopolicy.evidence.freaks import set_freaks_aside
 from evopolicy.runs.record import Array
 from evopolicy.spaces import ActionSpace, Reading
+from evopolicy.tables.cells import find_column, key_of
 from evopolicy.tables.decisions import check_chances, read_cells, usable_rows
-from evopolicy.tables.ledger import Batch, Index, Ledger, marked, without_chances
-from evopolicy.tables.repeats import repeated_rows
+from evopolicy.tables.ledger import Batch, Index, Ledger, marked, repeated_rows, without_chances
 from evopolicy.tables.roles import Roles
-from evopolicy.tables.values import find_column, key_of, read_values
-from evopolicy.tabular.exploration import PROPENSITY
+from evopolicy.tables.values import read_values
+from evopolicy.tabular.prescribing import PROPENSITY
 
 _ROUNDING = 0.01  # of an amount's range: a smaller step from the prescribed amount still follows it
 _MOST_OVERRULED = 0.05

@@ -7,12 +7,12 @@ import numpy as np
 
 from evopolicy.evidence.checks import check_randomized
 from evopolicy.evidence.within_labels import Key, LabelKeys, find_label_keys, label_levels
-from evopolicy.policies.clauses import state_requirements
 from evopolicy.policies.encoder import Encoder, fit_encoder
 from evopolicy.policies.feasibility import check_feasible
 from evopolicy.policies.guard import open_guard
 from evopolicy.policies.guard_fitting import fit_guard
 from evopolicy.policies.profile_fitting import fit_profiles
+from evopolicy.policies.requirements import state_requirements
 from evopolicy.policies.table_policy import Harness
 from evopolicy.predictors.coding import code_actions
 from evopolicy.predictors.fitting import Candidate, Sample, fit_effects, fit_plain
@@ -66,11 +66,6 @@ class FittedModels:
     candidates: list[Candidate]
     label_keys: LabelKeys
     modifiers: list[str]  # the context columns that change what the actions do
-
-    decisions = property(lambda self: self.data.decisions)  # STUB
-    training = property(lambda self: self.data.training)  # STUB
-    validation = property(lambda self: self.data.validation)  # STUB
-    practice = property(lambda self: self.propensity)  # STUB
 
     def encode(self, rows: Rows) -> Contexts:
         return _encode(self.data.decisions, self.harness.encoder, rows)

@@ -18,7 +18,7 @@ from evopolicy.runs.user_code import CodeReference
 from evopolicy.tables.decisions import FEWEST_ROWS, Decisions
 from evopolicy.tables.splitting import Split
 from evopolicy.tabular.expert_review import Panel, review_experts
-from evopolicy.tabular.front_search import Evolution, evolve_front
+from evopolicy.tabular.front_search import EvolvedFront, evolve_front
 from evopolicy.tabular.gathering import gather, seen_by_experts
 from evopolicy.tabular.off_policy import OffPolicyEvaluator
 from evopolicy.tabular.proposal import evolved_entries, propose
@@ -32,7 +32,7 @@ class Found:
     evaluator: OffPolicyEvaluator
     split: Split
     settings: Settings
-    evolution: Evolution
+    evolution: EvolvedFront
     panel: Panel
     distiller: TableDistiller
     offer: Offer

@@ -11,16 +11,21 @@ from evopolicy.evidence.candidates import Entry, best_within, means_and_margins,
 from evopolicy.evidence.findings import Proposal
 from evopolicy.genomes.rules.genome import RulesGenome
 from evopolicy.judges.table import TableJudge, value_rows
-from evopolicy.policies.clauses import state_requirements
 from evopolicy.policies.guard import open_guard
-from evopolicy.policies.practice_policy import keeps_requirements, practice_policy
-from evopolicy.policies.table_policy import TablePolicy, constant_policies, decide
+from evopolicy.policies.requirements import state_requirements
+from evopolicy.policies.table_policy import (
+    TablePolicy,
+    constant_policies,
+    decide,
+    keeps_requirements,
+    practice_policy,
+)
 from evopolicy.runs.record import Array
 from evopolicy.search.fronts import front_of, spread_evenly
 from evopolicy.search.parts import Genome, Population
 from evopolicy.tables.contexts import chunks
 from evopolicy.tables.objectives import Goals
-from evopolicy.tabular.front_search import SEARCH_ROWS, Evolution
+from evopolicy.tabular.front_search import SEARCH_ROWS, EvolvedFront
 from evopolicy.tabular.models import FittedModels
 from evopolicy.tabular.off_policy import OffPolicyEvaluator
 
@@ -30,7 +35,7 @@ _LOTTERIES = 10  # steps from the best untargeted action down to the cheapest
 
 
 def propose(
-    evaluator: OffPolicyEvaluator, evolution: Evolution, evolved: Sequence[Entry], marks: Array
+    evaluator: OffPolicyEvaluator, evolution: EvolvedFront, evolved: Sequence[Entry], marks: Array
 ) -> Proposal:
     """`marks` (points, objectives) are the experts' means: a policy that matches one is never thinned away."""
     models, now, chooser = evaluator.models, evaluator.data, evaluator.chooser
@@ -111,7 +116,7 @@ def rescored(models: FittedModels, genome: Genome, population: Population) -> Ar
     return np.asarray(total) / count
 
 
-def _constants(models: FittedModels, evolution: Evolution) -> list[Entry]:
+def _constants(models: FittedModels, evolution: EvolvedFront) -> list[Entry]:
     policies = constant_policies(models.harness, evolution.constants)
     genome = policies[0].genome
     means = rescored(models, genome, genome.join([policy.individual for policy in policies]))
@@ -121,7 +126,7 @@ def _constants(models: FittedModels, evolution: Evolution) -> list[Entry]:
     ]
 
 
-def evolved_entries(models: FittedModels, evolution: Evolution) -> list[Entry]:
+def evolved_entries(models: FittedModels, evolution: EvolvedFront) -> list[Entry]:
     """The founders, experts first, which owe nothing to luck on the search's sample; then the archive, thinned."""
     genome, state = evolution.genome, evolution.search.state
     assert state.archive is not None

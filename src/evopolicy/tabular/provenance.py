@@ -5,14 +5,14 @@ from evopolicy.experts.imitation.sample import Sample
 from evopolicy.runs.record import Arrays, Record
 from evopolicy.spaces import Reading
 from evopolicy.tables.roles import Roles
-from evopolicy.tabular.front_search import Evolution
+from evopolicy.tabular.front_search import Founding
 from evopolicy.tabular.settings import Settings
 
 
 class Provenance(Record):
     roles: Roles
     settings: Settings
-    evolution: Evolution  # with the whole lineage
+    evolution: Founding  # with the whole lineage
     readings: dict[str, Reading] = {}  # noqa: RUF012  (of the context and action columns)
     sample: Sample | None = None
     rules: Rules | None = None  # for the recommended policy, or the network that they stand in for

@@ -12,9 +12,9 @@ from evopolicy.experts.imitation.options import rounded
 from evopolicy.experts.imitation.table_distiller import TableDistiller
 from evopolicy.experts.metrics import ancestry, contributions
 from evopolicy.policies.table_policy import Lottery
-from evopolicy.runs.journal import earlier_results
+from evopolicy.runs.driver import earlier_results
 from evopolicy.runs.user_code import CodeReference
-from evopolicy.tabular.front_search import Evolution
+from evopolicy.tabular.front_search import EvolvedFront
 from evopolicy.tabular.pipeline import Found
 from evopolicy.tabular.rules_offer import RULES_ID, Offer, exact_text, rule_set_of
 from evopolicy.tabular.schema import TableSummary, UpdateSummary
@@ -94,7 +94,7 @@ def summarise(
     return cast(TableSummary, summary)
 
 
-def _descent(front: Mapping[str, Entry], evolution: Evolution) -> dict[str, dict[str, float]]:
+def _descent(front: Mapping[str, Entry], evolution: EvolvedFront) -> dict[str, dict[str, float]]:
     """By id, each origin's share in a policy's ancestry."""
     bred = [entry for entry in front.values() if entry.individual is not None]
     individuals = np.array([entry.individual for entry in bred], int)

@@ -9,9 +9,10 @@ from evopolicy.errors import InputError
 from evopolicy.results.table_run import TableRun
 from evopolicy.runs.record import Record
 from evopolicy.spaces import ActionKind, Label, ValueKind
+from evopolicy.tables.cells import find_column, key_of
 from evopolicy.tables.files import Table
 from evopolicy.tables.lists import read_list
-from evopolicy.tables.values import find_column, key_of, read_values
+from evopolicy.tables.values import read_values
 
 
 class ContextColumn(Record):

@@ -17,10 +17,11 @@ from evopolicy.results.table_run import TableRun
 from evopolicy.runs.record import Array, Record
 from evopolicy.spaces import Action, Label, Reading
 from evopolicy.tables.actions import to_column, units, with_actions
+from evopolicy.tables.cells import find_column, key_of
 from evopolicy.tables.contexts import Contexts
 from evopolicy.tables.evaluation import holds
 from evopolicy.tables.expressions import from_sql
-from evopolicy.tables.values import find_column, key_of, read_values
+from evopolicy.tables.values import read_values
 
 Cells: TypeAlias = Mapping[str, Label | None]
 

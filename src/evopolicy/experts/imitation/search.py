@@ -118,7 +118,7 @@ def _evolve_list(
     plain: RuleList = options.always(options.thens[0])
     varied = genome.children([(plain,)], np.zeros((size - 1, 2), int), rng)
     start = Nsga2State(
-        founders=schooled.schooled([(plain,), *varied]), scale=np.array([[0, 0], [1.0, most + 1]])
+        founders=schooled.repaired([(plain,), *varied]), scale=np.array([[0, 0], [1.0, most + 1]])
     )
     strategy = Nsga2(
         schooled, size, mate_nearby=False, patience=None if effort.seconds else 20, tolerance=2e-4

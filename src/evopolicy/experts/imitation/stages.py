@@ -8,14 +8,20 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from evopolicy.genomes.rules.genome import RulesGenome
-from evopolicy.judges.task_episodes import evaluate, fitness_table
-from evopolicy.judges.vector_environment import VectorEnvironment, drive, open_herd
+from evopolicy.judges.episodes import (
+    VectorEnvironment,
+    drive,
+    evaluate,
+    fitness_table,
+    open_vector_environment,
+)
 from evopolicy.policies.task_policy import TaskPolicy
 from evopolicy.policies.task_rules import unscaled
 from evopolicy.runs.record import Array, Arrays
 from evopolicy.search.parts import Population
-from evopolicy.tasks.catalog import Environment, OpenedTask
+from evopolicy.tasks.catalog import OpenedTask
 from evopolicy.tasks.coding import Coding
+from evopolicy.tasks.environment import Environment
 
 _WATCHED_STEPS = 2000  # of an episode
 _STEPS_A_CALL = 100  # of a fitness function: a guess, which only bounds the search
@@ -49,7 +55,7 @@ def open_stage(task: OpenedTask, coding: Coding) -> Iterator[Stage]:
         if first.unwrapped is second.unwrapped:
             yield _InTurn(task, coding, first)
             return
-    with closing(open_herd(task, coding)) as environments:
+    with closing(open_vector_environment(task, coding)) as environments:
         yield _SideBySide(environments, task.steps)
 
 

@@ -65,9 +65,6 @@ class GraphGenome(Record):
             links += [(target, source) for target in last for source in into_last]
         return layout.alike(links, rng.standard_normal((count, len(links)), np.float32))
 
-    def from_dense(self, hidden: Array, hidden_bias: Array, output: Array, bias: Array) -> Population:  # STUB
-        return self.from_layers(np.dstack([hidden, hidden_bias]), np.dstack([output, bias]))
-
     def from_layers(self, hidden: Array, output: Array) -> Population:
         """The same functions as dense networks with one hidden layer and linear outputs.
 

@@ -71,8 +71,6 @@ class Repaired(Genome):
     def repaired(self, rule_sets: Sequence[RuleSet]) -> Population:
         return self.genome.pack([tuple(map(self.repair, rule_set)) for rule_set in rule_sets])
 
-    schooled = repaired  # STUB
-
     def create(self, count: int, rng: Generator) -> Population:
         return self.repaired(self.genome.unpack(self.genome.create(count, rng)))
 

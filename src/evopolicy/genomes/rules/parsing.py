@@ -32,8 +32,8 @@ from evopolicy.genomes.rules.grammar import (
 from evopolicy.genomes.rules.rounding import clean
 from evopolicy.genomes.rules.text import EPOCH, KEYWORDS
 from evopolicy.genomes.rules.variation import membership
+from evopolicy.tables.cells import key_of
 from evopolicy.tables.encoding import decoded
-from evopolicy.tables.values import key_of
 
 Sum: TypeAlias = tuple[list[tuple[float, Operand]], float]
 """Terms (factor, operand), and a constant."""

@@ -10,9 +10,9 @@ from threadpoolctl import threadpool_limits
 
 from evopolicy.errors import InputError, check_range, unknown
 from evopolicy.progress import step
+from evopolicy.runs.driver import resumable
 from evopolicy.runs.folder import FORMAT
 from evopolicy.runs.record import Array
-from evopolicy.runs.resumable import resumable
 from evopolicy.studies.columns import label_of
 from evopolicy.studies.covid.contest import positions_of, read_costs, read_prescriptions
 from evopolicy.studies.covid.course import Epidemics

@@ -12,9 +12,8 @@ from evopolicy.runs.record import Array
 from evopolicy.studies.columns import column_called, label_of, numbers_in, require_columns
 from evopolicy.studies.covid.history import History, Place, name_of
 from evopolicy.studies.covid.interventions import MAXIMA, NAMES
-from evopolicy.tables.dates import parse_dates
+from evopolicy.tables.cells import GAPS, keys_of, loose_key, to_dates
 from evopolicy.tables.files import Table, read_table
-from evopolicy.tables.values import GAPS, keys_of, loose_key
 
 COUNTRY, REGION, DATE = "CountryName", "RegionName", "Date"
 TOTALS = ("ConfirmedCases", "ConfirmedDeaths")
@@ -63,7 +62,7 @@ def _place_names(cells: pl.Series, may_be_absent: bool) -> pl.Series:
 def _dates(cells: pl.Series, what: str) -> pl.Series:
     distinct = cells.unique()
     try:
-        dates = parse_dates(keys_of(distinct), None)[0].dt.date()
+        dates = to_dates(keys_of(distinct), None).dt.date()
     except InputError as error:
         raise InputError(
             f"The dates in {what} could have the day or the month first. Write them as YYYY-MM-DD or YYYYMMDD."

@@ -8,9 +8,9 @@ from threadpoolctl import threadpool_limits
 
 from evopolicy.errors import InputError, check_range, unknown
 from evopolicy.progress import step
+from evopolicy.runs.driver import resumable
 from evopolicy.runs.folder import FORMAT
 from evopolicy.runs.record import Array
-from evopolicy.runs.resumable import resumable
 from evopolicy.studies.landuse.cells import CONTEXTS, GLOBAL, LAT, LON, TIME, read_cells
 from evopolicy.studies.landuse.run import CAVEAT, LandRun, LandStudy
 from evopolicy.studies.searching import Effort

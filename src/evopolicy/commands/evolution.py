@@ -1,1 +1,0 @@
-from evopolicy.commands.evolve import Evolution as Evolution  # STUB

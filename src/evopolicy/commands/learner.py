@@ -1,1 +1,0 @@
-from evopolicy.commands.learn import Learner as Learner  # STUB

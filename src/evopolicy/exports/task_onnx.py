@@ -1,1 +1,0 @@
-from evopolicy.exports.onnx import *  # noqa: F403  # STUB

@@ -1,1 +1,0 @@
-from evopolicy.exports.python import *  # noqa: F403  # STUB

@@ -1,1 +1,0 @@
-from evopolicy.judges.episodes import *  # noqa: F403  # STUB

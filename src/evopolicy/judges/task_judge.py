@@ -1,1 +1,0 @@
-from evopolicy.judges.task import *  # noqa: F403  # STUB

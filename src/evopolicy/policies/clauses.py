@@ -1,1 +1,0 @@
-from evopolicy.policies.requirements import *  # noqa: F403  # STUB

@@ -1,1 +1,0 @@
-from evopolicy.policies.table_policy import *  # noqa: F403  # STUB

@@ -1,1 +1,0 @@
-from evopolicy.runs.driver import earlier_results as earlier_results  # STUB

@@ -1,1 +1,0 @@
-from evopolicy.search.strategy import Lineage as Lineage  # STUB

@@ -1,1 +1,0 @@
-from evopolicy.tables.sql_types import Rounding as Rounding  # STUB

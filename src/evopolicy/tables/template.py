@@ -1,1 +1,0 @@
-from evopolicy.tables.problem import problem_template as problem_template  # STUB

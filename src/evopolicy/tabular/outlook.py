@@ -1,1 +1,0 @@
-from evopolicy.tabular.prescribing import Outlook as Outlook  # STUB
