@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evopolicy import InputError
-from evopolicy.evidence.freaks import set_freaks_aside
+from evopolicy.evidence.outliers import set_outliers_aside
 from evopolicy.tables.problem import state_problem
 from evopolicy.tables.roles import assign_roles
 from evopolicy.tables.splitting import split_rows
@@ -259,7 +259,7 @@ def freaks_in(sales, mail=None, **problem):
             "sales": sales,
         }
     )
-    values, warnings = set_freaks_aside(
+    values, warnings = set_outliers_aside(
         table, assign_roles(state_problem(None, TRIAL | problem), table.columns)
     )
     return values["sales"].is_null().arg_true().to_list(), warnings

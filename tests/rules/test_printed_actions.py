@@ -101,7 +101,9 @@ def test_only_outsiders_are_imitated_with_hidden_columns_and_nobody_with_private
 def changed(encoding, **front):
     run, harness = fitted(), fitted().policies.harness
     harness = harness.model_copy(update={"encoder": harness.encoder.model_copy(update=encoding)})
-    return TableRun(run.summary, Policies(harness=harness, front=front), run.outlook, run.provenance)
+    return TableRun(
+        run.summary, Policies(harness=harness, front=front), outlook=run.outlook, provenance=run.provenance
+    )
 
 
 def test_a_lottery_is_not_imitated():

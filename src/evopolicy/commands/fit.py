@@ -6,8 +6,6 @@ from os import PathLike
 from time import perf_counter
 from typing import Any, TypeAlias
 
-from threadpoolctl import threadpool_limits
-
 from evopolicy.compiled.notice import compiling_announced
 from evopolicy.predictors.predictor import FittedPredictor
 from evopolicy.predictors.user_model import resolve_predictor, wants_pandas
@@ -16,6 +14,7 @@ from evopolicy.report.portraits import portray
 from evopolicy.results.expert_sources import find_sources
 from evopolicy.results.table_run import Policies, TableRun
 from evopolicy.runs.driver import resumable
+from evopolicy.search.settings import GenomeChoice, StrategyChoice
 from evopolicy.tables.encoding import decodes, decoding
 from evopolicy.tables.files import Table, read_table
 from evopolicy.tables.ledger import Ledger
@@ -31,7 +30,7 @@ from evopolicy.tabular.schema import UpdateSummary
 from evopolicy.tabular.settings import choose_settings
 from evopolicy.tabular.summary import summarise
 from evopolicy.tabular.vetting import read_decisions
-from evopolicy.threads import use_threads
+from evopolicy.threads import reproducible_threads
 from evopolicy.workers.placement import Placement
 
 Texts: TypeAlias = str | Sequence[str] | None
@@ -68,7 +67,8 @@ def fit(
     mixtures: Sequence[str | Mapping[str, Any]] | None = None,
     predictor: Any = None,
     expert: Any = None,
-    genome: str = "dense",
+    genome: GenomeChoice = "dense",
+    strategy: StrategyChoice = None,
     conditions: int | None = None,
     preset: str = "default",
     population: int | None = None,
@@ -88,18 +88,20 @@ def fit(
     function of your own; by default it is chosen on validation rows. `expert` is a policy to start from
     (a table, a rules file, a function or a run), or a list or dict of them. `conditions` bounds the size
     of rule sets; with 0, no rules are offered. Your own predictor is called on `cluster`, if that is given:
-    a Dask scheduler's address, cluster or client. Bad input raises InputError.
+    a Dask scheduler's address, cluster or client. `genome` is "dense", "graph" or "rules", and `strategy`
+    "nsga2" or, for graphs, "alf"; either may be a class of your own. Bad input raises InputError.
     """
     problem = state_problem(
         spec, {name: value for name, value in locals().items() if name in Problem.model_fields}
     )
     model, named = resolve_predictor(predictor)
-    settings = choose_settings(preset, genome, named, population, generations, seconds, seed, conditions)
+    settings = choose_settings(
+        preset, genome, strategy, named, population, generations, seconds, seed, conditions
+    )
     sources, placement = find_sources(expert), Placement(cluster, timeout)
     started = perf_counter()
 
-    # Our own threads fill the cores; a threaded BLAS would also make sums depend on their number.
-    with use_threads(threads), threadpool_limits(1, "blas"), compiling_announced(), ExitStack() as stack:
+    with reproducible_threads(threads), compiling_announced(), ExitStack() as stack:
         stack.enter_context(decoding(problem.encoding))
         with step("Reading the table"):
             frame = read_table(table, drop_subtotals=True)
@@ -148,11 +150,11 @@ def as_run(
     front = [policies[name] for name in proposal.front]
     portraits = portray(models.harness, front, models.contexts, models.data.training.actions)
     return TableRun(
-        dict(summarise(found, warnings, perf_counter() - started, update)),
+        summarise(found, warnings, perf_counter() - started, update),
         Policies(harness=models.harness, front=policies),
-        outlook,
-        provenance,
-        models.predictor if fitted is None else None,
+        outlook=outlook,
+        provenance=provenance,
+        own_predictor=models.predictor if fitted is None else None,
         ledger=ledger,
         portraits=portraits,
     )

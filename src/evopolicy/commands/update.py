@@ -8,7 +8,6 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from evopolicy.commands.fit import Texts, as_run
 from evopolicy.compiled.notice import compiling_announced
@@ -20,6 +19,7 @@ from evopolicy.results.expert_sources import find_sources, run_source
 from evopolicy.results.table_run import TableRun
 from evopolicy.runs.driver import resumable
 from evopolicy.runs.user_code import CodeReference
+from evopolicy.search.settings import GenomeChoice, StrategyChoice
 from evopolicy.tables.encoding import decodes
 from evopolicy.tables.files import Table, read_table
 from evopolicy.tables.ledger import ROWS_FILE
@@ -31,8 +31,8 @@ from evopolicy.tabular.models import fit_models
 from evopolicy.tabular.pipeline import find_policies, own_predictor
 from evopolicy.tabular.pooling import learn_pooled, pool_rows
 from evopolicy.tabular.schema import UpdateSummary, gain_summary
-from evopolicy.tabular.settings import Settings, choose_settings
-from evopolicy.threads import use_threads
+from evopolicy.tabular.settings import choose_settings
+from evopolicy.threads import reproducible_threads
 from evopolicy.workers.placement import Placement
 
 _CARRIED = 8  # policies of the old front, evenly spaced along it
@@ -58,6 +58,8 @@ def update(
     keep_extremes: Texts = None,
     predictor: Any = None,
     expert: Any = None,
+    genome: GenomeChoice | None = None,
+    strategy: StrategyChoice = None,
     population: int | None = None,
     generations: int | None = None,
     seconds: float | None = None,
@@ -72,14 +74,28 @@ def update(
 
     `policy` is the old policy to compare with. `propensity` names the new rows' logged chances, if the
     column is not `propensity`; `randomized` says that they are a randomized trial. `window` keeps only the
-    latest rows: a number, or a span such as "90d". The other options are those of `fit`.
+    latest rows: a number, or a span such as "90d". The other options are those of `fit`, and by default the
+    old run's.
     """
     old = TableRun.of(run)
     if (ledger := old.ledger) is None:
         raise InputError(
             f"The run has no {ROWS_FILE}, so it cannot be updated. Run `evopolicy fit` on all rows."
         )
-    model, settings = _settings(old, predictor, population, generations, seconds, seed)
+    before = old.provenance.settings
+    if predictor is None and isinstance(before.predictor, CodeReference):
+        raise InputError(
+            f"This run was fitted with your own predictor, {before.predictor.name}. Give it again with "
+            "--predictor, refitted if you like, but not on the new rows."
+        )
+    model, named = resolve_predictor(before.predictor if predictor is None else predictor)
+    if generations is None and seconds is None:
+        generations, seconds = before.generations, before.seconds
+    size = before.population if population is None else population
+    parts = (genome, strategy) if genome else (before.genome, strategy or before.strategy)
+    settings = choose_settings(
+        before.preset, *parts, named, size, generations, seconds, seed, before.conditions
+    )
     deployed = old.policy_id(policy) if policy or old.recommended else None
     sources = [*_old_front(old, deployed), *find_sources(expert)]
     placement = Placement(cluster, timeout)
@@ -90,7 +106,7 @@ def update(
     pandas = wants_pandas(table) if old.outlook.pandas is None else old.outlook.pandas
     started = perf_counter()
 
-    with use_threads(threads), threadpool_limits(1, "blas"), compiling_announced(), ExitStack() as stack:
+    with reproducible_threads(threads), compiling_announced(), ExitStack() as stack:
         with step("Reading the new rows"):
             intake = take_in(
                 read_table(table, drop_subtotals=True),
@@ -125,30 +141,6 @@ def update(
             first_practice=gain_summary(over_first),
         )
         return as_run(found, pool.ledger, roles, pandas, warnings, started, facts)
-
-
-def _settings(
-    old: TableRun,
-    predictor: Any,
-    population: int | None,
-    generations: int | None,
-    seconds: float | None,
-    seed: int,
-) -> tuple[Any, Settings]:
-    """The user's own predictor, if any, and the old run's settings with what was given in their place."""
-    before = old.provenance.settings
-    if predictor is None and isinstance(before.predictor, CodeReference):
-        raise InputError(
-            f"This run was fitted with your own predictor, {before.predictor.name}. Give it again with "
-            "--predictor, refitted if you like, but not on the new rows."
-        )
-    model, named = resolve_predictor(before.predictor if predictor is None else predictor)
-    if generations is None and seconds is None:
-        generations, seconds = before.generations, before.seconds
-    size = before.population if population is None else population
-    return model, choose_settings(
-        before.preset, before.genome, named, size, generations, seconds, seed, before.conditions
-    )
 
 
 def _old_front(old: TableRun, deployed: str | None) -> list[Source]:

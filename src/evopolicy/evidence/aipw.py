@@ -1,4 +1,8 @@
-"""Doubly robust values of policies on held-out rows, and paired intervals for their differences."""
+"""Off-policy evaluation by augmented inverse propensity weighting (AIPW; Dudik, Langford and Li 2011).
+
+A row's score for policy p is m(x, p(x)) + w (y - m(x, a)), with m the outcome model and w the importance
+weight, normalised to a mean of 1 (Hajek). Its mean is right if either model is. Differences are paired.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,13 +10,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
-from evopolicy.evidence.weights import ImportanceWeights, effective_count
+from evopolicy.evidence.standard_errors import clustered_squares, design_effects, effective_count, event_sizes
+from evopolicy.evidence.weights import ImportanceWeights
 from evopolicy.policies.projection import INFEASIBLE
 from evopolicy.runs.record import Array, Record
 
-FEWEST_EFFECTIVE_ROWS = 30
-FEWEST_EFFECTIVE_GROUPS = 6
-# 1 is right; far from it, the policy leaves the data or the chances are wrong.
+CONFIDENCE = 0.95
+# With fewer, a mean of skewed scores is too far from normal for a t interval.
+FEWEST_EFFECTIVE_ROWS, FEWEST_EFFECTIVE_GROUPS = 30, 6
+# 1 is right; far from it, the policy leaves the data or the propensities are wrong.
 _PLAUSIBLE_MEAN_WEIGHT = (0.5, 2.0)
 # A sample's variance misses the rare, large rows that it happens not to hold. So every variance gets this many
 # of them added, as Agresti and Coull (1998) add two successes. With many ordinary rows they count for nothing.
@@ -57,10 +63,10 @@ class AipwEstimator:
     def value(self, actions: Array, statuses: Array) -> list[AipwScores]:
         """The prediction for each policy, corrected by the errors on rows that did much the same."""
         valued = []
-        for own, predicted, status in zip(actions, self.predict(actions), statuses, strict=True):
+        for prescribed, predicted, status in zip(actions, self.predict(actions), statuses, strict=True):
             # Where nothing can be prescribed, or valued, things stay as they were.
             unchanged = (status == INFEASIBLE) | ~np.isfinite(predicted).all(axis=0)
-            weights = np.where(unchanged, 0.0, self.importance.weights(own))
+            weights = np.where(unchanged, 0.0, self.importance.weights(prescribed))
             counted = weights * self.row_weights
             relative = weights * np.sum(~unchanged * self.row_weights) / (counted.sum() or 1.0)
             correction = (self.residuals @ counted / (counted.sum() or 1.0))[:, None]
@@ -99,12 +105,10 @@ class AipwEstimator:
         """`leverage` (rows,) is how far each row's outcome moves the scores."""
         means, groups = (scores * self.row_weights).mean(axis=1), self.groups.max() + 1
         influence = (scores - means[:, None]) * self.row_weights
-        clustered = np.array([np.square(np.bincount(self.groups, own)).sum() for own in influence])
-        design_effect = np.maximum(clustered / (np.square(influence).sum(axis=1) + 1e-300), 1)
-        events = np.maximum(event_sizes(self.residuals), self.known_events) * event_sizes(
-            leverage * self.row_weights
-        )
-        variance = clustered * groups / max(groups - 1, 1) + _UNSEEN_EVENTS * (design_effect * events) ** 2
+        residual = np.maximum(event_sizes(self.residuals), self.known_events)
+        unseen = design_effects(influence, self.groups) * residual * event_sizes(leverage * self.row_weights)
+        clustered = clustered_squares(influence, self.groups) * groups / max(groups - 1, 1)
+        variance = clustered + _UNSEEN_EVENTS * unseen**2
         return means, np.sqrt(variance) / len(self.groups)
 
     def gains(self, policy: AipwScores, baseline: AipwScores) -> list[Gain | None]:
@@ -118,7 +122,7 @@ class AipwEstimator:
     def _intervals(self, means: Array, errors: Array, policies: Sequence[AipwScores]) -> list[Gain | None]:
         telling, weighted = all(map(self.can_tell, policies)), min(map(self._effective_groups, policies))
         counts = np.where(self.exact, self._effective_groups(self.practice), weighted)
-        reaches = stdtrit(np.maximum(counts - 1, 1), 0.975) * errors
+        reaches = stdtrit(np.maximum(counts - 1, 1), (1 + CONFIDENCE) / 2) * errors
         return [
             Gain(value=mean, low=mean - reach, high=mean + reach)
             if telling or (exact and count > 1)
@@ -128,12 +132,6 @@ class AipwEstimator:
 
     def _effective_groups(self, valued: AipwScores) -> float:
         return effective_count(np.bincount(self.groups, valued.weights * self.row_weights))
-
-
-def event_sizes(values: Array) -> Array:
-    """The size of the values (..., rows) that make up their variance: sqrt(sum v^4 / sum v^2)."""
-    squares = np.square(values)
-    return np.sqrt(np.square(squares).sum(axis=-1) / (squares.sum(axis=-1) + 1e-300))
 
 
 def _relative(weights: Array) -> Array:

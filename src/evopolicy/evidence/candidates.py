@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, cast
 
 import numpy as np
+from scipy.optimize import linprog
 
-from evopolicy.evidence.baselines import best_blend
-from evopolicy.policies.table_policy import Lottery, Policy
+from evopolicy.genomes.rules.grammar import RuleSet
+from evopolicy.policies.table_policy import Lottery, Policy, TablePolicy
 from evopolicy.runs.record import Array
 from evopolicy.tables.objectives import Goals
 
@@ -33,6 +34,11 @@ class Entry:
     @property
     def targeted(self) -> bool:
         return self.kind in ("rules", "network") or any(each.targeted for _, each in self.members)
+
+    @property
+    def rule_set(self) -> RuleSet:
+        """Of an entry of the kind `rules`."""
+        return cast(RuleSet, cast(TablePolicy, self.policy).rule_set)
 
 
 def excesses(goals: Goals, means: Array, practice: Array, margins: Array | float = 0.0) -> Array:
@@ -79,3 +85,29 @@ def best_within(goals: Goals, entries: Sequence[Entry], beyond: Array) -> Entry 
     members = tuple((float(share), entries[index]) for share, index in zip(shares, order, strict=True))
     lottery = Lottery(members=tuple(entry.policy for _, entry in members), shares=shares[None])
     return Entry(lottery, "lottery", shares @ means[order], margins=shares @ margins[order], members=members)
+
+
+def best_constant(goals: Goals, constants: Array) -> int:
+    """Among the constants' means (constants, objectives): the best on the main objective that keeps the limits."""
+    return int(
+        np.lexsort((constants[:, goals.main] * goals.signs[goals.main], goals.violation(constants)))[0]
+    )
+
+
+def dearer_than(goals: Goals, means: Array, policy: Array) -> Array:
+    """(policies, other objectives) how much worse `means` are than a policy's."""
+    return np.delete((means - policy) * goals.signs, goals.main, axis=1)
+
+
+def best_blend(goals: Goals, means: Array, excess: Array) -> Array | None:
+    """The best shares of some policies under which no column of `excess` (policies, conditions) has a positive mean."""
+    loss = means[:, goals.main] * goals.signs[goals.main]
+    excess = excess / np.maximum(np.abs(excess).max(axis=0), 1e-300)
+    solution = linprog(
+        (loss - loss.min()) / (np.ptp(loss) or 1.0),
+        A_ub=excess.T,
+        b_ub=np.zeros(excess.shape[1]),
+        A_eq=np.ones((1, len(loss))),
+        b_eq=[1.0],
+    )
+    return solution.x if solution.success else None

@@ -13,12 +13,12 @@ import numpy as np
 
 from evopolicy.evidence.aipw import AipwEstimator, AipwScores
 from evopolicy.evidence.candidates import Entry, best_within, excesses, means_and_margins, shortfalls
-from evopolicy.evidence.valuation import Evaluator
+from evopolicy.evidence.valuation import HeldOutRows
 from evopolicy.policies.table_policy import Lottery
 from evopolicy.tables.objectives import Goals
 
 _CONTENDERS = 8  # of each degree of simplicity
-_MATERIAL = 0.005  # of the candidates' range in the main objective
+_MATERIAL = 0.005  # of the candidates' range in the main objective: less is the predictor's noise
 # The rest are standard errors.
 LIMIT_MARGIN = 2.25  # 1.645 would do for one policy, but the best of many is flattered
 _AGREEING = 1.0  # on training and validation rows together; the test rows decide whether it is real
@@ -42,8 +42,8 @@ def lead(goals: Goals, rows: AipwEstimator, policy: AipwScores, rival: AipwScore
 @dataclass(frozen=True)
 class Chooser:
     goals: Goals
-    known: Evaluator  # on training and validation rows
-    validation: Evaluator
+    known: HeldOutRows  # on training and validation rows
+    validation: HeldOutRows
     effects_vary: bool  # whether some column was shown to change them
     # The user's predictor may have been fitted on any row, so its policies must convince on firmer ground.
     wary: bool = False
@@ -58,7 +58,7 @@ class Chooser:
         for entry, (valued, _) in zip(
             entries, self.known.each([each.policy for each in entries]), strict=True
         ):
-            means, errors = self.known.rows.level(valued)
+            means, errors = self.known.aipw.level(valued)
             hopeful = np.maximum(goals.overshoots(means) - goals.overshoots(entry.means), 0)
             doubt = LIMIT_MARGIN * errors[[limit.objective for limit in goals.limits]]
             cautious.append(replace(entry, margins=(hopeful + doubt) * doubted))
@@ -97,23 +97,23 @@ class Chooser:
 
     def imitable(self, practice: Lottery) -> bool:
         """Not if practice knew something, such as a score or a person, that its lottery is shown to lose without."""
-        rows, own = self.known.rows, self.known.imitation(practice)
-        return not rows.can_tell(own) or lead(self.goals, rows, own, rows.practice) > -_OVERRULING
+        rows, imitated = self.known.aipw, self.known.imitation(practice)
+        return not rows.can_tell(imitated) or lead(self.goals, rows, imitated, rows.practice) > -_OVERRULING
 
     def holds_its_own(self, simple: Entry, leader: Entry) -> bool:
-        own, other = (self.validation.value(each.policy) for each in (simple, leader))
-        return lead(self.goals, self.validation.rows, own, other) >= -_DISAGREEING
+        simpler, leading = (self.validation.value(each.policy) for each in (simple, leader))
+        return lead(self.goals, self.validation.aipw, simpler, leading) >= -_DISAGREEING
 
     def _promise(self, entry: Entry, rival: Entry | None) -> float:
         """The gain that is predicted."""
         main = self.goals.main
         return float(-self.goals.signs[main] * (entry.means[main] - rival.means[main])) if rival else np.inf
 
-    def _lead(self, on: Evaluator, entry: Entry, rival: Entry) -> float | None:
-        own, other = on.value(entry.policy), on.value(rival.policy)
+    def _lead(self, on: HeldOutRows, entry: Entry, rival: Entry) -> float | None:
+        ours, theirs = on.value(entry.policy), on.value(rival.policy)
         return (
-            lead(self.goals, on.rows, own, other)
-            if on.rows.can_tell(own) and on.rows.can_tell(other)
+            lead(self.goals, on.aipw, ours, theirs)
+            if on.aipw.can_tell(ours) and on.aipw.can_tell(theirs)
             else None
         )
 
@@ -129,15 +129,15 @@ class Chooser:
 
     def _simplest(self, eligible: Sequence[Entry]) -> Entry:
         """The best on the main objective, or the simplest within one paired standard error of it."""
-        goals, rows = self.goals, self.validation.rows
+        goals, rows = self.goals, self.validation.aipw
         ranked = sorted(eligible, key=lambda entry: goals.signs[goals.main] * entry.means[goals.main])
         sizes = sorted({_complexity(entry) for entry in ranked})
         each = max(1, min(_CONTENDERS, 2 * _CONTENDERS // len(sizes)))
         contenders = [
-            own for size in sizes for own in [it for it in ranked if _complexity(it) == size][:each]
+            one for size in sizes for one in [it for it in ranked if _complexity(it) == size][:each]
         ]
         values = self.validation.each([entry.policy for entry in contenders])
-        valued = {entry: own for entry, (own, _) in zip(contenders, values, strict=True)}
+        valued = {entry: one for entry, (one, _) in zip(contenders, values, strict=True)}
 
         def ahead(entry: Entry, leader: Entry) -> float:
             return lead(goals, rows, valued[entry], valued[leader])

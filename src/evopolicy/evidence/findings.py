@@ -7,9 +7,15 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from evopolicy.evidence.aipw import AipwEstimator, AipwScores, Gain, blend
-from evopolicy.evidence.baselines import best_blend, best_constant, dearer_than
-from evopolicy.evidence.candidates import Entry, PolicyKind, shortfalls
-from evopolicy.evidence.valuation import Evaluator
+from evopolicy.evidence.candidates import (
+    Entry,
+    PolicyKind,
+    best_blend,
+    best_constant,
+    dearer_than,
+    shortfalls,
+)
+from evopolicy.evidence.valuation import HeldOutRows
 from evopolicy.evidence.verdict import (
     Baseline,
     Sensitivity,
@@ -92,26 +98,28 @@ class Proposal:
         return replace(self, front={each: named[each] for each in order})
 
 
-def examine(proposal: Proposal, evaluator: Evaluator, experts: Mapping[str, tuple[Array, Array]]) -> Findings:
+def examine(
+    proposal: Proposal, evaluator: HeldOutRows, experts: Mapping[str, tuple[Array, Array]]
+) -> Findings:
     """`experts` holds each expert's actions and statuses on the test rows."""
-    goals, test, base = proposal.goals, evaluator.rows, proposal.baselines[proposal.baseline]
+    goals, test, base = proposal.goals, evaluator.aipw, proposal.baselines[proposal.baseline]
 
     def by_name(values: Iterable[Item]) -> dict[str, Item]:
         return dict(zip(goals.names, values, strict=True))
 
-    constants = [own for own, _ in evaluator.each([entry.policy for entry in proposal.constants])]
+    constants = [values for values, _ in evaluator.each([entry.policy for entry in proposal.constants])]
     means, baseline = np.array([entry.means for entry in proposal.constants]), evaluator.value(base.policy)
 
     policies, chosen, front = [], None, proposal.listing(proposal.baseline).front
     valued = evaluator.each([entry.policy for entry in front.values()])
-    for (name, entry), (own, statuses) in zip(front.items(), valued, strict=True):
+    for (name, entry), (values, statuses) in zip(front.items(), valued, strict=True):
         same_cost = best_blend(goals, means, dearer_than(goals, means, entry.means))
         against = {
-            "practice": test.gains(own, test.practice),
-            "constant": test.gains(own, constants[best_constant(goals, means)]),
+            "practice": test.gains(values, test.practice),
+            "constant": test.gains(values, constants[best_constant(goals, means)]),
             "untargeted": [None] * len(goals.names)
             if same_cost is None
-            else test.gains(own, blend(constants, same_cost)),
+            else test.gains(values, blend(constants, same_cost)),
         }
         nothing = [Gain(value=0, low=0, high=0)] * len(goals.names)
         policies.append(
@@ -122,13 +130,15 @@ def examine(proposal: Proposal, evaluator: Evaluator, experts: Mapping[str, tupl
                 size=entry.size,
                 predicted=by_name(entry.means),
                 claimed=by_name(entry.means - base.means),
-                gain=by_name(nothing if entry is base and test.can_tell(own) else test.gains(own, baseline)),
+                gain=by_name(
+                    nothing if entry is base and test.can_tell(values) else test.gains(values, baseline)
+                ),
                 against={other: by_name(gains) for other, gains in against.items()},
-                effective_rows=test.effective_rows(own),
+                effective_rows=test.effective_rows(values),
                 statuses=dict(zip(STATUSES, statuses, strict=True)),
             )
         )
-        chosen = (policies[-1], own) if name == proposal.recommended else chosen
+        chosen = (policies[-1], values) if name == proposal.recommended else chosen
 
     findings = Findings(
         verdict="cannot-judge",
@@ -137,9 +147,11 @@ def examine(proposal: Proposal, evaluator: Evaluator, experts: Mapping[str, tupl
         tested=proposal.recommended,
         baseline=proposal.baseline,
         practice=by_name(proposal.observed),
-        constants=[by_name(own) for own in means],
+        constants=[by_name(values) for values in means],
         policies=policies,
-        experts={who: by_name(test.gains(test.value(*own)[0], baseline)) for who, own in experts.items()},
+        experts={
+            who: by_name(test.gains(test.value(*values)[0], baseline)) for who, values in experts.items()
+        },
     )
     findings = _with_verdict(findings, proposal, test, *chosen, baseline) if chosen else findings
     listed = proposal.listing(findings.recommended).front
@@ -151,7 +163,7 @@ def _with_verdict(
     proposal: Proposal,
     test: AipwEstimator,
     policy: PolicyFindings,
-    own: AipwScores,
+    scores: AipwScores,
     baseline: AipwScores,
 ) -> Findings:
     goals, main = proposal.goals, proposal.goals.main
@@ -161,7 +173,10 @@ def _with_verdict(
         gain, doubted = None, policy.model_copy(update={"gain": policy.gain | {objective.name: None}})
         policies = [doubted if each is policy else each for each in policies]
     verdict = judge(gain, objective, proposal.chances_known)
-    said, checks = sentence(verdict, policy.id, gain, objective, findings.baseline), _checks(goals, test, own)
+    said, checks = (
+        sentence(verdict, policy.id, gain, objective, findings.baseline),
+        _checks(goals, test, scores),
+    )
     if broken := next((each for each in checks if each.broken), None):
         verdict, said = "worse", (
             f"{called(policy.id).capitalize()} breaks the limit {broken.limit}: on rows that it never saw, its mean "
@@ -180,7 +195,7 @@ def _with_verdict(
         else None,
         "recommended": _baseline_if_sound(proposal, test, baseline) if verdict == "worse" else policy.id,
         "limit_checks": checks,
-        "sensitivity": sensitivity(gain, test.residuals[main], own, baseline)
+        "sensitivity": sensitivity(gain, test.residuals[main], scores, baseline)
         if gain and confoundable
         else None,
         "pilot_rows": pilot_rows(hoped, test.observed[main], test.groups) if unsettled else None,

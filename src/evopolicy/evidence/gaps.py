@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from evopolicy.errors import InputError
-from evopolicy.evidence.probe import Probe, z_of
+from evopolicy.evidence.probe import Probe
+from evopolicy.evidence.standard_errors import z_of
 from evopolicy.evidence.verdict import signed
 from evopolicy.predictors.coding import code_actions
 from evopolicy.predictors.nuisance import forecast_class, softmax
@@ -52,9 +53,9 @@ def weigh_gaps(decisions: Decisions, blank: pl.DataFrame) -> Array | None:
 
     folds = np.arange(len(recorded)) % 4
     model, scores = forecast_class(design(probe.features, actions[:, probe.chosen]), recorded * 1, 2, folds)
-    own = softmax(scores)[recorded * 1, np.arange(len(recorded))]
+    likelihood = softmax(scores)[recorded * 1, np.arange(len(recorded))]
     overall = np.where(recorded, recorded.mean(), 1 - recorded.mean())
-    if z_of(np.log(own / overall)[None])[0] < _LEANING:
+    if z_of(np.log(likelihood / overall)[None])[0] < _LEANING:
         return None
     chances = [
         softmax(model.scores(design(probe.encoder.encode(values[rows]).features, actions[:, rows])))[1]
@@ -72,23 +73,24 @@ def _check_zeros(decisions: Decisions, probe: Probe, values: pl.DataFrame, name:
     roles, column = decisions.roles, values[name]
     if not _may_be_zeros(column, roles):
         return
-    some = values[probe.chosen]
-    filled, recorded = gaps_as_zero(some, [name]), some[name].is_not_null().to_numpy()
+    probed = values[probe.chosen]
+    filled, recorded = gaps_as_zero(probed, [name]), probed[name].is_not_null().to_numpy()
     features = probe.features[: _MOST_PRODUCTS // len(probe.coded)]
     above = features > features.mean(axis=1, keepdims=True)
-    parts = [("", np.ones(len(some), bool), _CLEAR)] + [
+    parts = [("", np.ones(len(probed), bool), _CLEAR)] + [
         (f" for about half of the values of {owner!r}", part, _CLEAR_AMONG_MANY)
-        for owner, own in zip(probe.encoder.owners, above, strict=False)
-        for part in (own, ~own)
+        for owner, side in zip(probe.encoder.owners, above, strict=False)
+        for part in (side, ~side)
         if min(part.sum(), (~part).sum()) >= _FEWEST_ROWS_A_PART
     ]
     for objective in (each for each in roles.goals.objectives if name in columns_of(from_sql(each.sql))):
         with np.errstate(all="ignore"):
             effects = [
-                probe.effects(objective.combine(frame, targets_of(frame, roles))) for frame in (some, filled)
+                probe.effects(objective.combine(frame, targets_of(frame, roles)))
+                for frame in (probed, filled)
             ]
         for where, part, clear in parts:
-            left_out, as_zero = (own[:, part] for own in effects)
+            left_out, as_zero = (side[:, part] for side in effects)
             first, second = z_of(left_out), z_of(as_zero)
             alike = (first * second > 0) & (np.minimum(abs(first), abs(second)) > _LEANING)
             # Gaps that fall evenly only scale an effect down.

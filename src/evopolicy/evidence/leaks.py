@@ -6,8 +6,9 @@ import numpy as np
 import polars as pl
 
 from evopolicy.errors import InputError
-from evopolicy.evidence.checks import parts_of
-from evopolicy.evidence.probe import Probe, z_of
+from evopolicy.evidence.balance import parts_of
+from evopolicy.evidence.probe import Probe
+from evopolicy.evidence.standard_errors import z_of
 from evopolicy.evidence.verdict import signed
 from evopolicy.policies.privacy import identifies_people
 from evopolicy.predictors.nuisance import residuals_of
@@ -92,8 +93,10 @@ def _steered(probe: Probe, rows: Rows, others: Array, values: pl.Series, ranks: 
 def _hides_effects(probe: Probe, rows: Rows, others: Array, suspect: _Suspect, ranks: Array) -> bool:
     """Whether effects, on average or by context, show without the column and all but vanish with it."""
     values = rows.values[suspect.column]
-    own = np.vstack([others, _ranks(values), *(inside for _, inside in _with_commonest(values))])
-    free, fixed = (residuals_of(features, np.vstack([ranks, probe.coded])) for features in (others, own))
+    with_suspect = np.vstack([others, _ranks(values), *(inside for _, inside in _with_commonest(values))])
+    free, fixed = (
+        residuals_of(features, np.vstack([ranks, probe.coded])) for features in (others, with_suspect)
+    )
     if fixed[0].var() < 1 - _ALL:
         return True
     centred = others[: _MOST_TERMS // len(probe.coded)] - others[: _MOST_TERMS // len(probe.coded)].mean(

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import chdtrc, ndtri
 
-from evopolicy.evidence.probe import z_of
+from evopolicy.evidence.standard_errors import design_effects, z_of
 from evopolicy.policies.encoder import Encoder
 from evopolicy.predictors.fitting import peers_of
 from evopolicy.predictors.nuisance import residuals_of
@@ -17,7 +17,7 @@ from evopolicy.runs.record import Array
 from evopolicy.tables.contexts import Contexts
 
 _FALSE_FINDS = 0.01  # the chance that a table without any modifier is given one, by the score tests
-_MOST_TERMS, _MOST_STEPS, _MOST_SURPRISES = 200, 60, 16
+_MOST_TERMS, _MOST_STEPS, _MOST_ACTION_COLUMNS = 200, 60, 16
 _FEWEST_TOGETHER, _ROWS_FOR_CORRELATIONS = 6, 2000
 _SPENT = 0.05  # of a term's spread; with less left beside those taken, it has nothing of its own
 _STEPS_AT = (0.1, 0.25, 0.5, 0.75, 0.9)
@@ -28,27 +28,28 @@ _SHUFFLES, _MOST_DROPPED_SINGLY = 3, 12
 
 
 def by_score_tests(
-    encoder: Encoder, features: Array, surprises: Array, outcomes: Array, groups: Array
+    encoder: Encoder, features: Array, residual_actions: Array, outcomes: Array, groups: Array
 ) -> tuple[list[str], list[str]]:
     """The modifiers, and the other columns from the likeliest down.
 
-    Forward selection under the R-learner's loss (Nie and Wager 2021): a term is a surprise in an action times
+    Forward selection under the R-learner's loss (Nie and Wager 2021): a term is an action's residual times
     a simple function of one column, and enters if its robust score test passes Bonferroni's threshold.
     `outcomes` (objectives, rows) are less what context alone foretells.
     """
-    surprises = surprises[:_MOST_SURPRISES]
-    owners, design = np.array(encoder.owners), surprises
+    residual_actions = residual_actions[:_MOST_ACTION_COLUMNS]
+    owners, design = np.array(encoder.owners), residual_actions
     names = [name for name in encoder.readings if name not in encoder.private]
 
     def scores_of(terms: Array, left: Array) -> Array:
-        products = (left[:, None] * surprises).reshape(-1, len(groups)).astype(np.float32)
+        products = (left[:, None] * residual_actions).reshape(-1, len(groups)).astype(np.float32)
         products /= products.std(axis=1, keepdims=True) * np.sqrt(inflation)[:, None] + 1e-30
         return np.max(
             abs(products @ terms.T) / np.sqrt(products**2 @ (terms**2).T * inflation[:, None] + 1e-30), 0
         )
 
     left = residuals_of(design, outcomes)
-    inflation = _design_effects((left[:, None] * surprises).reshape(-1, len(groups)), groups)
+    inflation = design_effects((left[:, None] * residual_actions).reshape(-1, len(groups)), groups)
+    inflation = inflation if len(np.unique(groups)) >= _FEWEST_GROUPS else np.ones(len(inflation))
     kept: list[tuple[float, str, Array]] = []
     strengths, tests = {}, 0
     for name in names:
@@ -60,7 +61,7 @@ def by_score_tests(
         )
         del kept[_MOST_TERMS:]
     # The terms of one column overlap, as do the marks of one choice.
-    threshold = -ndtri(_FALSE_FINDS / max(1, tests * len(outcomes) * max(1, len(surprises) - 1)))
+    threshold = -ndtri(_FALSE_FINDS / max(1, tests * len(outcomes) * max(1, len(residual_actions) - 1)))
     found: dict[str, None] = {}
     terms = np.array([term for *_, term in kept]).reshape(-1, len(groups))
     sizes = terms.std(axis=1, keepdims=True)
@@ -73,12 +74,12 @@ def by_score_tests(
             break
         found[kept[best][1]] = None
         taken = terms[best] / np.linalg.norm(terms[best])
-        design = np.vstack([design, taken * np.sqrt(len(taken)) * surprises])
+        design = np.vstack([design, taken * np.sqrt(len(taken)) * residual_actions])
         left, terms = residuals_of(design, outcomes), terms - np.outer(terms @ taken, taken)
         terms *= terms.std(axis=1, keepdims=True) > _SPENT * sizes
     rest = np.flatnonzero(np.isin(owners, [name for name in names if name not in found]))
     if len(rest) >= _FEWEST_TOGETHER:
-        products = (left[:, None] * surprises).reshape(-1, len(groups))
+        products = (left[:, None] * residual_actions).reshape(-1, len(groups))
         found |= dict.fromkeys(owners[rest][_telling_together(features[rest], products, inflation)].tolist())
     return list(found), sorted(
         (name for name in names if name not in found), key=lambda name: -strengths[name]
@@ -90,11 +91,11 @@ def _telling_together(features: Array, products: Array, inflation: Array) -> Arr
     centred, products = features - features.mean(axis=1, keepdims=True), products.astype(np.float32)
     products /= products.std(axis=1, keepdims=True) + 1e-30
     squares = (products @ centred.T) ** 2 / (products**2 @ (centred**2).T * inflation[:, None] + 1e-30)
-    some = centred[:, :_ROWS_FOR_CORRELATIONS]
-    some = some / (np.linalg.norm(some, axis=1, keepdims=True) + 1e-30)
+    sample = centred[:, :_ROWS_FOR_CORRELATIONS]
+    sample = sample / (np.linalg.norm(sample, axis=1, keepdims=True) + 1e-30)
     # Satterthwaite's approximation, since the features are correlated.
-    scale = max(np.square(some @ some.T).sum() / len(some) - len(some) / some.shape[1], 1)
-    beyond = chdtrc(len(some) / scale, squares.sum(axis=1) / scale) < _FALSE_FINDS / 2 / len(products)
+    scale = max(np.square(sample @ sample.T).sum() / len(sample) - len(sample) / sample.shape[1], 1)
+    beyond = chdtrc(len(sample) / scale, squares.sum(axis=1) / scale) < _FALSE_FINDS / 2 / len(products)
     return (squares[beyond] > 1).any(axis=0)
 
 
@@ -106,12 +107,6 @@ def _terms(features: Array) -> Array:
             terms += [abs(feature - np.median(cuts)), *(feature > cut for cut in cuts)]
     centred = np.array(terms, np.float32).reshape(-1, features.shape[1])
     return centred - centred.mean(axis=1, keepdims=True)
-
-
-def _design_effects(scores: Array, groups: Array) -> Array:
-    if len(np.unique(groups)) < _FEWEST_GROUPS:
-        return np.ones(len(scores))
-    return np.maximum([np.square(np.bincount(groups, own)).sum() / (own @ own + 1e-300) for own in scores], 1)
 
 
 def by_permutation(
@@ -135,8 +130,8 @@ def by_permutation(
     compared = np.concatenate([actions[None], peers])
     orders = [rng.permutation(len(contexts)) for _ in range(_SHUFFLES)]
 
-    def effects(some: Contexts) -> Array:
-        values = np.nan_to_num(value(some, compared), nan=0, posinf=0, neginf=0)
+    def effects(subset: Contexts) -> Array:
+        values = np.nan_to_num(value(subset, compared), nan=0, posinf=0, neginf=0)
         return values[0] - values[1:]
 
     whole = effects(contexts)

@@ -45,10 +45,10 @@ class Probe:
         known = np.isfinite(outcome)
         features = self.features[self.encoder.features_without(without)][:, known]
         left = residuals_of(features, np.vstack([outcome, self.coded])[:, known])
-        surprises = left[1:] / np.maximum(np.square(left[1:]).mean(axis=1, keepdims=True), 1e-300)
-        slopes = (surprises * left[0]).mean(axis=1, keepdims=True)
+        residual_actions = left[1:] / np.maximum(np.square(left[1:]).mean(axis=1, keepdims=True), 1e-300)
+        slopes = (residual_actions * left[0]).mean(axis=1, keepdims=True)
         influence = np.zeros(self.coded.shape)
-        influence[:, known] = surprises * (left[0] - slopes * left[1:]) / known.mean()
+        influence[:, known] = residual_actions * (left[0] - slopes * left[1:]) / known.mean()
         return slopes + influence
 
     def action_of(self, column: int) -> str:
@@ -58,13 +58,3 @@ class Probe:
         if action.kind == "choice":
             return f"{action.name} = {action.labels[column - sources.index(sources[column])]!r}"
         return f"one more {'level' if action.discrete else 'unit'} of {action.name}"
-
-
-def z_of(influence: Array, groups: Array | None = None) -> Array:
-    """How many standard errors from 0 the means of `influence` (any, rows) are."""
-    means = influence.mean(axis=1)
-    centred = influence - means[:, None]
-    variance = np.square(centred).sum(axis=1)
-    if groups is not None:
-        variance = np.maximum(variance, [np.square(np.bincount(groups, own)).sum() for own in centred])
-    return means * influence.shape[1] / np.sqrt(variance + 1e-300)

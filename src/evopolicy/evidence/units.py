@@ -1,6 +1,6 @@
 """Rows that belong together though no `--group` says so: copies, and units that recur.
 
-A gain is a mean of scores, each the product of a row's surprise in action and in outcome. Its interval is too
+A gain is a mean of scores, each the product of a row's residuals in action and in outcome. Its interval is too
 narrow, and test rows are not new, exactly when those scores are alike within some key. So that is tested,
 for each key that could stand for a unit.
 """
@@ -66,22 +66,22 @@ def find_units(decisions: Decisions, probe: Probe, spare: pl.DataFrame) -> Units
 
 
 def _recurring(decisions: Decisions, probe: Probe, spare: pl.DataFrame) -> Units | None:
-    surprises, scores, features = _scores(decisions, probe)
+    residual_actions, scores, features = _scores(decisions, probe)
     best, most, rows = None, _MATERIAL, len(decisions.rows)
     for key in _keys(decisions, spare, features):
-        some = _lowest(key.cells[:, -1])
-        codes = number_combinations(key.cells[some], key.cells.columns)
+        tested = _lowest(key.cells[:, -1])
+        codes = number_combinations(key.cells[tested], key.cells.columns)
         counts = np.bincount(codes)
         if (
-            not key.fewest * len(some) / rows <= len(counts) < len(some)
+            not key.fewest * len(tested) / rows <= len(counts) < len(tested)
             or counts.max() > _LARGEST_SHARE * rows
         ):
             continue
-        correlation, z = likeness(codes, scores[:, some], ordered=True)
-        added = np.max(correlation * (z > _CLEAR)) * (counts @ counts / len(some) - 1)
-        if added > most and (not key.needs_same_column or _share_a_column(decisions, codes, some)):
+        correlation, z = likeness(codes, scores[:, tested], ordered=True)
+        added = np.max(correlation * (z > _CLEAR)) * (counts @ counts / len(tested) - 1)
+        if added > most and (not key.needs_same_column or _share_a_column(decisions, codes, tested)):
             codes = number_combinations(key.cells, key.cells.columns)
-            if _is_unit(decisions, key, codes, surprises, features):
+            if _is_unit(decisions, key, codes, residual_actions, features):
                 best, most = Units(codes, key.shared), 1.1 * added  # an earlier key wins a near tie
     return best
 
@@ -94,15 +94,15 @@ def _lowest(cells: pl.Series) -> Array:
     return (cells <= ordered[len(ordered) * _MOST_ROWS // len(cells)]).arg_true().to_numpy()
 
 
-def _share_a_column(decisions: Decisions, codes: Array, some: Array) -> bool:
-    context = decisions.rows.values[some, list(decisions.roles.context[: 4 * _MOST_COLUMNS])]
+def _share_a_column(decisions: Decisions, codes: Array, tested: Array) -> bool:
+    context = decisions.rows.values[tested, list(decisions.roles.context[: 4 * _MOST_COLUMNS])]
     return bool(
         likeness(codes, np.array(list(map(key_codes, context)), float), True).correlation.max() > _SAME
     )
 
 
 def _scores(decisions: Decisions, probe: Probe) -> tuple[Array, Array, Array]:
-    """For all rows: surprises in the actions, their products with those in the outcomes' ranks, and some features."""
+    """For all rows: the actions' residuals, their products with those in the outcomes' ranks, and some features."""
     rows, columns = decisions.rows, probe.encoder.features_without(_many_labels(decisions))
     ranks = [pl.Series(values).rank().to_numpy() / len(rows) for values in rows.targets.values()][
         :_MOST_SCORES
@@ -113,14 +113,16 @@ def _scores(decisions: Decisions, probe: Probe) -> tuple[Array, Array, Array]:
     if len(columns) > _DIMENSIONS:
         mixing = np.random.default_rng(0).standard_normal((_DIMENSIONS, len(columns)))
     mixed = np.empty((len(mixing), len(rows)))
-    for some in chunks(len(rows), 16_384):
-        features = probe.encoder.encode(rows.values[some]).features[columns]
-        left[:, some] -= weights[:, :-1] @ features + weights[:, -1:]
-        mixed[:, some] = mixing @ features
-    surprises = left[len(ranks) :]
+    for chunk in chunks(len(rows), 16_384):
+        features = probe.encoder.encode(rows.values[chunk]).features[columns]
+        left[:, chunk] -= weights[:, :-1] @ features + weights[:, -1:]
+        mixed[:, chunk] = mixing @ features
+    residual_actions = left[len(ranks) :]
     return (
-        surprises,
-        (residuals_of(surprises, left[: len(ranks)])[:, None] * surprises).reshape(-1, len(rows)),
+        residual_actions,
+        (residuals_of(residual_actions, left[: len(ranks)])[:, None] * residual_actions).reshape(
+            -1, len(rows)
+        ),
         mixed,
     )
 
@@ -191,17 +193,17 @@ def _keys(decisions: Decisions, spare: pl.DataFrame, features: Array) -> Iterato
         yield _Key(pl.DataFrame({"near": near}), "nearly all of their context", needs_same_action=True)
 
 
-def _is_unit(decisions: Decisions, key: _Key, codes: Array, surprises: Array, features: Array) -> bool:
+def _is_unit(decisions: Decisions, key: _Key, codes: Array, residual_actions: Array, features: Array) -> bool:
     count = codes.max() + 1
-    actions = likeness(codes, surprises)
+    actions = likeness(codes, residual_actions)
     same_action = actions.correlation.max() > _ALIKE
     steering = not same_action and not decisions.roles.chances_known and actions.z.max() > _CLEAR
     # A key that the context holds as a label is adjusted for, unless whole labels were drawn at random.
     for name in decisions.roles.context:
         column = decisions.rows.values[name]
         if steering or column.dtype != pl.Float64 or (column == column.round()).all():
-            own = key_codes(column)
-            if len(np.unique(own * count + codes)) < 1.25 * min(count, own.max() + 1):
+            labels = key_codes(column)
+            if len(np.unique(labels * count + codes)) < 1.25 * min(count, labels.max() + 1):
                 return bool(same_action and decisions.roles.randomized)
     if same_action or key.needs_same_action or count < _FEWEST_IF_ACTIONS_VARY:
         return bool(same_action)

@@ -15,8 +15,8 @@ _POLICY_ROWS_A_BATCH = 2_000_000
 
 
 @dataclass(frozen=True)
-class Evaluator:
-    rows: AipwEstimator
+class HeldOutRows:
+    aipw: AipwEstimator
     harness: Harness
     contexts: Contexts
 
@@ -25,27 +25,27 @@ class Evaluator:
 
     def each(self, policies: Sequence[Policy]) -> Iterator[tuple[AipwScores, Array]]:
         """In order, each policy's value and the share of rows with each status."""
-        for some in chunks(len(policies), max(1, _POLICY_ROWS_A_BATCH // len(self.contexts))):
-            plain = [policy for policy in policies[some] if not isinstance(policy, Lottery)]
+        for batch in chunks(len(policies), max(1, _POLICY_ROWS_A_BATCH // len(self.contexts))):
+            plain = [policy for policy in policies[batch] if not isinstance(policy, Lottery)]
             valued = self._together(plain)
             yield from (
-                self._by_lot(each) if isinstance(each, Lottery) else next(valued) for each in policies[some]
+                self._by_lot(each) if isinstance(each, Lottery) else next(valued) for each in policies[batch]
             )
 
     def _together(self, policies: Sequence[Policy]) -> Iterator[tuple[AipwScores, Array]]:
         actions, statuses = decide(self.harness, policies, self.contexts)
-        for valued, status in zip(self.rows.value(actions, statuses), statuses, strict=True):
+        for valued, status in zip(self.aipw.value(actions, statuses), statuses, strict=True):
             yield valued, np.bincount(status, minlength=len(STATUSES)) / len(status)
 
     def imitation(self, practice: Lottery) -> AipwScores:
         """Practice as it would be prescribed, which knows only the guard's cells."""
         outputs = practice.members_outputs(self.harness, self.contexts)
-        valued = self.rows.value(*self.harness.restrictor(self.contexts)(outputs))
+        valued = self.aipw.value(*self.harness.restrictor(self.contexts)(outputs))
         return blend(valued, practice.chances(self.harness, self.contexts))
 
     def _by_lot(self, lottery: Lottery) -> tuple[AipwScores, Array]:
         """Its expected value, with no luck of the draw. Practice is worth what came of the rows."""
         if lottery.usual_amounts:
-            return self.rows.practice, np.eye(len(STATUSES))[POLICY]
+            return self.aipw.practice, np.eye(len(STATUSES))[POLICY]
         valued, statuses = zip(*self.each(lottery.members), strict=True)
         return blend(valued, lottery.shares[0]), lottery.shares[0] @ np.array(statuses)

@@ -4,9 +4,15 @@ from math import ceil
 from typing import Literal, TypeAlias
 
 import numpy as np
-from scipy.special import chdtri, nctdtr, stdtrit
+from scipy.special import chdtri, nctdtr, ndtri, stdtrit
 
-from evopolicy.evidence.aipw import FEWEST_EFFECTIVE_GROUPS, AipwScores, Gain
+from evopolicy.evidence.aipw import (
+    CONFIDENCE,
+    FEWEST_EFFECTIVE_GROUPS,
+    FEWEST_EFFECTIVE_ROWS,
+    AipwScores,
+    Gain,
+)
 from evopolicy.runs.record import Array, Record
 from evopolicy.tables.objectives import Objective
 
@@ -16,8 +22,8 @@ Baseline: TypeAlias = Literal["practice", "untargeted"]
 BASELINE_NAMES = {"practice": "current practice", "untargeted": "untargeted action within the limits"}
 # On fewer effective rows than this, a gain so many times the predictor's own claim is one of a few odd rows.
 _FEW_ROWS, _BEYOND_BELIEF = 100, 3.0
-_POWER = 0.8
-_TWO_ARM_FACTOR = 4 * (1.96 + 0.8416) ** 2  # two equal arms, a two-sided 5% test, 80% power
+_POWER, _UPPER_QUANTILE = 0.8, (1 + CONFIDENCE) / 2
+_TWO_ARM_FACTOR = 4 * (ndtri(_UPPER_QUANTILE) + ndtri(_POWER)) ** 2  # rows, for a gain of one deviation
 
 
 class Sensitivity(Record):
@@ -121,9 +127,11 @@ def pilot_rows(gain: float, observed: Array, groups: Array) -> int:
 
     def power(pairs: int) -> float:
         shifts = abs(gain) * np.sqrt(pairs / 2 / (variances + 1e-300))
-        return 1 - np.nan_to_num(nctdtr(2 * pairs - 2, shifts, stdtrit(2 * pairs - 2, 0.975))).mean()
+        return (
+            1 - np.nan_to_num(nctdtr(2 * pairs - 2, shifts, stdtrit(2 * pairs - 2, _UPPER_QUANTILE))).mean()
+        )
 
     pairs = max(FEWEST_EFFECTIVE_GROUPS // 2, ceil(_TWO_ARM_FACTOR * variance / gain**2 / 2))
     while power(pairs) < _POWER:
         pairs += 1 + pairs // 100
-    return max(60, 2 * ceil(pairs * size))
+    return max(2 * FEWEST_EFFECTIVE_ROWS, 2 * ceil(pairs * size))

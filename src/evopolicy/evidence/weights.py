@@ -10,12 +10,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from evopolicy.compiled.kernel import kernel_with
+from evopolicy.evidence.standard_errors import effective_count
 from evopolicy.predictors.propensity import Propensities, propensity_strata
 from evopolicy.runs.record import Array
 from evopolicy.threads import spread
 
 _POOL = 256  # actions of like rows that stand for practice in a context
 _WIDTH_PER_DEVIATION = np.sqrt(7)  # of the biweight kernel
+# The kernel's deviation, in those of practice: Silverman's rule, widened to keep a tenth of the rows however many
+# amounts must be near at once. Beyond the widest, its bias would outweigh what it saves in variance.
+_BANDWIDTH, _LEAST_KEPT, _WIDEST = 1.2, 0.1, 0.6
+_LEAST_SPREAD = 0.02  # of an amount's overall one, for a pool in which practice never varies
+_OTHERS = 10  # rows for each held-out one; more would add little to the pools
+_MOST_AT_AN_END = 1.5  # the mean weight that a mass at an end of the range can explain
 _SET_AMOUNT = 1e4  # a density this many times an even one stands for an amount that was not drawn
 _EXACT_SLACK = 0.1  # a mean weight further from 1 shows rows on which the action had no chance
 _RAREST = 0.05  # an estimated chance is at least this share of the action's overall one
@@ -75,7 +82,7 @@ class ImportanceWeights:
             if self._space.mixtures:
                 return weights / (weights.mean() or 1.0)
             # At an edge of what was drawn from, half of the kernel has no rows; on a mass at an end, it has more.
-            return weights / np.clip(weights.mean(), 0.5 ** len(amounts), 1.5)
+            return weights / np.clip(weights.mean(), 0.5 ** len(amounts), _MOST_AT_AN_END)
         rows, total = np.flatnonzero(near), np.ones(len(near))
         pooled = (self._pool, self._pools, self._sizes, self._widths, self._centres, self._extent)
         spread(_sum_kernel, len(rows), rows, wanted, pooled, total)
@@ -83,34 +90,31 @@ class ImportanceWeights:
         return near * inverse * (self._sizes[self._pool] + 1) / (total + near)
 
 
-def effective_count(weights: Array) -> float:
-    """Kish's effective sample size."""
-    return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
-
-
 def _pool_practice(rows: Observed, others: Observed) -> tuple[Array, Array, Array, Array]:
     """Each row's pool; the pools' residual amounts (pools, amounts, _POOL); their sizes; their kernel widths."""
     space, count = rows.propensities.space, rows.actions.shape[1]
-    actions = np.concatenate([rows.actions, others.actions[:, : 10 * count]], axis=1)
+    actions = np.concatenate([rows.actions, others.actions[:, : _OTHERS * count]], axis=1)
     centres = np.concatenate(
-        [rows.propensities.centres, others.propensities.centres[:, : 10 * count]], axis=1
+        [rows.propensities.centres, others.propensities.centres[:, : _OTHERS * count]], axis=1
     )
     residuals = actions[space.continuous] - centres
     same = space.combinations(actions, space.discrete)[1]
     alike = np.split(np.argsort(same, kind="stable"), np.bincount(same).cumsum()[:-1])
     members = [
-        own[part] for own in alike if own[0] < count for part in propensity_strata(centres[:, own], _POOL)
+        pooled[part]
+        for pooled in alike
+        if pooled[0] < count
+        for part in propensity_strata(centres[:, pooled], _POOL)
     ]
 
-    # Wide enough to keep about a tenth of the rows, however many amounts must be near at once.
-    share = min(max(1.2 * count**-0.2, 0.1 ** (1 / len(residuals))), 0.6)
-    least = 0.02 * actions[space.continuous].std(axis=1) + 1e-12
+    share = min(max(_BANDWIDTH * count**-0.2, _LEAST_KEPT ** (1 / len(residuals))), _WIDEST)
+    least = _LEAST_SPREAD * actions[space.continuous].std(axis=1) + 1e-12
     pool, pools = np.zeros(len(same), np.int64), np.zeros((len(members), len(residuals), _POOL))
     sizes, widths = np.empty(len(members), np.int64), np.empty((len(members), len(residuals)))
-    for index, own in enumerate(members):
-        pool[own], sizes[index] = index, min(len(own), _POOL)
-        pools[index, :, : sizes[index]] = residuals[:, own[-_POOL:]]
-        widths[index] = _WIDTH_PER_DEVIATION * share * np.maximum(residuals[:, own].std(axis=1), least)
+    for index, pooled in enumerate(members):
+        pool[pooled], sizes[index] = index, min(len(pooled), _POOL)
+        pools[index, :, : sizes[index]] = residuals[:, pooled[-_POOL:]]
+        widths[index] = _WIDTH_PER_DEVIATION * share * np.maximum(residuals[:, pooled].std(axis=1), least)
     return pool[:count], pools, sizes, widths
 
 

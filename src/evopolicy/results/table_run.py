@@ -1,12 +1,12 @@
 """A finished `fit`, in memory or opened from its folder."""
 
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, final
+from typing import TYPE_CHECKING, Any, cast, final
 
 import numpy as np
 import polars as pl
-from threadpoolctl import threadpool_limits
 
 from evopolicy.errors import InputError, check_range, listed, unknown
 from evopolicy.evidence.verdict import Verdict
@@ -30,7 +30,7 @@ from evopolicy.tables.lists import read_list
 from evopolicy.tables.values import read_values
 from evopolicy.tabular.prescribing import Exploration, Outlook, Prescriber, lots_for, name_new_labels
 from evopolicy.tabular.schema import TableSummary
-from evopolicy.threads import use_threads
+from evopolicy.threads import reproducible_threads
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,22 +52,13 @@ class TableRun(Run[TableSummary]):
     """What `fit`, `update` and `demo` return. The larger parts are read when first needed."""
 
     kind = "table"
+    folder: Path | None = None
+    own_predictor: Predictor | None = None
 
-    def __init__(
-        self,
-        summary: TableSummary,
-        policies: Policies,
-        outlook: Outlook | None = None,
-        provenance: "Provenance | None" = None,
-        own_predictor: Predictor | None = None,
-        folder: Path | None = None,
-        ledger: Ledger | None = None,
-        portraits: Portraits | None = None,
-    ) -> None:
-        self.summary = {"format": FORMAT, **summary}
-        self.policies, self.own_predictor, self.folder = policies, own_predictor, folder
-        self._outlook, self._provenance = outlook, provenance
-        self._ledger, self._portraits = ledger, portraits
+    def __init__(self, summary: TableSummary, policies: Policies, **parts: Any) -> None:
+        """`parts` are `folder`, `own_predictor` and, for a new run, those that are otherwise read from the folder."""
+        self.summary, self.policies = {"format": FORMAT, **summary}, policies
+        vars(self).update(parts)
 
     @classmethod
     def open(cls, folder: Path, summary: Any) -> "TableRun":
@@ -95,35 +86,26 @@ class TableRun(Run[TableSummary]):
     def recommended(self) -> str | None:
         return self.summary["recommended"]
 
-    @property
+    @cached_property
     def outlook(self) -> Outlook:
-        if self._outlook is None:
-            assert self.folder is not None
-            self._outlook = read_part(self.folder, "outlook", Outlook)
-        return self._outlook
+        return read_part(cast(Path, self.folder), "outlook", Outlook)
 
-    @property
+    @cached_property
     def provenance(self) -> "Provenance":
         from evopolicy.tabular.provenance import Provenance
 
-        if self._provenance is None:
-            assert self.folder is not None
-            self._provenance = read_part(self.folder, "provenance", Provenance)
-        return self._provenance
+        return read_part(cast(Path, self.folder), "provenance", Provenance)
 
-    @property
+    @cached_property
     def ledger(self) -> Ledger | None:
         """The rows that `update` needs. None if their file was deleted from the run."""
-        if self._ledger is None and self.folder:
-            self._ledger = Ledger.open(self.folder)
-        return self._ledger
+        return Ledger.open(self.folder) if self.folder else None
 
-    @property
+    @cached_property
     def portraits(self) -> Portraits | None:
         """None for a run that was saved without them."""
-        if self._portraits is None and self.folder and (self.folder / "portraits.json").exists():
-            self._portraits = read_part(self.folder, "portraits", Portraits)
-        return self._portraits
+        saved = self.folder and (self.folder / "portraits.json").exists()
+        return read_part(cast(Path, self.folder), "portraits", Portraits) if saved else None
 
     def report(self) -> Page:
         from evopolicy.report.table_report import table_report
@@ -258,7 +240,7 @@ class TableRun(Run[TableSummary]):
                 f"That would be {rows:,} rows; the limit is {MOST_ROWS_WRITTEN:,}. Split the table."
             )
 
-        with use_threads(threads), threadpool_limits(1, "blas"):
+        with reproducible_threads(threads):
             values = read_values(frame, harness.encoder.readings)
             expecting = (self.outlook, knowing_labels(model, frame, values)) if model else None
             limited = policy is None and bool(self.summary["limits"])

@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -153,22 +153,19 @@ def _read_json(folder: Path, name: str) -> dict[str, Any]:
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
-    if not (folder / SUMMARY).is_file() and (folder / _READY).is_dir():
-        with locked(folder):
-            return _read_summary(folder)
-    return _read_summary(folder)
-
-
-def _read_summary(folder: Path) -> dict[str, Any]:
-    if not (folder / SUMMARY).is_file():
-        if (folder / UNFINISHED).is_file():
-            raise InputError(
-                f"The run in {folder} is not finished. Wait for it or, if it was cut off, go on with "
-                "`evopolicy resume`."
-            )
-        if not (folder / _MANIFEST).is_file():
-            raise InputError(f"{folder} is not a run: it has no {SUMMARY}. Give the folder named by --out.")
-    summary = _read_json(folder, SUMMARY)
+    moving = not (folder / SUMMARY).is_file() and (folder / _READY).is_dir()
+    with locked(folder) if moving else nullcontext():
+        if not (folder / SUMMARY).is_file():
+            if (folder / UNFINISHED).is_file():
+                raise InputError(
+                    f"The run in {folder} is not finished. Wait for it or, if it was cut off, go on with "
+                    "`evopolicy resume`."
+                )
+            if not (folder / _MANIFEST).is_file():
+                raise InputError(
+                    f"{folder} is not a run: it has no {SUMMARY}. Give the folder named by --out."
+                )
+        summary = _read_json(folder, SUMMARY)
     check_format(folder, summary.get("format"))
     return summary
 

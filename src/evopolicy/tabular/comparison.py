@@ -1,11 +1,12 @@
 """The new policy against what came before it: the last run's policy, and the practice before any policy."""
 
 import numpy as np
+from scipy.special import ndtri
 
-from evopolicy.evidence.aipw import AipwEstimator, AipwScores, Gain
+from evopolicy.evidence.aipw import CONFIDENCE, AipwEstimator, AipwScores, Gain
 from evopolicy.evidence.findings import Findings
+from evopolicy.evidence.standard_errors import clustered_squares
 from evopolicy.evidence.verdict import called, describe, judge
-from evopolicy.runs.record import Array
 from evopolicy.tables.ledger import BATCH
 from evopolicy.tables.objectives import Goals, Objective
 from evopolicy.tabular.models import TrainingData
@@ -28,7 +29,7 @@ def previous_name(policy: str) -> str:
 
 def compare(found: Found, pool: Pool, deployed: str | None) -> tuple[PreviousSummary | None, Gain | None]:
     """The recommended policy against the one that was `deployed`, and against the first table's practice."""
-    now, test, name = found.evaluator.data, found.test.rows, found.findings.recommended
+    now, test, name = found.evaluator.data, found.test.aipw, found.findings.recommended
     if name is None:
         return None, None
     new, previous = found.test.value(found.offer.proposal.front[name].policy), None
@@ -80,18 +81,16 @@ def _against_first_practice(
     first = rows.take(np.flatnonzero(rows.values[BATCH].to_numpy() == 0))
     if len(np.unique(first.groups)) < 2 or now.decisions.roles.randomized:
         return None
-    earlier, present = (now.observed_objectives(some) for some in (first, now.training))
+    earlier, present = (now.observed_objectives(part) for part in (first, now.training))
     means, main = earlier.mean(axis=1), goals.main
     if goals.violation(means) > 0 or goals.signs[main] * (means[main] - present[main].mean()) >= 0:
         return None
-    error = np.hypot(_error(earlier[main], first.groups), _error(new.scores[main], test.groups))
-    value = new.scores[main].mean() - means[main]
-    return Gain(value=value, low=value - 1.96 * error, high=value + 1.96 * error)
-
-
-def _error(values: Array, groups: Array) -> float:
-    """The standard error of a mean, clustered by group."""
-    return float(np.linalg.norm(np.bincount(groups, values - values.mean())) / len(values))
+    variance = sum(
+        clustered_squares(values[None] - values.mean(), groups)[0] / len(values) ** 2
+        for values, groups in ((earlier[main], first.groups), (new.scores[main], test.groups))
+    )
+    value, reach = new.scores[main].mean() - means[main], ndtri((1 + CONFIDENCE) / 2) * np.sqrt(variance)
+    return Gain(value=value, low=value - reach, high=value + reach)
 
 
 def withheld(findings: Findings, over_first: Gain | None, objective: Objective) -> Findings:

@@ -68,20 +68,20 @@ class Panel:
         """By name, the actions and statuses of the originals that can be asked."""
         statuses = np.full((1, len(contexts)), POLICY)
         askable = (each for each in self.reviewed if each.consulted.expert.ask)
-        return {own.name: (own.actions(self.models, contexts)[None], statuses) for own in askable}
+        return {expert.name: (expert.actions(self.models, contexts)[None], statuses) for expert in askable}
 
     def on_sample(self, distiller: TableDistiller) -> dict[str, Array]:
         """By name, their actions on the rows that the run keeps."""
         cut = distiller.sample.training
         training, validation = (distiller.contexts.take(rows) for rows in (slice(cut), slice(cut, None)))
         return {
-            own.name: np.hstack(
+            expert.name: np.hstack(
                 [
-                    own.on_ours(self.models, training, own.consulted.teaching),
-                    own.on_ours(self.models, validation, own.consulted.checking),
+                    expert.on_ours(self.models, training, expert.consulted.teaching),
+                    expert.on_ours(self.models, validation, expert.consulted.checking),
                 ]
             )
-            for own in self.reviewed
+            for expert in self.reviewed
         }
 
     def describe(self, gains: dict[str, Gains], shares: dict[str, float]) -> list[dict[str, Any]]:
@@ -95,18 +95,18 @@ class Panel:
                 "kind": source.kind,
                 "failure": gathered.failures.get(source.name),
             }
-            if own := by_name.get(source.name):
-                code, gain = own.consulted.expert.code, gains.get(source.name, dict.fromkeys(names))
+            if expert := by_name.get(source.name):
+                code, gain = expert.consulted.expert.code, gains.get(source.name, dict.fromkeys(names))
                 entry |= {
                     "code": code and code.model_dump(),
-                    "faults": list(own.consulted.faults),
-                    "fidelity": own.fidelity,
-                    "overridden": own.overridden,
-                    "predicted": _by_name(names, own.means),
-                    "distilled": _by_name(names, own.distilled.means),
+                    "faults": list(expert.consulted.faults),
+                    "fidelity": expert.fidelity,
+                    "overridden": expert.overridden,
+                    "predicted": _by_name(names, expert.means),
+                    "distilled": _by_name(names, expert.distilled.means),
                     "gain": {name: each and each.model_dump() for name, each in gain.items()},
-                    "origin": own.consulted.origin,
-                    "contribution": shares.get(own.consulted.origin, 0.0),
+                    "origin": expert.consulted.origin,
+                    "contribution": shares.get(expert.consulted.origin, 0.0),
                 }
             entries.append(entry)
         return entries
@@ -147,17 +147,17 @@ class Panel:
             * goals.signs[:, None]
         )
         reference = points.max(axis=0) + 0.1 * np.ptp(points, axis=0)
-        ordered = {name: own[:, order] for name, own in fronts.items()}
+        ordered = {name: found[:, order] for name, found in fronts.items()}
         metrics = compare_fronts(ordered, ordered["experts"], reference, real[order[-1]])
         return {
             name: metrics[name].model_dump()
             | {
                 "front": [
                     _by_name(goals.names, each * goals.signs)
-                    for each in own[spread_evenly(own, _POINTS_SHOWN)]
+                    for each in found[spread_evenly(found, _POINTS_SHOWN)]
                 ]
             }
-            for name, own in fronts.items()
+            for name, found in fronts.items()
         }
 
 

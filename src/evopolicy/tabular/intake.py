@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from evopolicy.errors import InputError, listed
-from evopolicy.evidence.freaks import set_freaks_aside
+from evopolicy.evidence.outliers import set_outliers_aside
 from evopolicy.runs.record import Array
 from evopolicy.spaces import ActionSpace, Reading
 from evopolicy.tables.cells import find_column, key_of
@@ -57,7 +57,7 @@ def take_in(
     cells = frame.select(frame[find_column(name, frame.columns)].alias(name) for name in roles.columns)
     readings, values, labels = read_cells(cells, roles, old.index.readings)
 
-    values, warnings = set_freaks_aside(values, roles)
+    values, warnings = set_outliers_aside(values, roles)
     chances, overruled = None, np.zeros(len(values), bool)
     if logged:
         chances = _read_like(frame, logged, Reading(kind="number"))

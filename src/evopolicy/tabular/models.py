@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from evopolicy.evidence.checks import check_randomized
-from evopolicy.evidence.within_labels import Key, LabelKeys, find_label_keys, label_levels
+from evopolicy.evidence.balance import check_randomized
+from evopolicy.evidence.fixed_effects import Key, LabelKeys, find_label_keys, label_levels
 from evopolicy.policies.encoder import Encoder, fit_encoder
 from evopolicy.policies.feasibility import check_feasible
 from evopolicy.policies.guard import open_guard
@@ -173,8 +173,8 @@ def _levelled(
     features = np.hstack([sample.contexts.features[others] for sample in (learn, check)])
     levels, compared = label_levels(keys, rows, features, code_actions(space, rows.actions))
     first, second = (
-        replace(sample, levels=dict(zip(rows.targets, levels[:, own], strict=True)), compared=compared[own])
-        for sample, own in ((learn, slice(len(learn.contexts))), (check, slice(len(learn.contexts), None)))
+        replace(sample, levels=dict(zip(rows.targets, levels[:, part], strict=True)), compared=compared[part])
+        for sample, part in ((learn, slice(len(learn.contexts))), (check, slice(len(learn.contexts), None)))
     )
     return first, second
 

@@ -5,11 +5,12 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from evopolicy.evidence.aipw import AipwEstimator, event_sizes
+from evopolicy.evidence.aipw import AipwEstimator
 from evopolicy.evidence.choice import Chooser
-from evopolicy.evidence.valuation import Evaluator
+from evopolicy.evidence.fixed_effects import within_labels
+from evopolicy.evidence.standard_errors import event_sizes
+from evopolicy.evidence.valuation import HeldOutRows
 from evopolicy.evidence.weights import ImportanceWeights, Observed
-from evopolicy.evidence.within_labels import within_labels
 from evopolicy.judges.table import value_rows
 from evopolicy.predictors.coding import code_actions
 from evopolicy.predictors.predictor import FittedPredictor
@@ -42,7 +43,7 @@ class OffPolicyEvaluator:
         wary = not isinstance(models.predictor, FittedPredictor)
         return Chooser(self.data.goals, known, validation, bool(models.modifiers), wary)
 
-    def on(self, rows: Rows, fit_to_judge: bool = True) -> Evaluator:
+    def on(self, rows: Rows, fit_to_judge: bool = True) -> HeldOutRows:
         decisions, contexts = self.data.decisions, self.models.encode(rows)
         propensities = self.propensity.propensities(decisions.space, contexts)
         observed, residuals = self.data.observed_objectives(rows), self._residuals(rows, contexts)
@@ -64,7 +65,7 @@ class OffPolicyEvaluator:
             known_events=self._known_events,
             fit_to_judge=fit_to_judge and adjusted is not None,
         )
-        return Evaluator(estimator, self.models.harness, contexts)
+        return HeldOutRows(estimator, self.models.harness, contexts)
 
     @property
     def _exact(self) -> Array:
@@ -98,6 +99,6 @@ class OffPolicyEvaluator:
             np.hstack([residuals, self._known_residuals]),
             code_actions(decisions.space, pool.actions),
         )
-        surprises = coded[:, : len(rows)] - propensities.expected()
-        adjusted = within_labels(keys.mattering, pool, len(rows), errors, coded, surprises)
+        residual_actions = coded[:, : len(rows)] - propensities.expected()
+        adjusted = within_labels(keys.mattering, pool, len(rows), errors, coded, residual_actions)
         return residuals if adjusted is None and not keys.confounding else adjusted

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from evopolicy.evidence.findings import Findings, examine
-from evopolicy.evidence.valuation import Evaluator
+from evopolicy.evidence.valuation import HeldOutRows
 from evopolicy.experts.imitation.table_distiller import TableDistiller
 from evopolicy.experts.sources import Source
 from evopolicy.predictors.user_model import UserPredictor
@@ -36,7 +36,7 @@ class Found:
     panel: Panel
     distiller: TableDistiller
     offer: Offer
-    test: Evaluator
+    test: HeldOutRows
     experts: dict[str, tuple[Array, Array]]  # by name, their actions and statuses on the test rows
     findings: Findings
     warnings: list[str]

@@ -169,7 +169,7 @@ def _squared_effect_errors(alone: FittedModels, pooled: FittedModels) -> Array:
         for each in (alone, pooled)
     ]
     left = alone.data.observed_objectives(rows)[goals.main] - answers[0][1:].mean(axis=0)
-    squares = np.array([left - own[0] + own[1:].mean(axis=0) for own in answers]) ** 2
+    squares = np.array([left - values[0] + values[1:].mean(axis=0) for values in answers]) ** 2
     return squares[:, np.isfinite(squares).all(axis=0)]
 
 

@@ -6,10 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from evopolicy.errors import InputError
-from evopolicy.evidence.baselines import dearer_than
-from evopolicy.evidence.candidates import Entry, best_within, means_and_margins, shortfalls
+from evopolicy.evidence.candidates import Entry, best_within, dearer_than, means_and_margins, shortfalls
 from evopolicy.evidence.findings import Proposal
-from evopolicy.genomes.rules.genome import RulesGenome
+from evopolicy.genomes.rules.genome import RulesGenome, as_rules
 from evopolicy.judges.table import TableJudge, value_rows
 from evopolicy.policies.guard import open_guard
 from evopolicy.policies.requirements import state_requirements
@@ -40,7 +39,9 @@ def propose(
     """`marks` (points, objectives) are the experts' means: a policy that matches one is never thinned away."""
     models, now, chooser = evaluator.models, evaluator.data, evaluator.chooser
     roles, goals = now.decisions.roles, chooser.goals
-    entries = [each for each in [*_constants(models, evolution), *evolved] if np.isfinite(each.means).all()]
+    entries = [
+        each for each in [*_constants(models, evolution.constants), *evolved] if np.isfinite(each.means).all()
+    ]
     if not entries:
         raise InputError(
             "No policy gives every objective a finite value. Check them for a division by 0 or LN(0)."
@@ -63,7 +64,7 @@ def propose(
     others = (entries[index] for index in sorted(shown))
     listed = [
         *needed,
-        *(each for each in others if not any(np.allclose(each.means, own.means, 1e-9, 0) for own in needed)),
+        *(each for each in others if not any(np.allclose(each.means, one.means, 1e-9, 0) for one in needed)),
     ]
     listed = sorted(
         (each for each in listed if each is not baseline or each is not best),
@@ -73,7 +74,7 @@ def propose(
     name = "practice" if baseline is practice else "untargeted"
     proposal = Proposal(
         goals=goals,
-        front={own: entry for entry, own in ids.items()},
+        front={one: entry for entry, one in ids.items()},
         baselines={"practice": practice} | ({"untargeted": untargeted} if untargeted else {}),
         baseline=name,  # type: ignore[arg-type]
         constants=constants,
@@ -88,11 +89,11 @@ def propose(
 
 
 def _practice(evaluator: OffPolicyEvaluator) -> Entry:
-    models, now, some = evaluator.models, evaluator.data, slice(_SCORING_ROWS)
+    models, now, scored = evaluator.models, evaluator.data, slice(_SCORING_ROWS)
     harness = models.harness
-    contexts, taken = evaluator.contexts.take(some), now.training.actions[:, some]
+    contexts, taken = evaluator.contexts.take(scored), now.training.actions[:, scored]
     values = value_rows(now.decisions.roles.goals, harness.space, models.predictor, contexts, taken[None])
-    weights = None if now.training.weights is None else now.training.weights[some]
+    weights = None if now.training.weights is None else now.training.weights[scored]
     return Entry(practice_policy(harness, contexts, taken, weights), "lottery", np.nanmean(values[0], axis=1))
 
 
@@ -101,7 +102,9 @@ def _lotteries(goals: Goals, constants: Sequence[Entry]) -> list[Entry]:
     means = np.array([entry.means for entry in constants])
     ends = means[(means * goals.signs).argmin(axis=0)]
     steps = np.linspace(ends[goals.main], np.delete(ends, goals.main, axis=0), _LOTTERIES, endpoint=False)[1:]
-    found = (best_within(goals, constants, dearer_than(goals, means, cost)) for own in steps for cost in own)
+    found = (
+        best_within(goals, constants, dearer_than(goals, means, cost)) for costs in steps for cost in costs
+    )
     return [entry for entry in found if entry and entry.members]
 
 
@@ -116,35 +119,31 @@ def rescored(models: FittedModels, genome: Genome, population: Population) -> Ar
     return np.asarray(total) / count
 
 
-def _constants(models: FittedModels, evolution: EvolvedFront) -> list[Entry]:
-    policies = constant_policies(models.harness, evolution.constants)
+def _constants(models: FittedModels, constants: Array) -> list[Entry]:
+    policies = constant_policies(models.harness, constants)
     genome = policies[0].genome
     means = rescored(models, genome, genome.join([policy.individual for policy in policies]))
     return [
-        Entry(policy, "constant", own, constant=constant)
-        for policy, own, constant in zip(policies, means, evolution.constants, strict=True)
+        Entry(policy, "constant", mean, constant=constant)
+        for policy, mean, constant in zip(policies, means, constants, strict=True)
     ]
 
 
 def evolved_entries(models: FittedModels, evolution: EvolvedFront) -> list[Entry]:
-    """The founders, experts first, which owe nothing to luck on the search's sample; then the archive, thinned."""
-    genome, state = evolution.genome, evolution.search.state
-    assert state.archive is not None
-    archive = state.archive.take(
-        genome, spread_evenly(np.nan_to_num(state.archive.objectives), _MOST_RESCORED)
+    """The seeded founders, experts first, and then the search's front, thinned."""
+    genome, (population, ids) = evolution.genome, evolution.candidates(_MOST_RESCORED)
+    rules = as_rules(genome)
+    kept, sizes = (
+        RulesGenome(vocabulary=rules.vocabulary.bare()) if rules else genome,
+        genome.sizes(population),
     )
-    seeded = np.flatnonzero(~np.isin(evolution.origins, ("constant", "random")))
-    population = genome.join([genome.take(state.founders, seeded), archive.population])
-    ids = np.concatenate([seeded, archive.ids])
-    sizes = genome.sizes(population).tolist() if isinstance(genome, RulesGenome) else None
-    kept = RulesGenome(vocabulary=genome.vocabulary.bare()) if isinstance(genome, RulesGenome) else genome
     entries = [
         Entry(
             TablePolicy(genome=kept, individual=genome.take(population, np.array([index]))),
-            "rules" if sizes else "network",
+            "rules" if rules else "network",
             means,
             int(ids[index]),
-            sizes[index] if sizes else None,
+            int(sizes[index]) if rules else None,
         )
         for index, means in enumerate(rescored(models, genome, population))
     ]
@@ -161,13 +160,8 @@ def _as_constants(models: FittedModels, entries: Sequence[Entry]) -> list[Entry]
         }
     )
     asked = decide(bare, [entry.policy for entry in entries], models.contexts.take(slice(1)))[0][:, :, 0]
-    policies = constant_policies(harness, asked)
-    genome = policies[0].genome
-    means = rescored(models, genome, genome.join([policy.individual for policy in policies]))
-    return [
-        replace(entry, policy=policy, kind="constant", means=own, constant=constant)
-        for entry, policy, own, constant in zip(entries, policies, means, asked, strict=True)
-    ]
+    pairs = zip(entries, _constants(models, asked), strict=True)
+    return [replace(constant, individual=entry.individual, size=entry.size) for entry, constant in pairs]
 
 
 def _why_none(goals: Goals, entries: Sequence[Entry], practice: Array) -> str:

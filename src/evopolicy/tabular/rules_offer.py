@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import cast
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from evopolicy.experts.imitation.result import Rules, as_front
 from evopolicy.experts.imitation.sample import Sample
 from evopolicy.experts.imitation.search import Effort, smallest_good
 from evopolicy.experts.imitation.table_distiller import TableDistiller
-from evopolicy.genomes.rules.genome import RulesGenome
 from evopolicy.genomes.rules.grammar import RuleSet, size_of
 from evopolicy.policies.table_policy import TablePolicy, decide, rules_policy
 from evopolicy.runs.record import Array
@@ -25,6 +23,7 @@ from evopolicy.tabular.settings import Settings
 RULES_ID = "rules"
 _CHILDREN = 1600
 _KEPT_GAIN = 0.85  # of what is predicted for the policy, at the least, for rules to take its place
+_WORTH_UNROUNDING = 0.01  # of that gain
 _MISSES = (
     "These rules miss a limit, or do worse than practice on another objective, so they are not recommended."
 )
@@ -56,7 +55,7 @@ def offer_rules(
     practice = proposal.baselines["practice"].means
     wanted = decide(distiller.harness, [teacher.policy], distiller.contexts)[0][0]
     if teacher.kind == "rules":
-        return Offer(proposal, distiller.measure(name, [rule_set_of(teacher)], wanted), name)
+        return Offer(proposal, distiller.measure(name, [teacher.rule_set], wanted), name)
 
     def shortfall(means: Array) -> Array:
         return shortfalls(goals, means, practice, leader.margins)
@@ -96,12 +95,6 @@ def offer_rules(
     return Offer(proposal.listing(RULES_ID, entry), rules, RULES_ID)
 
 
-def rule_set_of(entry: Entry) -> RuleSet:
-    """For an entry of the kind `rules`."""
-    policy = cast(TablePolicy, entry.policy)
-    return cast(RulesGenome, policy.genome).unpack(policy.individual)[0]
-
-
 def exact_text(entry: Entry, distiller: TableDistiller, conditions: int) -> str | None:
     """Rules that do on every validation row what a network does, if there are any."""
     wanted = decide(distiller.harness, [entry.policy], distiller.contexts)[0][0]
@@ -121,17 +114,17 @@ def deployable(offer: Offer, distiller: TableDistiller) -> Offer:
         return replace(entry, policy=distiller.deployable(entry.policy), members=members)
 
     front, baselines = (
-        {name: final(entry) for name, entry in own.items()}
-        for own in (offer.proposal.front, offer.proposal.baselines)
+        {name: final(entry) for name, entry in entries.items()}
+        for entries in (offer.proposal.front, offer.proposal.baselines)
     )
     return replace(offer, proposal=replace(offer.proposal, front=front, baselines=baselines))
 
 
 def _best(losses: Array, shortfall: Array, teacher: Entry, proposal: Proposal) -> int:
-    """The first has the roundest numbers, so another must keep the limits better or gain 1% more."""
+    """The first has the roundest numbers, so another must keep the limits better or gain more."""
     main = proposal.goals.main
     bonus = (
-        0.01
+        _WORTH_UNROUNDING
         * abs(teacher.means[main] - proposal.baselines["practice"].means[main])
         * (np.arange(len(losses)) == 0)
     )
@@ -141,8 +134,8 @@ def _best(losses: Array, shortfall: Array, teacher: Entry, proposal: Proposal) -
 def _keeps_the_gain(rules: Entry, leader: Entry, proposal: Proposal) -> bool:
     """As predicted: most of the gain over the baseline, and more than untargeted action has."""
     goals, base = proposal.goals, proposal.baselines[proposal.baseline]
-    own, full, plain = (
+    kept, full, plain = (
         -goals.signs[goals.main] * (entry.means - base.means)[goals.main]
         for entry in (rules, leader, proposal.baselines.get("untargeted", base))
     )
-    return bool(own >= _KEPT_GAIN * full and own > plain)
+    return bool(kept >= _KEPT_GAIN * full and kept > plain)

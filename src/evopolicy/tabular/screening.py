@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from evopolicy.errors import listed
+from evopolicy.evidence.fixed_effects import Key, demeaned
 from evopolicy.evidence.modifiers import by_permutation, by_score_tests
-from evopolicy.evidence.within_labels import Key, demeaned
 from evopolicy.judges.table import value_rows
 from evopolicy.policies.encoder import MANY_LABELS, Encoder
 from evopolicy.policies.privacy import identifies_people
@@ -70,20 +70,20 @@ def find_modifiers(
     for rows, contexts, propensities in (training, validation):
         expected = propensities.expected()
         drawn = rows.actions[:, peers_of(expected, rng)[:_PEERS]].transpose(1, 0, 2)
-        surprises = (code_actions(space, rows.actions) - expected) / effects.inputs.scales[:, None]
+        residual_actions = (code_actions(space, rows.actions) - expected) / effects.inputs.scales[:, None]
         weights = 1.0 if rows.weights is None else np.sqrt(rows.weights)
         left = less(rows, value(encoder.encode(contexts.values), drawn).mean(axis=0))
-        parts.append((contexts.features, surprises * weights, left * weights, rows.groups))
-    features, surprises, left, groups = (np.hstack(side) for side in zip(*parts, strict=True))
+        parts.append((contexts.features, residual_actions * weights, left * weights, rows.groups))
+    features, residual_actions, left, groups = (np.hstack(side) for side in zip(*parts, strict=True))
     if labels:
-        left = demeaned(labels, joined([training[0], validation[0]]), residuals_of(surprises, left))[0]
-    found, others = by_score_tests(encoder, features, surprises, left, groups)
+        left = demeaned(labels, joined([training[0], validation[0]]), residuals_of(residual_actions, left))[0]
+    found, others = by_score_tests(encoder, features, residual_actions, left, groups)
 
-    some = slice(_MOST_SHUFFLED_ROWS)
+    shuffled = slice(_MOST_SHUFFLED_ROWS)
     rows, contexts, propensities = (
-        validation[0].take(some),
-        validation[1].take(some),
-        validation[2].take(some),
+        validation[0].take(shuffled),
+        validation[1].take(shuffled),
+        validation[2].take(shuffled),
     )
     residuals = less(rows, value(contexts, rows.actions[None])[0])
     others = [name for name in others if name not in named]

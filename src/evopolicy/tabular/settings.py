@@ -35,13 +35,13 @@ class Settings(Record):
 def choose_settings(
     preset: str,
     genome: GenomeChoice,
+    strategy: StrategyChoice,
     predictor: str | CodeReference | None,
     population: int | None,
     generations: int | None,
     seconds: float | None,
     seed: int,
     conditions: int | None = None,
-    strategy: StrategyChoice = None,
 ) -> Settings:
     given = {"genome": genome, "strategy": strategy}
     for what, part in given.items():

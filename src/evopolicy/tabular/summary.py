@@ -10,13 +10,13 @@ import numpy as np
 from evopolicy.evidence.candidates import Entry
 from evopolicy.experts.imitation.options import rounded
 from evopolicy.experts.imitation.table_distiller import TableDistiller
-from evopolicy.experts.metrics import ancestry, contributions
+from evopolicy.experts.metrics import contributions
 from evopolicy.policies.table_policy import Lottery
 from evopolicy.runs.driver import earlier_results
 from evopolicy.runs.user_code import CodeReference
 from evopolicy.tabular.front_search import EvolvedFront
 from evopolicy.tabular.pipeline import Found
-from evopolicy.tabular.rules_offer import RULES_ID, Offer, exact_text, rule_set_of
+from evopolicy.tabular.rules_offer import RULES_ID, Offer, exact_text
 from evopolicy.tabular.schema import TableSummary, UpdateSummary
 
 _OWN_MODEL = (
@@ -73,7 +73,7 @@ def summarise(
         "generations": search.generations,
         "evaluations": search.evaluations,
         "stopped": search.stopped,
-        "progress": list(search.state.progress),
+        "progress": list(found.evolution.result.progress),
         "search_seconds": search.seconds,
         "seconds": seconds,
         "policies": [
@@ -98,9 +98,7 @@ def _descent(front: Mapping[str, Entry], evolution: EvolvedFront) -> dict[str, d
     """By id, each origin's share in a policy's ancestry."""
     bred = [entry for entry in front.values() if entry.individual is not None]
     individuals = np.array([entry.individual for entry in bred], int)
-    traced = dict(
-        zip(bred, ancestry(evolution.search.state.lineage, evolution.origins, individuals), strict=True)
-    )
+    traced = dict(zip(bred, evolution.ancestry(individuals), strict=True))
 
     def origins(entry: Entry) -> dict[str, float]:
         mixed: dict[str, float] = defaultdict(float)
@@ -122,9 +120,7 @@ def _texts(offer: Offer, distiller: TableDistiller, conditions: int) -> dict[str
         entry for entry in drawn if entry.kind == "constant"
     ]
     rule_sets = [
-        rounded(entry.constant, distiller.genome.vocabulary)
-        if entry.constant is not None
-        else rule_set_of(entry)
+        rounded(entry.constant, distiller.genome.vocabulary) if entry.constant is not None else entry.rule_set
         for entry in spelt
     ]
     texts = dict(zip(spelt, distiller.texts(rule_sets), strict=True))

@@ -2,10 +2,10 @@
 
 import polars as pl
 
-from evopolicy.evidence.chances import own_chances
-from evopolicy.evidence.freaks import set_freaks_aside
 from evopolicy.evidence.gaps import check_blank_actions, weigh_gaps
 from evopolicy.evidence.leaks import check_leaks
+from evopolicy.evidence.logged_propensities import checked_propensities
+from evopolicy.evidence.outliers import set_outliers_aside
 from evopolicy.evidence.probe import Probe
 from evopolicy.evidence.units import find_units
 from evopolicy.progress import say
@@ -35,7 +35,7 @@ def read_decisions(frame: pl.DataFrame, roles: Roles) -> tuple[Decisions, list[s
                 }
             )
     check_blank_actions(values, roles)
-    values, warnings = set_freaks_aside(values, roles)
+    values, warnings = set_outliers_aside(values, roles)
     usable, blank, left_out = usable_rows(values, roles)
     decisions = decisions_from(values.filter(usable), roles, readings, labels, left_out)
     decisions, doubts = vetted(decisions, values.filter(blank), frame.filter(usable).drop(roles.columns))
@@ -58,6 +58,6 @@ def vetted(decisions: Decisions, blank: pl.DataFrame, spare: pl.DataFrame) -> tu
         )
     if roles.propensity:
         decisions = decisions.with_columns(
-            pl.Series(roles.propensity, own_chances(decisions, probe, roles.propensity))
+            pl.Series(roles.propensity, checked_propensities(decisions, probe, roles.propensity))
         )
     return decisions, warnings

@@ -1,4 +1,4 @@
-"""What the rows themselves say about the claim that actions were drawn at random."""
+"""A test of covariate balance: what the rows say about the claim that actions were drawn at random."""
 
 from collections.abc import Sequence
 
@@ -28,44 +28,52 @@ def check_randomized(rows: Rows, features: Array, propensities: Propensities, co
     The test is one of balance, not of any pattern at all: a field trial's strips can be read off its
     coordinates, and are randomized all the same.
     """
-    space, some = propensities.space, np.arange(min(len(rows), _MOST_ROWS))
+    space, tested = propensities.space, np.arange(min(len(rows), _MOST_ROWS))
     if UNIT in rows.values.columns:  # a few large units would otherwise drown the rest
-        some = np.sort(np.unique(rows.groups, return_index=True)[1])[:_MOST_ROWS]
-    surprises = (code_actions(space, rows.actions) - propensities.expected())[:, some]
-    surprises *= 1.0 if rows.weights is None else rows.weights[some]
-    surprises -= surprises.mean(axis=1, keepdims=True)
-    units = _units_of_assignment(rows.groups[some], surprises)
+        tested = np.sort(np.unique(rows.groups, return_index=True)[1])[:_MOST_ROWS]
+    residual_actions = (code_actions(space, rows.actions) - propensities.expected())[:, tested]
+    residual_actions *= 1.0 if rows.weights is None else rows.weights[tested]
+    residual_actions -= residual_actions.mean(axis=1, keepdims=True)
+    units = _units_of_assignment(rows.groups[tested], residual_actions)
     signs = [
         (f"{name} {label}", inside)
         for name in columns
-        for label, inside in parts_of(rows.values[name][some], 4)
+        for label, inside in parts_of(rows.values[name][tested], 4)
     ]
-    sizes = np.maximum(np.linalg.norm(surprises, axis=1), 1e-300)
+    sizes = np.maximum(np.linalg.norm(residual_actions, axis=1), 1e-300)
     findings = []
     for what, inside in signs:
-        column = int(np.argmax(np.abs(surprises @ inside) / sizes))
+        column = int(np.argmax(np.abs(residual_actions @ inside) / sizes))
         findings.append(
-            (*_association(inside.astype(float), surprises[column], units), f"{what} goes with", column)
+            (
+                *_association(inside.astype(float), residual_actions[column], units),
+                f"{what} goes with",
+                column,
+            )
         )
     single = np.unique(units, return_index=True)[1]
     for name in (name for name in columns if rows.values[name].dtype == pl.String):
-        if (codes := key_codes(rows.values[name][some][single])).max() >= _MOST_LABELS:
-            shares, scores = likeness(codes, surprises[:, single])
+        if (codes := key_codes(rows.values[name][tested][single])).max() >= _MOST_LABELS:
+            shares, scores = likeness(codes, residual_actions[:, single])
             column = int(scores.argmax())
             findings.append((np.sqrt(max(shares[column], 0)), scores[column], f"{name} goes with", column))
     # Many weak ties together: each feature's imbalance on one half of the units, summed on the other.
     first = units % 2 == 0
     if first.any() and not first.all():
-        features = features[:, some]
+        features = features[:, tested]
         features = (features - features.mean(axis=1, keepdims=True)) / (
             features.std(axis=1, keepdims=True) + 1e-9
         )
-        fitted = surprises[:, first] @ features[:, first].T @ features[:, ~first]
+        fitted = residual_actions[:, first] @ features[:, first].T @ features[:, ~first]
         findings += [
-            (*_association(guess, surprise[~first], units[~first]), "the context as a whole predicts", column)
-            for column, (guess, surprise) in enumerate(zip(fitted, surprises, strict=True))
+            (
+                *_association(guess, residual_action[~first], units[~first]),
+                "the context as a whole predicts",
+                column,
+            )
+            for column, (guess, residual_action) in enumerate(zip(fitted, residual_actions, strict=True))
         ]
-    threshold = -ndtri(_FALSE_REFUSALS / 2 / ((len(signs) + 1) * len(surprises)))
+    threshold = -ndtri(_FALSE_REFUSALS / 2 / ((len(signs) + 1) * len(residual_actions)))
     # Weights for gaps are estimates, and leave weak ties of their own.
     clear = [
         (correlation, score, what, column)
@@ -110,18 +118,18 @@ def _shown(value: object) -> str:
     )
 
 
-def _units_of_assignment(groups: Array, surprises: Array) -> Array:
+def _units_of_assignment(groups: Array, residual_actions: Array) -> Array:
     """Groups if actions mostly vary between them, else rows."""
     group = np.unique(groups, return_inverse=True)[1]
-    between = sum(np.sum(np.bincount(group, own) ** 2 / np.bincount(group)) for own in surprises)
-    return group if between > np.square(surprises).sum() / 2 else np.arange(len(groups))
+    between = sum(np.sum(np.bincount(group, column) ** 2 / np.bincount(group)) for column in residual_actions)
+    return group if between > np.square(residual_actions).sum() / 2 else np.arange(len(groups))
 
 
-def _association(sign: Array, surprise: Array, units: Array) -> tuple[float, float]:
+def _association(sign: Array, residual_action: Array, units: Array) -> tuple[float, float]:
     """Their correlation, and how many standard errors from 0 it is, by the more cautious of two errors."""
     sign = sign - sign.mean()
-    size = np.linalg.norm(sign) * np.linalg.norm(surprise)
+    size = np.linalg.norm(sign) * np.linalg.norm(residual_action)
     if size < 1e-12:
         return 0.0, 0.0
-    sums = np.bincount(units, sign * surprise)
+    sums = np.bincount(units, sign * residual_action)
     return float(sums.sum() / size), float(sums.sum() / max(np.linalg.norm(sums), size / np.sqrt(len(sign))))

@@ -1,6 +1,6 @@
-"""Freak cells: a few numbers far beyond anything that the rest of their column leads one to expect.
+"""Gross outliers: a few numbers far beyond anything that the rest of their column leads one to expect.
 
-A heavy tail is not freakish. The gap before them is measured against the tail's own spacing, the Hill
+A heavy tail is no outlier. The gap before them is measured against the tail's own spacing, the Hill
 estimate of the next largest values, so a Pareto tail of any index has such a gap in under 1 of 1,000 columns.
 """
 
@@ -23,7 +23,7 @@ _LEAST_RATIO_OF_A_CODE, _FEWEST_CODES = 2.0, 5  # one that recurs need not lie a
 _BY_CHANCE, _BY_CHANCE_FOR_A_CODE = 0.3, 0.002
 
 
-def set_freaks_aside(values: pl.DataFrame, roles: Roles) -> tuple[pl.DataFrame, list[str]]:
+def set_outliers_aside(values: pl.DataFrame, roles: Roles) -> tuple[pl.DataFrame, list[str]]:
     """The values with those cells of the outcomes and actions as gaps, and a warning for each such column."""
     warnings = []
     for name in (*roles.outcomes, *roles.action):
@@ -31,7 +31,7 @@ def set_freaks_aside(values: pl.DataFrame, roles: Roles) -> tuple[pl.DataFrame, 
         if values[name].dtype != pl.Float64 or spec.keep_extremes:
             continue
         numbers = values[name].to_numpy()
-        if len(rows := _freaks(numbers)):
+        if len(rows := _outliers(numbers)):
             others = np.delete(numbers, rows)
             found = (
                 f"{name!r} holds {numbers[rows[0]]:.15g} in data row {rows[0] + 1:,}"
@@ -45,7 +45,7 @@ def set_freaks_aside(values: pl.DataFrame, roles: Roles) -> tuple[pl.DataFrame, 
     return values, warnings
 
 
-def _freaks(numbers: Array) -> Array:
+def _outliers(numbers: Array) -> Array:
     """Their rows."""
     present = np.flatnonzero(np.isfinite(numbers))
     if not len(present):
@@ -61,7 +61,7 @@ def _freaks(numbers: Array) -> Array:
         gap, coded = logs[count - 1] - logs[count], _coded(numbers[rows])
         if coded and count >= _FEWEST_CODES and np.ptp(tail) > 0:
             return rows
-        # Equal values say nothing of a tail's spacing: a rare prize among small ones is no freak.
+        # Equal values say nothing of a tail's spacing: a rare prize among small ones is no outlier.
         rare = count <= few and (count == 1 or np.ptp(tail) > 0)
         hill = np.mean(np.arange(count + 1, count + _TAIL + 1) * -np.diff(tail))
         if gap > np.log(_LEAST_RATIO) and (coded or (rare and count * gap > _SPACINGS * hill)):

@@ -21,11 +21,8 @@ from evopolicy.tables.decisions import Rows, number_combinations
 Key: TypeAlias = tuple[str, ...]  # the columns that together make a label
 
 _MOST_PAIRED, _MOST_PAIRS = 6, 2
-_CLEAR, _LEANING, _MATERIAL = (
-    4.0,
-    2.0,
-    0.03,
-)  # standard errors for outcome and action; an intraclass correlation
+_CLEAR, _LEANING = 4.0, 2.0  # standard errors by which a pair's labels differ in outcome and in action
+_MATERIAL = 0.03  # an intraclass correlation; the models absorb a smaller one
 _LEAST_WITHIN = 0.25  # of the actions' variation; with less, action and label cannot be told apart
 
 
@@ -43,13 +40,16 @@ def find_label_keys(encoder: Encoder, rows: Rows, features: Array, coded: Array)
     left = residuals_of(features, np.vstack([*rows.targets.values(), coded]))
     found: list[tuple[float, Key]] = []
     for pair in pairs if outcomes else ():
-        codes, own = number_combinations(values, pair[::-1]), left
+        codes, beyond = number_combinations(values, pair[::-1]), left
         if not 2 * MANY_LABELS < codes.max() < len(rows) / 1.5:
             continue
         for single in (key_codes(values[name]) for name in pair):
-            own = own - np.array([np.bincount(single, each) / np.bincount(single) for each in own])[:, single]
+            beyond = (
+                beyond
+                - np.array([np.bincount(single, each) / np.bincount(single) for each in beyond])[:, single]
+            )
         apart = np.unique(codes * (rows.groups.max() + 1) + rows.groups, return_index=True)[1]
-        correlation, z = likeness(codes[apart], own[:, apart], ordered=values[pair[0]].dtype != pl.String)
+        correlation, z = likeness(codes[apart], beyond[:, apart], ordered=values[pair[0]].dtype != pl.String)
         if (score := np.max((z * (correlation > _MATERIAL))[:outcomes])) > _CLEAR and z[
             outcomes:
         ].max() > _LEANING:
@@ -83,17 +83,17 @@ def demeaned(keys: Sequence[Key], rows: Rows, values: Array) -> tuple[Array, Arr
 
 
 def within_labels(
-    keys: Sequence[Key], pool: Rows, count: int, residuals: Array, coded: Array, surprises: Array
+    keys: Sequence[Key], pool: Rows, count: int, residuals: Array, coded: Array, residual_actions: Array
 ) -> Array | None:
     """New residuals for the first `count` rows of the `pool`, or None if actions hardly vary within labels.
 
-    `residuals` and the `coded` actions are the whole pool's. `surprises` are those rows' actions less practice's.
+    `residuals` and the `coded` actions are the whole pool's. `residual_actions` are those rows', less practice's.
     """
     left = demeaned(keys, pool, np.vstack([residuals, coded]))[0]
     within, varied = left[: len(residuals), :count], left[len(residuals) :, :count]
-    scaled = surprises / (np.square(surprises).sum(axis=1, keepdims=True) + 1e-300)
+    scaled = residual_actions / (np.square(residual_actions).sum(axis=1, keepdims=True) + 1e-300)
     share = np.mean((varied * scaled).sum(axis=1))
     if share < _LEAST_WITHIN:
         return None
-    own = residuals[:, :count]
-    return (within - within.mean(axis=1, keepdims=True)) / min(share, 1) + own.mean(axis=1, keepdims=True)
+    judged = residuals[:, :count]
+    return (within - within.mean(axis=1, keepdims=True)) / min(share, 1) + judged.mean(axis=1, keepdims=True)

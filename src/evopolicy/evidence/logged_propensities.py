@@ -1,4 +1,4 @@
-"""Logged chances, tested against the actions that they claim to have drawn.
+"""Logged propensities, tested against the actions that they claim to have drawn.
 
 If p is the chance of each row's own action, the rows of any one arm, weighted by 1 / p, stand for the whole table.
 """
@@ -6,18 +6,20 @@ If p is the chance of each row's own action, the rows of any one arm, weighted b
 import numpy as np
 
 from evopolicy.errors import InputError
-from evopolicy.evidence.probe import Probe, z_of
+from evopolicy.evidence.probe import Probe
+from evopolicy.evidence.standard_errors import z_of
 from evopolicy.progress import say
 from evopolicy.runs.record import Array
 from evopolicy.tables.decisions import Decisions, Rows
 
 _CLEAR = 4.5  # standard errors: true chances are refused about once in 10,000 tables
-_LEANING = 3.0
-_MATERIAL = 0.05  # of a mean weight
+_CLEAR_AMONG_MANY, _LEANING = 5.0, 3.0  # with a test for each feature; to prefer one reading to another
+# Smaller misfits, in a mean weight or a mean chance, come of rounding and bias a gain by no more than that.
+_MATERIAL, _MATERIAL_IN_A_PART, _MATERIAL_CHANCE = 0.05, 0.1, 0.01
 _FEWEST_ROWS_AN_ARM, _MOST_ARMS = 30, 12
 
 
-def own_chances(decisions: Decisions, probe: Probe, name: str) -> Array:
+def checked_propensities(decisions: Decisions, probe: Probe, name: str) -> Array:
     """Each row's chance of its own actions. With two arms, the column may hold one arm's chance on every row."""
     space, rows = decisions.space, decisions.rows
     logged = rows.logged
@@ -70,7 +72,7 @@ def _miscalibration(rows: Rows, arm: Array, chances: Array) -> float:
         expected = np.where(arm == 1, chances, 1 - chances)
         misses = weights * (arm - expected)
         tests = np.array([misses, misses * (expected - expected.mean()) / (expected.std() + 1e-9)])
-        return float(np.max(abs(z_of(tests, rows.groups)) * (abs(tests.mean(axis=1)) > _MATERIAL / 5)))
+        return float(np.max(abs(z_of(tests, rows.groups)) * (abs(tests.mean(axis=1)) > _MATERIAL_CHANCE)))
     # An arm that some rows could not get stands for less than the table, but none stands for more.
     tests = np.array(
         [weights * ((arm == index) / chances - 1) for index in np.argsort(-np.bincount(arm))[:_MOST_ARMS]]
@@ -86,8 +88,8 @@ def _check_balance(rows: Rows, probe: Probe, logged: Array, name: str) -> None:
     for arm in np.flatnonzero(np.bincount(arms) >= _FEWEST_ROWS_AN_ARM)[:_MOST_ARMS]:
         for part in (above, ~above):
             excess = own_weights * ((arms == arm) / logged[probe.chosen] - 1) * part
-            clear = z_of(excess, groups) * (excess.sum(axis=1) > 2 * _MATERIAL * part.sum(axis=1))
-            if clear.max() > _CLEAR + 0.5:
+            clear = z_of(excess, groups) * (excess.sum(axis=1) > _MATERIAL_IN_A_PART * part.sum(axis=1))
+            if clear.max() > _CLEAR_AMONG_MANY:
                 raise InputError(
                     f"--propensity {name} does not hold the chances with which the actions were drawn: weighted by "
                     f"it, {probe.encoder.owners[clear.argmax()]!r} still goes with the action ({clear.max():.0f} "
