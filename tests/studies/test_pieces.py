@@ -9,12 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from evopolicy.compiled.gradients import apply_lstm, new_lstm
 from evopolicy.errors import InputError
 from evopolicy.genomes.dense import DenseGenome
 from evopolicy.policies.schedules import describe_schedules
 from evopolicy.policies.timed_policy import Window, choose_levels
 from evopolicy.policies.transfers import transfer, transfer_space
-from evopolicy.predictors import recurrent, recurrent_training
+from evopolicy.predictors import recurrent
 from evopolicy.predictors.rio_draws import fit_draws
 from evopolicy.studies.covid.interventions import MAXIMA, SPACE
 from evopolicy.tables import files
@@ -42,9 +43,9 @@ def test_each_network_acts_on_its_own_window(seed, rows):
 @pytest.mark.parametrize(("inputs", "rows"), [(1, 3), (12, 130)])
 def test_the_lstm_is_the_same_in_numba_and_jax(inputs, rows):
     rng = np.random.default_rng(0)
-    layer = 2 * recurrent_training.new_lstm(32, inputs, rng)
+    layer = 2 * new_lstm(32, inputs, rng)
     windows = rng.uniform(0, 4, (21, inputs, rows)).astype(np.float32)
-    expected = recurrent_training.last_hidden(layer, windows.swapaxes(1, 2)).T
+    expected = apply_lstm(layer, windows.swapaxes(1, 2)).T
     np.testing.assert_allclose(recurrent.last_hidden(layer, windows), expected, atol=1e-4)
 
 

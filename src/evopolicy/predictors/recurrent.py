@@ -1,8 +1,8 @@
 """An LSTM read over a window, for 64 windows at once.
 
 A layer is float32 (4 * units, inputs + units + 1): for each unit in turn its input, forget, cell and
-output gates, on the inputs, then the hidden state, then the bias. `recurrent_training` has the same
-pass in JAX for gradients; in a rollout this one is faster, since the gates never leave the registers.
+output gates, on the inputs, then the hidden state, then the bias. `gradients.apply_lstm` is the
+same pass in JAX; in a rollout this one is faster, since the gates never leave the registers.
 """
 
 from typing import Any
@@ -52,17 +52,17 @@ def _advance(layer: Array, source: Array, used: int, cells: Array, hidden: Array
     """One step on the first `used` units of `source`."""
     for unit in range(len(layer) // 4):
         row = 4 * unit
-        let_in, keep = splat(layer[row, -1]), splat(layer[row + 1, -1])
-        offer, let_out = splat(layer[row + 2, -1]), splat(layer[row + 3, -1])
+        input_gate, forget_gate = splat(layer[row, -1]), splat(layer[row + 1, -1])
+        candidate, output_gate = splat(layer[row + 2, -1]), splat(layer[row + 3, -1])
         for index in range(used):
             value = load(source, index * LANES)
-            let_in = let_in + value * layer[row, index]
-            keep = keep + value * layer[row + 1, index]
-            offer = offer + value * layer[row + 2, index]
-            let_out = let_out + value * layer[row + 3, index]
-        cell = _sigmoid(keep) * load(cells, unit * LANES) + _sigmoid(let_in) * _tanh(offer)
+            input_gate = input_gate + value * layer[row, index]
+            forget_gate = forget_gate + value * layer[row + 1, index]
+            candidate = candidate + value * layer[row + 2, index]
+            output_gate = output_gate + value * layer[row + 3, index]
+        cell = _sigmoid(forget_gate) * load(cells, unit * LANES) + _sigmoid(input_gate) * _tanh(candidate)
         store(cells, unit * LANES, cell)
-        store(hidden, unit * LANES, _sigmoid(let_out) * _tanh(cell))
+        store(hidden, unit * LANES, _sigmoid(output_gate) * _tanh(cell))
 
 
 @kernel

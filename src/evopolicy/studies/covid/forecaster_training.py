@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.random import Generator
 
-from evopolicy.compiled.gradients import cosine_rates, descend, new_layer, start_descent
+from evopolicy.compiled.gradients import cosine_rates, new_layer, train
 from evopolicy.predictors.perceptron import perceive
 from evopolicy.predictors.rio_draws import RioDraws, fit_draws
 from evopolicy.runs.record import Array
@@ -90,8 +90,7 @@ def _train(mornings: _Mornings, chosen: Array, rng: Generator) -> tuple[Array, .
     batches = [part.reshape(_STEPS, _BATCH, -1) for part in mornings.examples(chosen)]
     layers = [new_layer(_UNITS, mornings.signs.shape[1], rng), new_layer(_UNITS, _UNITS, rng)]
     layers.append(new_layer(len(KNOTS), _UNITS, rng, 0.1))
-    trained, _ = descend(_loss, layers, start_descent(layers), batches, cosine_rates(_RATE, 1, _STEPS)[0])
-    return tuple(map(np.asarray, trained))
+    return tuple(train(_loss, layers, cosine_rates(_RATE, 1, _STEPS), lambda: batches))
 
 
 def _loss(layers: list[jax.Array], signs: Array, falls: Array, weeks: Array, known: Array) -> jax.Array:

@@ -5,8 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.random import Generator
 
-from evopolicy.compiled.gradients import apply_layer, descend, new_layer, start_descent
-from evopolicy.predictors.recurrent_training import last_hidden, new_lstm
+from evopolicy.compiled.gradients import apply_layer, apply_lstm, new_layer, new_lstm, stop_early, training
 from evopolicy.predictors.rio_draws import fit_draws
 from evopolicy.runs.record import Array
 from evopolicy.studies.covid.history import History, Outcome
@@ -37,18 +36,14 @@ def fit_lstm(
     layers.append(new_layer(1, _UNITS, rng))
     # All weights being positive, full-sized ones would start the action channel saturated.
     layers[2:] = [layer * np.float32(0.1) for layer in layers[2:]]
-    moments, rates = start_descent(layers), np.full(_STEPS_AN_EPOCH, _RATE, np.float32)
-    best, least, best_epoch = _as_channels(layers), np.inf, 0
-    for epoch in range(epochs):
-        chosen = rng.integers(held, len(day), (_STEPS_AN_EPOCH, _BATCH))
-        batches = (*(part[:, chosen].swapaxes(0, 1) for part in past), target[chosen])
-        layers, moments = descend(_loss, layers, moments, batches, rates)
-        channels = _as_channels(layers)
-        if (error := np.abs(channels.read(*checked)[0] - target[:held]).mean()) < least:
-            best, least, best_epoch = channels, error, epoch
-        elif epoch - best_epoch >= _PATIENCE:
-            break
 
+    def draw() -> tuple[Array, ...]:
+        chosen = rng.integers(held, len(day), (_STEPS_AN_EPOCH, _BATCH))
+        return *(part[:, chosen].swapaxes(0, 1) for part in past), target[chosen]
+
+    trained = map(_as_channels, training(_loss, layers, np.full((epochs, _STEPS_AN_EPOCH), _RATE), draw))
+    scored = ((model, np.abs(model.read(*checked)[0] - target[:held]).mean()) for model in trained)
+    best = stop_early(scored, lambda _: _PATIENCE, (_as_channels(layers), np.inf))
     predicted, *states = best.read(*checked)
     plain = unclipped[day[:held], place[:held]] <= MOST_RATIO
     errors = fit_draws(np.concatenate(states)[:, plain], predicted[plain], target[:held][plain])
@@ -64,8 +59,8 @@ def _constrained(layers: list[jax.Array]) -> list[jax.Array]:
 def next_ratio(layers: list[jax.Array], ratios: jax.Array, levels: jax.Array) -> jax.Array:
     """`Channels.read` in JAX, for windows (days, rows, inputs)."""
     context, context_output, action, action_output = layers
-    growth = jax.nn.softplus(apply_layer(context_output, last_hidden(context, ratios)))
-    return (growth * (1 - jax.nn.sigmoid(apply_layer(action_output, last_hidden(action, levels)))))[:, 0]
+    growth = jax.nn.softplus(apply_layer(context_output, apply_lstm(context, ratios)))
+    return (growth * (1 - jax.nn.sigmoid(apply_layer(action_output, apply_lstm(action, levels)))))[:, 0]
 
 
 def _loss(layers: list[jax.Array], ratios: jax.Array, levels: jax.Array, target: jax.Array) -> jax.Array:

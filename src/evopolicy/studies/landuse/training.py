@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.random import Generator
 
-from evopolicy.compiled.gradients import cosine_rates, descend, new_layer, start_descent
+from evopolicy.compiled.gradients import cosine_rates, new_layer, train
 from evopolicy.predictors.boosting import Examples, grow_trees
 from evopolicy.predictors.perceptron import perceive
 from evopolicy.runs.record import Array
@@ -27,8 +27,8 @@ from evopolicy.studies.landuse.cells import (
 from evopolicy.studies.landuse.emissions import Bookkeeper, Lens, adjusted_rates, fit_linear
 
 FEWEST_ROWS = 200
-_UNITS, _BATCH, _STEPS_A_ROUND, _RATE = 64, 256, 250, 5e-3
-_ROWS_A_ROUND, _ROUNDS = 40_000, (2, 16)
+_UNITS, _BATCH, _STEPS, _RATE = 64, 256, 250, 5e-3
+_ROWS_AN_EPOCH, _EPOCHS = 40_000, (2, 16)
 _PULL = 0.02  # towards the linear rates, and towards the same rate both ways, where the rows say nothing
 _FOREST_ROWS, _TREES = 100_000, 100
 _FOREST = {"boosting": "rf", "bagging_fraction": 0.63, "bagging_freq": 1, "feature_fraction_bynode": 0.25}
@@ -79,25 +79,22 @@ def _fit_neural(linear: Bookkeeper, table: Array, rng: Generator) -> Bookkeeper:
     sizes += 0.2 * sizes.mean() + 1e-9
     layers = [new_layer(_UNITS, features.shape[1], rng), new_layer(_UNITS, _UNITS, rng)]
     layers.append(new_layer(2 * len(USES) + 1, _UNITS, rng, 0.01))
-    moments, coefficients = start_descent(layers), np.tile(linear.coefficients, (_STEPS_A_ROUND, 1))
-    rounds = int(np.clip(len(sizes) // _ROWS_A_ROUND, *_ROUNDS))
-    draws = rng.choice(len(sizes), (rounds, _STEPS_A_ROUND, _BATCH), p=sizes / sizes.sum())
-    for chosen, rates in zip(draws, cosine_rates(_RATE, rounds, _STEPS_A_ROUND), strict=True):
-        given = table[CHANGES].T[chosen], table[ELUC, chosen], sizes[chosen].astype(np.float32)
-        layers, moments = descend(_loss, layers, moments, (coefficients, features[chosen], *given), rates)
-    return linear.model_copy(update={"layers": tuple(map(np.asarray, layers))})
+    columns = features, table[CHANGES].T, table[ELUC], sizes.astype(np.float32)
+    coefficients, chances = np.tile(linear.coefficients, (_STEPS, 1)), sizes / sizes.sum()
+
+    def draw() -> tuple[Array, ...]:
+        chosen = rng.choice(len(sizes), (_STEPS, _BATCH), p=chances)
+        return coefficients, *(column[chosen] for column in columns)
+
+    rates = cosine_rates(_RATE, int(np.clip(len(sizes) // _ROWS_AN_EPOCH, *_EPOCHS)), _STEPS)
+    return linear.model_copy(update={"layers": tuple(train(_loss, layers, rates, draw))})
 
 
 def _loss(
-    layers: list[jax.Array],
-    coefficients: Array,
-    features: Array,
-    changes: Array,
-    emitted: Array,
-    sizes: Array,
+    layers: list[jax.Array], coefficients: Array, features: Array, changes: Array, eluc: Array, sizes: Array
 ) -> jax.Array:
     outputs = perceive(layers, features).T
-    error = jnp.abs(adjusted_rates(coefficients, outputs).emissions(changes.T) - emitted) / sizes
+    error = jnp.abs(adjusted_rates(coefficients, outputs).emissions(changes.T) - eluc) / sizes
     return jnp.mean(error) + _PULL * (jnp.mean(outputs**2) + 100 * jnp.mean(outputs[len(USES) : -1] ** 2))
 
 
