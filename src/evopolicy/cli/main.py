@@ -7,16 +7,7 @@ import sys
 
 import typer
 
-from evopolicy.cli import (
-    covid_commands,
-    delivery_commands,
-    landuse_commands,
-    learning_commands,
-    resume_command,
-    rules_commands,
-    table_commands,
-    task_commands,
-)
+from evopolicy.cli import study_commands, subcommands
 from evopolicy.errors import InputError
 
 app = typer.Typer(
@@ -26,14 +17,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.add_typer(table_commands.app)
-app.add_typer(rules_commands.app)
-app.add_typer(delivery_commands.app)
-app.add_typer(task_commands.app)
-app.add_typer(learning_commands.app)
-app.add_typer(resume_command.app)
-app.add_typer(covid_commands.app, name="covid")
-app.add_typer(landuse_commands.app, name="landuse")
+app.add_typer(subcommands.app)
+app.add_typer(study_commands.covid_app, name="covid")
+app.add_typer(study_commands.landuse_app, name="landuse")
 
 
 def main() -> None:
