@@ -15,7 +15,7 @@ from evopolicy.web.table_api import table_app
 
 
 @runtime_checkable
-class OwnScratchpad(Protocol):
+class ServesItself(Protocol):
     """A run that brings its own page, as a study's does."""
 
     def app(self) -> FastAPI: ...
@@ -36,14 +36,13 @@ def serve(
     """
     with listen(port) as listener:
         with step("Opening the run"):
-            app = _app_of(run, table, predictor)
+            app = _app_of(load(run), table, predictor)
         run_server(app, listener)
 
 
-def _app_of(run: Run[Any] | str | PathLike[str], table: Table | None, predictor: Any) -> FastAPI:
-    opened = load(run)
-    if not isinstance(opened, OwnScratchpad):
-        return table_app(opened, table, predictor)
+def _app_of(run: Run[Any], table: Table | None, predictor: Any) -> FastAPI:
+    if not isinstance(run, ServesItself):
+        return table_app(run, table, predictor)
     if table is not None or predictor is not None:
         raise InputError("A study's run holds its own data and predictor. Leave out --table and --predictor.")
-    return opened.app()
+    return run.app()

@@ -1,5 +1,7 @@
 """The JSON API of a table's run. The what-if page uses nothing else."""
 
+import csv
+import io
 from os import PathLike
 from pathlib import Path
 from threading import Lock
@@ -15,12 +17,13 @@ from evopolicy.results.run import Run
 from evopolicy.results.table_run import TableRun
 from evopolicy.runs.record import Record
 from evopolicy.tables.files import Table
-from evopolicy.web.downloads import scenarios_csv
-from evopolicy.web.problem import Example, Problem, TableRows, describe_problem
+from evopolicy.web.form import Example, ProblemForm, TableRows, describe_problem
 from evopolicy.web.server import new_app
 from evopolicy.web.what_if import Scratchpad, WhatIf, frame_of
 
 MOST_ROWS, MOST_ROWS_ANSWERED, MOST_SCENARIOS = 10_000, 100_000, 100
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_SCRIPTS = ("front.js", "controls.js", "scratchpad.js")
 _ASSETS = Path(__file__).parent / "assets"
 
 Text: TypeAlias = Annotated[str, StringConstraints(max_length=10_000)]
@@ -28,12 +31,12 @@ Whole: TypeAlias = Annotated[int, Field(strict=True, ge=-(2**63), lt=2**63)]
 Row: TypeAlias = Annotated[dict[Text, StrictBool | Whole | FiniteFloat | Text | None], Field(max_length=5000)]
 
 
-class Request(Record):
+class _Body(Record):
     # FastAPI silences pydantic's complaint about a body's alias only while the route is being declared.
     model_config = ConfigDict(defer_build=False)
 
 
-class Question(Request):
+class Question(_Body):
     context: Row = Field(description="Every context column; null for a gap.")
     policy: Text | None = Field(default=None, description="By default, the recommended one.")
     actions: Row = Field(default={}, description="Your changes to the policy's actions.")
@@ -43,13 +46,13 @@ class Pinned(Question):
     name: Text
 
 
-class Batch(Request):
+class PrescribeRequest(_Body):
     rows: list[Row] = Field(min_length=1, max_length=MOST_ROWS)
     policy: Text | None = Field(default=None, description='An id or "all"; by default, the recommended one.')
     outcomes: bool = Field(default=False, description="Add expected outcomes with 90% intervals.")
 
 
-class Prescribed(Record):
+class PrescribedRows(Record):
     rows: list[dict[str, Any]] = Field(
         description="For each row, in order, the columns that `prescribe` adds."
     )
@@ -66,18 +69,8 @@ def table_app(
     example = {"context": problem.examples[0].context, "policy": run.recommended or problem.policies[-1]}
     scratchpad.what_if(example["context"], example["policy"])  # type: ignore[arg-type]  # loads the kernels
     data = {**front_data(run.summary, run.provenance.roles), "problem": problem.model_dump()}
-    page = Page(
-        "What if…",
-        "scratchpad.html",
-        ("front.js", "controls.js", "scratchpad.js"),
-        data,
-        _ASSETS,
-        served=True,
-    )
-    app, turn = (
-        new_app(page, run.report),
-        Lock(),
-    )  # the user's own predictor may not be safe to call from two threads
+    app = new_app(Page("What if…", "scratchpad.html", _SCRIPTS, data, _ASSETS, served=True), run.report)
+    turn = Lock()  # the user's own predictor may not be safe to call from two threads
 
     def listed(policy: str | None) -> str | None:
         """Elsewhere the name of a rules file serves as an id, but a request must not name files."""
@@ -86,7 +79,7 @@ def table_app(
         return policy
 
     @app.get("/api/problem")
-    def get_problem() -> Problem:
+    def get_problem() -> ProblemForm:
         """The context columns, actions, objectives and policies, and some typical contexts."""
         return problem
 
@@ -111,8 +104,8 @@ def table_app(
 
     @app.post("/api/prescribe")
     def prescribe_rows(
-        batch: Annotated[Batch, Body(examples=[{"rows": [example["context"]]}])],
-    ) -> Prescribed:
+        batch: Annotated[PrescribeRequest, Body(examples=[{"rows": [example["context"]]}])],
+    ) -> PrescribedRows:
         """Apply a policy to new rows."""
         policy = "all" if batch.policy == "all" else listed(batch.policy)
         repeats = len(problem.policies) if batch.policy == "all" else 1
@@ -120,7 +113,7 @@ def table_app(
         frame = frame_of(batch.rows, readings)
         with turn:
             result = run.prescribe(frame, policy=policy, outcomes=batch.outcomes, predictor=predictor)
-        return Prescribed(rows=result[:, frame.width :].to_dicts())
+        return PrescribedRows(rows=result[:, frame.width :].to_dicts())
 
     @app.post("/api/scenarios.csv", response_class=Response, responses={200: {"content": {"text/csv": {}}}})
     def download(
@@ -128,10 +121,35 @@ def table_app(
     ) -> Response:
         """Scenarios with their expected outcomes, one a line, safe to open in a spreadsheet."""
         contexts = frame_of([each.context for each in scenarios], readings)
-        content = scenarios_csv(
-            [each.name for each in scenarios], contexts, [what_if(each) for each in scenarios]
-        )
+        lines = [
+            _scenario_cells(scenario.name, context, what_if(scenario))
+            for scenario, context in zip(scenarios, contexts.iter_rows(named=True), strict=True)
+        ]
         disposition = {"Content-Disposition": 'attachment; filename="scenarios.csv"'}
-        return Response(content, media_type="text/csv", headers=disposition)
+        return Response(_spreadsheet_csv(lines), media_type="text/csv", headers=disposition)
 
     return app
+
+
+def _scenario_cells(name: str, context: dict[str, Any], answer: WhatIf) -> list[tuple[str, Any]]:
+    """(heading, cell) pairs, since a user's column may share its name with one of ours."""
+    yours = answer.yours
+    expected = {f"expected_{objective}": value for objective, value in yours.objectives.items()}
+    for outcome, estimate in yours.outcomes.items():
+        ends = {"": estimate.value, "_low": estimate.low, "_high": estimate.high}
+        expected |= {f"expected_{outcome}{end}": value for end, value in ends.items()}
+    cautions = " ".join([*answer.unfamiliar, *yours.untried, *(f"Breaks {sql}." for sql in yours.broken)])
+    cells = [*context.items(), *yours.actions.items(), *expected.items()]
+    return [("scenario", name), ("policy", answer.policy_id), *cells, ("cautions", cautions)]
+
+
+def _spreadsheet_csv(lines: list[list[tuple[str, Any]]]) -> bytes:
+    """A spreadsheet would run text that starts like a formula, so such text gets a leading apostrophe."""
+
+    def inert(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS) else cell
+
+    writer = csv.writer(text := io.StringIO())
+    writer.writerow(inert(heading) for heading, _ in lines[0])
+    writer.writerows((inert(cell) for _, cell in line) for line in lines)
+    return text.getvalue().encode("utf-8-sig")  # the mark tells Excel the encoding

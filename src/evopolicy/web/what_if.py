@@ -1,14 +1,13 @@
 """What would come of an action in one context, beside the policy's action and current practice's."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 
 from evopolicy.errors import InputError, listed, unknown
-from evopolicy.policies.guard import Tried
 from evopolicy.policies.projection import INFEASIBLE, STATUSES
 from evopolicy.policies.table_policy import decide
 from evopolicy.predictors.predictor import Predictor
@@ -16,7 +15,7 @@ from evopolicy.predictors.user_model import knowing_labels
 from evopolicy.results.table_run import TableRun
 from evopolicy.runs.record import Array, Record
 from evopolicy.spaces import Action, Label, Reading
-from evopolicy.tables.actions import to_column, units, with_actions
+from evopolicy.tables.actions import units, with_actions
 from evopolicy.tables.cells import find_column, key_of
 from evopolicy.tables.contexts import Contexts
 from evopolicy.tables.evaluation import holds
@@ -72,7 +71,7 @@ def frame_of(rows: Sequence[Cells], readings: Mapping[str, Reading]) -> pl.DataF
     names = [spellings[tuple(row)] for row in rows]
     columns = []
     for name, reading in readings.items():
-        cells = [row[own[name]] for row, own in zip(rows, names, strict=True)]
+        cells = [row[spelt[name]] for row, spelt in zip(rows, names, strict=True)]
         if reading.kind == "number" and not any(isinstance(cell, str) for cell in cells):
             columns.append(pl.Series(name, cells, pl.Float64, strict=False))
         else:
@@ -98,10 +97,7 @@ class Scratchpad:
         harness, name = self.run.policies.harness, self.run.policy_id(policy)
         space, readings = harness.space, harness.encoder.readings
         contexts = harness.encoder.encode(read_values(cells := frame_of([context], readings), readings))
-        tried, scale = harness.guard.tried(space, contexts), units(space, contexts.values)[:, 0]
-        if not np.all(scale >= 0):
-            totals = [each.total for each in space.mixtures if isinstance(each.total, str)]
-            raise InputError(f"The shares add up to {listed(totals)}, so give it a value of at least 0.")
+        case = _Case(self.run, contexts)
         actions, statuses = decide(harness, [self.run.policies.front[name]], contexts)
         prescribed = actions[0, :, 0]
         yours = prescribed.copy()
@@ -109,110 +105,121 @@ class Scratchpad:
             if given not in space.names:
                 raise unknown("action", given, space.names)
             index = space.names.index(given)
-            yours[index] = _number_for(space.actions[index], cell, scale[index], yours[index])
-        points = np.column_stack([yours, prescribed, self._usual(contexts, tried)])
-        knowing = replace(self, predictor=knowing_labels(self.predictor, cells, contexts.values))
-        scenarios = knowing._scenarios(contexts.take(np.zeros(3, int)), tried, points, scale)
+            yours[index] = _number_for(space.actions[index], cell, case.scale[index], yours[index])
+        predictor = knowing_labels(self.predictor, cells, contexts.values)
+        scenarios = case.scenarios(predictor, np.column_stack([yours, prescribed, case.usual()]))
         return WhatIf(
             policy_id=name,
             status=STATUSES[statuses[0, 0]],
-            unfamiliar=self._unfamiliar(contexts, tried),
-            tried={each.name: self._range(index, tried, scale) for index, each in enumerate(space.actions)},
+            unfamiliar=case.unfamiliar(),
+            tried=dict(zip(space.names, case.ranges, strict=True)),
             yours=scenarios[0],
             policy=None if statuses[0, 0] == INFEASIBLE else scenarios[1],
             practice=scenarios[2],
         )
 
-    def _usual(self, contexts: Contexts, tried: Tried) -> Array:
-        """(actions,) the mean amounts and likeliest levels of practice in this context."""
-        harness, fitted = self.run.policies.harness, self.run.outlook.predictor
-        space, guard = harness.space, harness.guard
+
+class _Case:
+    """One context, and what was tried in those like it. A point is (actions,) numbers as `spaces` has them."""
+
+    def __init__(self, run: TableRun, contexts: Contexts) -> None:
+        self.harness, self.outlook, self.contexts = run.policies.harness, run.outlook, contexts
+        self.space = self.harness.space
+        self.scale = units(self.space, contexts.values)[:, 0]
+        if not np.all(self.scale >= 0):
+            totals = [each.total for each in self.space.mixtures if isinstance(each.total, str)]
+            raise InputError(f"The shares add up to {listed(totals)}, so give it a value of at least 0.")
+        self.tried = self.harness.guard.tried(self.space, contexts)
+        self.cell = self.tried.cell[0]
+        self.boxes = self.tried.regions[self.tried.cell_regions[self.cell]]
+        self.ranges = [self._range(index, action) for index, action in enumerate(self.space.actions)]
+
+    def _range(self, index: int, action: Action) -> TriedRange:
+        ends = self.boxes[:, :, index]
+        low, high = max(self.tried.low[0, index], ends.min()), min(self.tried.high[0, index], ends.max())
+        if action.discrete:
+            taken = self.tried.cell_levels[self.cell, self.space.first_levels[index] :]
+            levels = zip(action.labels, action.levels, taken, strict=False)
+            return TriedRange(
+                labels=[label for label, level, seen in levels if seen and low <= level <= high]
+            )
+        low, high = (np.ceil(low), np.floor(high)) if action.kind == "integer" else (low, high)
+        return TriedRange(low=low * self.scale[index], high=high * self.scale[index])
+
+    def usual(self) -> Array:
+        """The point of practice: its mean amounts and likeliest levels."""
+        space, guard, fitted = self.space, self.harness.guard, self.outlook.predictor
         if fitted is not None and fitted.inputs.practice is not None:
-            usual = fitted.inputs.practice.propensities(space, contexts).usual()[:, 0]
+            usual = fitted.inputs.practice.propensities(space, self.contexts).usual()[:, 0]
         else:
-            usual = guard.usual[tried.cell[0]] + guard.trend @ contexts.features[:, 0]
-        usual = np.clip(usual, *guard.extent[tried.cell[0]])
+            usual = guard.usual[self.cell] + guard.trend @ self.contexts.features[:, 0]
+        usual = np.clip(usual, *guard.extent[self.cell])
         for mixture in space.mixtures:
             usual[list(mixture.members)] /= usual[list(mixture.members)].sum() or 1.0
         return np.where([action.kind == "integer" for action in space.actions], usual.round(), usual)
 
-    def _scenarios(self, contexts: Contexts, tried: Tried, points: Array, scale: Array) -> list[Scenario]:
-        harness, outlook = self.run.policies.harness, self.run.outlook
-        space, conditions = harness.space, harness.requirements.conditions
+    def scenarios(self, predictor: Predictor, points: Array) -> list[Scenario]:
+        """One for each column of `points`."""
+        space, goals = self.space, self.outlook.goals
+        contexts = self.contexts.take(np.zeros(points.shape[1], int))
         with np.errstate(all="ignore"):
-            expected = outlook.expect(self.predictor, contexts, points)
+            expected = self.outlook.expect(predictor, contexts, points)
         frame = with_actions(space, contexts.values, points[None], [*contexts.values.columns, *space.names])
-        kept = {sql: holds(from_sql(sql), frame) for sql in conditions}
-        spelt = [to_column(each, points[at] * scale[at], spelt=True) for at, each in enumerate(space.actions)]
+        kept = {sql: holds(from_sql(sql), frame) for sql in self.harness.requirements.conditions}
+        spelt = with_actions(space, contexts.values, points[None], space.names, spelt=True)
 
         def finite(name: str, row: int) -> float | None:
             return float(number) if np.isfinite(number := expected[f"expected_{name}"][row]) else None
 
+        def estimate(name: str, row: int) -> Estimate:
+            low, high = finite(f"{name}_low", row), finite(f"{name}_high", row)
+            return Estimate(value=finite(name, row), low=low, high=high)
+
         return [
             Scenario(
-                actions={column.name: column[row] for column in spelt},
-                outcomes={
-                    name: Estimate(
-                        value=finite(name, row),
-                        low=finite(f"{name}_low", row),
-                        high=finite(f"{name}_high", row),
-                    )
-                    for name in outlook.goals.target_names.values()
-                },
-                objectives={name: finite(name, row) for name in outlook.goals.names},
-                untried=self._untried(tried, point, scale),
-                broken=[sql for sql in conditions if not kept[sql][row]] + self._wrong_sums(point, scale),
+                actions=spelt.row(row, named=True),
+                outcomes={name: estimate(name, row) for name in goals.target_names.values()},
+                objectives={name: finite(name, row) for name in goals.names},
+                untried=self._untried(point),
+                broken=[sql for sql in kept if not kept[sql][row]] + self._wrong_sums(point),
             )
             for row, point in enumerate(points.T)
         ]
 
-    def _wrong_sums(self, point: Array, scale: Array) -> list[str]:
-        space = self.run.policies.harness.space
+    def _wrong_sums(self, point: Array) -> list[str]:
+        names = self.space.names
         return [
-            " + ".join(space.names[member] for member in each.members) + f" = {scale[each.members[0]]:g}"
-            for each in space.mixtures
+            " + ".join(names[member] for member in each.members) + f" = {self.scale[each.members[0]]:g}"
+            for each in self.space.mixtures
             if abs(point[list(each.members)].sum() - 1) > _SUM_SLACK
         ]
 
-    def _range(self, index: int, tried: Tried, scale: Array) -> TriedRange:
-        space = self.run.policies.harness.space
-        action, ends = space.actions[index], tried.regions[tried.cell_regions[tried.cell[0]], :, index]
-        low, high = max(tried.low[0, index], ends.min()), min(tried.high[0, index], ends.max())
-        if action.discrete:
-            taken = tried.cell_levels[tried.cell[0], space.first_levels[index] :]
-            levels = zip(action.labels, action.levels, taken, strict=False)
-            return TriedRange(labels=[label for label, level, own in levels if own and low <= level <= high])
-        low, high = (np.ceil(low), np.floor(high)) if action.kind == "integer" else (low, high)
-        return TriedRange(low=low * scale[index], high=high * scale[index])
-
-    def _untried(self, tried: Tried, point: Array, scale: Array) -> list[str]:
-        space = self.run.policies.harness.space
-        slack, reasons = _SLACK * np.ptp(space.bounds, axis=0), []
-        for index, action in enumerate(space.actions):
-            own, amount = self._range(index, tried, scale), point[index] * scale[index]
-            if own.labels is not None:
-                if (label := action.labels[action.positions(point[index])]) not in own.labels:
+    def _untried(self, point: Array) -> list[str]:
+        slack, reasons = _SLACK * np.ptp(self.space.bounds, axis=0), []
+        for index, (action, tried) in enumerate(zip(self.space.actions, self.ranges, strict=True)):
+            amount, margin = point[index] * self.scale[index], slack[index] * self.scale[index]
+            if tried.labels is not None:
+                if (label := action.labels[action.positions(point[index])]) not in tried.labels:
                     reasons.append(f"{action.name} was rarely or never {label} in contexts like this.")
-            elif own.low is not None and own.high is not None:
-                margin = slack[index] * scale[index]
-                if not own.low - margin <= amount <= own.high + margin:
-                    reasons.append(
-                        f"{action.name} is outside {own.low:.4g} to {own.high:.4g}, the range tried in contexts "
-                        "like this."
-                    )
-        boxes = tried.regions[tried.cell_regions[tried.cell[0]]]
-        together = np.all((boxes[:, 0] - slack <= point) & (point <= boxes[:, 1] + slack), axis=1).any()
-        what = "amount" if len(point) == 1 else "combination"
-        return reasons or ([] if together else [f"This {what} lies in a gap between those that were tried."])
+            elif tried.low is not None and tried.high is not None:
+                span = f"{tried.low:.4g} to {tried.high:.4g}"
+                if not tried.low - margin <= amount <= tried.high + margin:
+                    reasons.append(f"{action.name} is outside {span}, the range tried in contexts like this.")
+        inside = (self.boxes[:, 0] - slack <= point) & (point <= self.boxes[:, 1] + slack)
+        if reasons or inside.all(axis=1).any():
+            return reasons
+        return [
+            f"This {'amount' if len(point) == 1 else 'combination'} lies in a gap between those that were tried."
+        ]
 
-    def _unfamiliar(self, contexts: Contexts, tried: Tried) -> list[str]:
-        if not contexts.unfamiliar[0]:
-            return ["These values were never seen together."] if tried.unfamiliar[0] else []
+    def unfamiliar(self) -> list[str]:
+        if not self.contexts.unfamiliar[0]:
+            return ["These values were never seen together."] if self.tried.unfamiliar[0] else []
         return [
             f"{column.name} is {'missing, which it never was' if values[0] is None else 'unlike any value seen'}."
-            for column in self.run.policies.harness.encoder.columns
-            for values in [contexts.values[column.name]]
-            if column.name not in self.run.policies.harness.encoder.unread
+            for column in self.harness.encoder.columns
+            for values in [self.contexts.values[column.name]]
+            if column.name not in self.harness.encoder.unread
             and column.encode(values, np.empty((column.width, 1), np.float32))[0]
         ]
 

@@ -40,7 +40,7 @@ class Example(Record):
     actions: dict[str, Label] = {}  # noqa: RUF012  (those that the row records)
 
 
-class Problem(Record):
+class ProblemForm(Record):
     context: list[ContextColumn]
     actions: list[ActionColumn]
     mixtures: list[MixtureColumns]
@@ -57,16 +57,14 @@ class TableRows:
     """Rows to pick from: a user's table, with the actions that it records, or else the run's sample."""
 
     def __init__(self, run: TableRun, table: Table | None) -> None:
-        self._harness, self.source = (
-            run.policies.harness,
-            "the run's sample" if table is None else "your table",
-        )
+        self._harness = run.policies.harness
         readings, sample = self._harness.encoder.readings, run.provenance.sample
-        self._frame = pl.DataFrame() if table is None else read_list(table, readings).frame
-        if table is not None:
-            self._values = read_values(self._frame, readings)
-        else:
+        if table is None:
+            self.source, self._frame = "the run's sample", pl.DataFrame()
             self._values = sample.values()[list(readings)] if sample else pl.DataFrame()
+        else:
+            self.source, self._frame = "your table", read_list(table, readings).frame
+            self._values = read_values(self._frame, readings)
 
     def __len__(self) -> int:
         return len(self._values)
@@ -89,12 +87,12 @@ class TableRows:
         return Example(name=f"Row {number:,}", context=context, actions=actions)
 
 
-def describe_problem(run: TableRun, rows: TableRows) -> Problem:
+def describe_problem(run: TableRun, rows: TableRows) -> ProblemForm:
     harness = run.policies.harness
     space, encoder = harness.space, harness.encoder
-    totals = {mixture.total: 1.0 for mixture in space.mixtures if isinstance(mixture.total, str)}
+    totals = [mixture.total for mixture in space.mixtures if isinstance(mixture.total, str)]
     typical = run.portraits.examples if run.portraits else {"Empty": dict.fromkeys(encoder.readings)}
-    return Problem(
+    return ProblemForm(
         context=[
             ContextColumn(
                 name=each.name,
@@ -115,11 +113,8 @@ def describe_problem(run: TableRun, rows: TableRows) -> Problem:
         policies=[policy["id"] for policy in run.summary["policies"]],
         recommended=run.recommended,
         examples=[
-            Example(
-                name=name,
-                context={key: totals.get(key) if cell is None else cell for key, cell in own.items()},
-            )
-            for name, own in typical.items()
+            Example(name=name, context=cells | {key: 1.0 for key in totals if cells.get(key, 0) is None})
+            for name, cells in typical.items()
         ],
         rows=len(rows),
         rows_from=rows.source,
