@@ -32,6 +32,12 @@ def test_parts_follow_the_rules_of_a_whole_file(tmp_path, case):
         assert len(batches) > 3 and pl.concat(batches).equals(files.read_table(path))
 
 
+def test_a_large_file_without_rows_is_refused_like_a_small_one(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("id;town\n" + ";\n" * 2000)
+    with pytest.raises(InputError, match="has no rows"):
+        list(files.read_batches(path))
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [(b"1;2;3;4", "line 402 has 4 cells"), (b'1;"2', "opens in line 402"), (b"\xff", "line 402 has")],

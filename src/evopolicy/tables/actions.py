@@ -9,12 +9,13 @@ import polars as pl
 
 from evopolicy.errors import InputError, listed
 from evopolicy.runs.record import Array
-from evopolicy.spaces import Action, ActionKind, ActionSpace, Label, Mixture
+from evopolicy.spaces import Action, ActionKind, ActionSpace, Label
 from evopolicy.tables.cells import key_of
 from evopolicy.tables.problem import ColumnSpec
 
 MOST_ORDERED_INFERRED = 12
 MOST_LEVELS = 200
+_INNER_QUANTILES = (0.005, 0.995)  # the span reaches a quarter of their distance beyond them, not to outliers
 _SUM_TOLERANCE = 0.02  # recorded shares are often rounded
 
 
@@ -55,7 +56,7 @@ def _kind_of(distinct: pl.Series) -> ActionKind:
 
 def _continuous(name: str, kind: ActionKind, taken: Array, stated: tuple[float, float] | None) -> Action:
     low, high = stated or (taken.min(), taken.max())
-    inner_low, inner_high = np.clip(np.quantile(taken, [0.005, 0.995]), low, high)
+    inner_low, inner_high = np.clip(np.quantile(taken, _INNER_QUANTILES), low, high)
     reach = (inner_high - inner_low) / 4
     span = (max(low, inner_low - reach), min(high, inner_high + reach)) if reach else (low, high)
     return Action(name=name, kind=kind, low=low, high=high, span=span)
@@ -155,14 +156,9 @@ def to_numbers(space: ActionSpace, values: pl.DataFrame) -> Array:
             )
         result[index] = column.to_numpy()
     for mixture in space.mixtures:
-        _normalise(result, mixture)
+        shares = result[list(mixture.members)]
+        result[list(mixture.members)] = [_fractions(each, shares.sum(axis=0), len(shares)) for each in shares]
     return result
-
-
-def _normalise(numbers: Array, mixture: Mixture) -> None:
-    sums = numbers[list(mixture.members)].sum(axis=0)
-    for member in mixture.members:
-        numbers[member] = _fractions(numbers[member], sums, len(mixture.members))
 
 
 def to_column(action: Action, amounts: Array, spelt: bool = False) -> pl.Series:

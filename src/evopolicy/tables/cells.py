@@ -16,16 +16,8 @@ GAPS = ["", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat"]
 FURTHER_GAPS = ["none", "-", "--", "?", ".", "..", "\u2013", "\u2014", "n.a.", "\\n", "0000-00-00"]
 FURTHER_GAPS += ["#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"]  # as they are within a sheet
 TRUTH = {"true": True, "false": False}
-_LOOSE = (
-    ("1", "0"),
-    ("1.0", "0.0"),
-    ("yes", "no"),
-    ("y", "n"),
-    ("t", "f"),
-    ("wahr", "falsch"),
-    ("vrai", "faux"),
-)
-LOOSE_TRUTH = TRUTH | {word: word == pair[0] for pair in _LOOSE for word in pair}
+_OPPOSITES = {"1": "0", "1.0": "0.0", "yes": "no", "y": "n", "t": "f", "wahr": "falsch", "vrai": "faux"}
+LOOSE_TRUTH = TRUTH | {word: word == yes for yes, no in _OPPOSITES.items() for word in (yes, no)}
 TRUTH_AS_DIGITS = {"true": "1", "false": "0"}
 # Numbers: 1,234.5 and 1.234,5 (by whether the decimal mark is a comma), currencies, percentages, (negatives).
 PLAIN = {
@@ -198,9 +190,8 @@ def as_text(cells: pl.Series) -> pl.Series:
     if cells.dtype == pl.Binary:
         return cells.bin.encode("hex")
     if cells.dtype.is_nested() or cells.dtype == pl.Object:
-        return pl.Series(
-            cells.name, [None if cell is None else _spelt(cell) for cell in cells.to_list()], pl.String
-        )
+        texts = [None if cell is None else _spelt(cell) for cell in cells.to_list()]
+        return pl.Series(cells.name, texts, pl.String)
     if cells.dtype == pl.Datetime:
         return cells.dt.to_string("%F %T%.f%:z" if getattr(cells.dtype, "time_zone", None) else "%F %T%.f")
     return cells.dt.to_string("%T%.f") if cells.dtype == pl.Time else cells.cast(pl.String)

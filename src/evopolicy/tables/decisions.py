@@ -38,18 +38,16 @@ class Rows:
     actions: Array  # (actions, rows)
     targets: dict[str, Array]
     groups: Array  # a number from 0 for each row's group; without groups, each row is its own
-    logged: Array | None  # the chance of each row's actions, where given
-    weights: Array | None = None  # that make up for rows without an outcome
+    logged: Array | None  # the logged propensity of each row's actions, where given
+    weights: Array | None = None  # inverse probability weights, which make up for rows without an outcome
 
     def __len__(self) -> int:
         return len(self.groups)
 
     def take(self, chosen: Array | slice) -> "Rows":
         targets = {target: values[chosen] for target, values in self.targets.items()}
-        logged, weights = (None if own is None else own[chosen] for own in (self.logged, self.weights))
-        return Rows(
-            self.values[chosen], self.actions[:, chosen], targets, self.groups[chosen], logged, weights
-        )
+        optional = (None if array is None else array[chosen] for array in (self.logged, self.weights))
+        return Rows(self.values[chosen], self.actions[:, chosen], targets, self.groups[chosen], *optional)
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,7 @@ def read_cells(
     frame: pl.DataFrame, roles: Roles, earlier: Mapping[str, Reading] | None = None
 ) -> tuple[dict[str, Reading], pl.DataFrame, Labels]:
     """How each column is read, its values, and their spellings. Columns keep their `earlier` kinds."""
-    specs, earlier = _specs(roles), earlier or {}
+    specs, earlier = {name: roles.spec_of(name) for name in roles.columns}, earlier or {}
     stated = {name: _stated_reading(spec) for name, spec in specs.items() if name not in earlier}
     texts = [name for name, spec in specs.items() if spec.text]
     texts += [name for name in (*roles.group, *roles.strata) if _holds_long_ids(frame[name])]
@@ -106,10 +104,8 @@ def read_cells(
 def coded_gaps(cells: pl.Series, reading: Reading) -> pl.Series:
     """Which cells hold one of the codes that the user lists as `missing`. They are unknown, whatever a blank means."""
     keys, codes = keys_of(cells), pl.Series(reading.missing, dtype=pl.String)
-    numbers = keys.cast(pl.Float64, strict=False).is_in(
-        codes.cast(pl.Float64, strict=False).drop_nulls().implode()
-    )
-    return (keys.is_in(codes.implode()) | numbers).fill_null(False)
+    by_value = keys.cast(pl.Float64, strict=False).is_in(codes.cast(pl.Float64, strict=False).implode())
+    return (keys.is_in(codes.implode()) | by_value).fill_null(False)
 
 
 def gaps_as_zero(values: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
@@ -131,18 +127,16 @@ def decisions_from(
     """From the values of usable rows."""
     for kind in dict.fromkeys(readings[name].kind for name in roles.context):
         say(f"Context, {kind}: {listed(name for name in roles.context if readings[name].kind == kind)}")
-    _name_lookalikes(_of_texts(labels, readings))
-    space = _action_space(values, roles, labels, _specs(roles))
+    _name_lookalikes(texts := _of_texts(labels, readings))
+    space = _action_space(values, roles, labels)
     if roles.time and values[roles.time].dtype not in (pl.Float64, pl.Datetime):
         raise InputError(f"--time {roles.time} must hold dates or numbers, not {values[roles.time][0]!r}.")
-    return Decisions(
-        roles, space, readings, _of_texts(labels, readings), _rows_of(values, roles, space), left_out
-    )
+    return Decisions(roles, space, readings, texts, _rows_of(values, roles, space), left_out)
 
 
 def joined(parts: Sequence[Rows]) -> Rows:
     def all_of(arrays: Sequence[Array | None]) -> Array | None:
-        given = [own for own in arrays if own is not None]
+        given = [array for array in arrays if array is not None]
         return np.concatenate(given) if len(given) == len(arrays) else None
 
     return Rows(
@@ -175,10 +169,6 @@ def _name_lookalikes(labels: Labels) -> None:
                     "`merge` them in problem.toml."
                 )
                 break
-
-
-def _specs(roles: Roles) -> dict[str, ColumnSpec]:
-    return {name: roles.spec_of(name) for name in roles.columns}
 
 
 def _of_texts(labels: Labels, readings: Mapping[str, Reading]) -> Labels:
@@ -251,11 +241,9 @@ def usable_rows(values: pl.DataFrame, roles: Roles, further: Mapping[str, Array]
     return Selection(usable, blank, left_out)
 
 
-def _action_space(
-    values: pl.DataFrame, roles: Roles, labels: Mapping[str, Any], specs: Mapping[str, ColumnSpec]
-) -> ActionSpace:
+def _action_space(values: pl.DataFrame, roles: Roles, labels: Labels) -> ActionSpace:
     actions: dict[str, Action] = {}
-    mixtures = []
+    mixtures, specs = [], {name: roles.spec_of(name) for name in roles.action}
     for names, stated in roles.mixtures:
         amounts = [*names, stated] if isinstance(stated, str) else names
         if wrong := [name for name in amounts if values[name].dtype != pl.Float64]:

@@ -35,7 +35,7 @@ class _Unclosed(Malformed):
         self.line = line
 
 
-def _own_csv() -> Any:
+def _private_csv() -> Any:
     """Free text can be longer than the `csv` module's limit, which is the whole process's. A copy has its own."""
     spec = find_spec("_csv")
     assert spec is not None and spec.loader is not None
@@ -44,7 +44,7 @@ def _own_csv() -> Any:
     return module
 
 
-_csv = _own_csv()
+_csv = _private_csv()
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from charset_normalizer import from_bytes
 
 from evopolicy.errors import InputError
 
-Workflow = TypeVar("Workflow", bound=Callable[..., Any])
+Command = TypeVar("Command", bound=Callable[..., Any])
 
 EXAMPLES = "windows-1252 (Western Europe, the Americas), windows-1250 (Central Europe) or cp932 (Shift-JIS)"
 _UNICODE = ("utf-8", "utf-16")
@@ -41,15 +41,15 @@ def decoding(encoding: str | None) -> Iterator[None]:
         _allowed.reset(token)
 
 
-def decodes(workflow: Workflow) -> Workflow:
-    """Serve a workflow's keyword `encoding`, for every file that it reads."""
+def decodes(command: Command) -> Command:
+    """Serve a command's keyword `encoding`, for every file that it reads."""
 
-    @wraps(workflow)
+    @wraps(command)
     def start(*positional: Any, **keywords: Any) -> Any:
         with decoding(keywords.get("encoding")):
-            return workflow(*positional, **keywords)
+            return command(*positional, **keywords)
 
-    return cast(Workflow, start)
+    return cast(Command, start)
 
 
 def decoded(content: bytes) -> str:

@@ -16,6 +16,7 @@ from evopolicy.spaces import ValueKind
 from evopolicy.tables.cells import LOOSE_TRUTH, key_of, parse_numbers, to_dates
 from evopolicy.tables.expressions import Tree, to_sql
 from evopolicy.tables.sql_types import Rounding, Target, digits_of, in_doubles, target_of
+from evopolicy.tables.values import DTYPES
 
 COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     exp.EQ: operator.eq,
@@ -38,9 +39,7 @@ _ARITHMETIC: dict[type, Callable[..., pl.Expr]] = {
     exp.Sqrt: pl.Expr.sqrt,
     exp.Exp: pl.Expr.exp,
     exp.Ln: pl.Expr.log,
-    exp.Log: lambda first, second=None: (
-        _logarithm(pl.lit(10.0), first) if second is None else _logarithm(first, second)
-    ),
+    exp.Log: lambda *operands: _logarithm(*operands[::-1]),  # SQL has the base first
     exp.Floor: pl.Expr.floor,
     exp.Ceil: pl.Expr.ceil,
     exp.Least: pl.min_horizontal,
@@ -90,23 +89,20 @@ def _by_numpy(function: Callable[..., Array], *operands: pl.Expr, nan_is_gap: bo
     return pl.map_batches(operands, compute, return_dtype=pl.Float64)
 
 
-def _logarithm(base: pl.Expr, value: pl.Expr) -> pl.Expr:
-    return _by_numpy(_ROUNDING.logarithm, value.log(), base.log())
+def _logarithm(value: pl.Expr, base: pl.Expr | None = None) -> pl.Expr:
+    return _by_numpy(_ROUNDING.logarithm, value.log(), (pl.lit(10.0) if base is None else base).log())
 
 
 def _greatest(columns: Sequence[pl.Series]) -> pl.Series:
     """NaN ranks highest, as in comparisons, where `max_horizontal` would pass over it."""
     each = [pl.lit(column[0], pl.Float64) if len(column) == 1 else pl.lit(column) for column in columns]
-    undefined = pl.any_horizontal(own.is_nan() for own in each)
+    undefined = pl.any_horizontal(operand.is_nan() for operand in each)
     return pl.select(pl.when(undefined).then(np.nan).otherwise(pl.max_horizontal(each))).to_series()
 
 
 def _fitted(number: Array, target: Target) -> Array:
-    whole = (
-        np.rint(number)
-        if target.kind == "integer"
-        else _ROUNDING.to_digits(number, target.places, exact=False)
-    )
+    is_integer = target.kind == "integer"
+    whole = np.rint(number) if is_integer else _ROUNDING.to_digits(number, target.places, exact=False)
     return np.where((whole >= target.low) & (whole < target.high), whole, np.nan)
 
 
@@ -138,13 +134,7 @@ class _Compiler:
         if found == kind:
             return value
         if found is None or {found, kind} == {"number", "boolean"}:
-            dtypes: Any = {
-                "number": pl.Float64,
-                "boolean": pl.Boolean,
-                "text": pl.String,
-                "date": pl.Datetime,
-            }
-            return value.cast(dtypes[kind])
+            return value.cast(DTYPES[kind])
         if isinstance(node, exp.Literal) and (constant := literal_as(kind, node.name)) is not None:
             return pl.lit(constant)
         mend = " Compare it with a label, as in answer = 'yes'." if found == "text" else ""
@@ -154,9 +144,8 @@ class _Compiler:
 
     def _alike(self, *nodes: Tree) -> tuple[list[pl.Expr], ValueKind]:
         """The nodes in one kind. A literal takes the kind of what it stands beside."""
-        kinds = [
-            self._compile(node).kind for node in sorted(nodes, key=lambda node: isinstance(node, exp.Literal))
-        ]
+        literals_last = sorted(nodes, key=lambda node: isinstance(node, exp.Literal))
+        kinds = [self._compile(node).kind for node in literals_last]
         kind: ValueKind = next((kind for kind in kinds if kind), "number")
         kind = "number" if kind == "boolean" and "number" in kinds else kind
         return [self._as(kind, node) for node in nodes], kind
@@ -207,10 +196,10 @@ class _Compiler:
             moment = self._as("date", node.this)
             return _Typed(moment.dt.truncate("1d") if target.kind == "date" else moment, "date")
         value = self.number(node.this)
-        if target.kind in ("float", "double"):
-            return _Typed(
-                value.cast(pl.Float32).cast(pl.Float64) if target.kind == "float" else value, "number"
-            )
+        if target.kind == "double":
+            return _Typed(value, "number")
+        if target.kind == "float":
+            return _Typed(value.cast(pl.Float32).cast(pl.Float64), "number")
         fitted = _by_numpy(partial(_fitted, target=target), value, nan_is_gap=True)
         if not isinstance(node, exp.TryCast):
             self._overflows.append((node, pl.when(fitted.is_null()).then(value)))
@@ -234,9 +223,7 @@ class _Compiler:
                 same = pl.Expr.eq_missing(*self._alike(node.this, node.expression)[0])
                 return ~same if node.args.get("negate") else same
             case exp.Like() | exp.ILike() if node.expression.is_string:
-                pattern = "".join(
-                    {"%": ".*", "_": "."}.get(c) or re.escape(c) for c in key_of(node.expression.name)
-                )
+                pattern = re.escape(key_of(node.expression.name)).replace("%", ".*").replace("_", ".")
                 found = self._as("text", node.this).str.contains(f"^{pattern}$")
                 return ~found if node.args.get("negate") else found
             case _ if type(node) in COMPARISONS:

@@ -22,22 +22,10 @@ _QUOTED = r"""'(?:[^']|'')*'|"(?:[^"]|"")*\""""
 _ALIAS = re.compile(r"""(.*)\sAS\s+("(?:[^"]|"")+"|[^\s"'()][^"'()]*)""", re.IGNORECASE | re.DOTALL)
 _SIGNS = {"\u2264": "<=", "\u2265": ">=", "\u2260": "<>", "\u2212": "-", "\u2013": "-", "\u00d7": "*"}
 _COMPARISONS = (exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE)
-_GRAMMAR = {
-    "and",
-    "or",
-    "not",
-    "in",
-    "is",
-    "as",
-    "null",
-    "true",
-    "false",
-    "between",
-    "like",
-    "when",
-    "then",
-    "else",
-}
+_PRECEDENCE: dict[type, int] = {exp.Add: 1, exp.Sub: 1, exp.Mul: 2, exp.Div: 2}
+_PRECEDENCE |= dict.fromkeys((exp.Column, exp.Literal, exp.Paren), 3)
+_OPERATOR_WORDS = {"and", "or", "not", "in", "is", "as", "between", "like"}
+_KEYWORDS = _OPERATOR_WORDS | {"null", "true", "false"} | {"when", "then", "else"}
 CONSTANT = ""
 
 
@@ -57,7 +45,7 @@ def parse(text: str, columns: list[str]) -> Tree:
         if any(call.this is None for call in tree.find_all(exp.Floor, exp.Ceil)):
             raise ValueError(text)
     except (sqlglot.errors.SqlglotError, RecursionError, ValueError) as error:
-        if re.fullmatch(r"[\w ]+", text) and not _GRAMMAR & set(text.lower().split()):
+        if re.fullmatch(r"[\w ]+", text) and not _KEYWORDS & set(text.lower().split()):
             find_column(text, columns)
         raise InputError(
             f"Cannot read the expression {text[:200]!r}. Check its brackets and operators; put text in 'single' "
@@ -104,16 +92,13 @@ def _as_typed(text: str, columns: list[str]) -> str:
         return match[0] if match[2] is None else f'"{match[2]}"'
 
     text = re.sub(rf"{_QUOTED}|\u2018(.*?)\u2019(?!\w)|\u201c(.*?)\u201d", straight, text)
-    return re.sub(
-        rf"{_QUOTED}|[{''.join(_SIGNS)}]",
-        lambda match: _SIGNS.get(match[0], match[0]),
-        _with_quoted_names(text, columns),
-    )
+    text = _with_quoted_names(text, columns)
+    return re.sub(rf"{_QUOTED}|[{''.join(_SIGNS)}]", lambda match: _SIGNS.get(match[0], match[0]), text)
 
 
 def _with_quoted_names(text: str, columns: list[str]) -> str:
     """Quote the columns that occur, since `unit price` and `order` mean something else in SQL."""
-    reserved = _GRAMMAR | ({"case", "end"} if re.search(r"(?i)\bwhen\b", text) else set())
+    reserved = _KEYWORDS | ({"case", "end"} if re.search(r"(?i)\bwhen\b", text) else set())
     names = [
         re.escape(name)
         for name in sorted(columns, key=len, reverse=True)
@@ -138,9 +123,9 @@ def _resolve(name: str, text: str, columns: list[str]) -> str:
 
 
 def _brackets(node: Tree) -> int:
-    own = isinstance(node, exp.Paren | exp.Func) and not isinstance(node, exp.Binary)
+    opens = isinstance(node, exp.Paren | exp.Func) and not isinstance(node, exp.Binary)
     branch = isinstance(node, exp.If) and isinstance(node.parent, exp.Case)
-    return (own and not branch) + max(map(_brackets, node.iter_expressions()), default=0)
+    return (opens and not branch) + max(map(_brackets, node.iter_expressions()), default=0)
 
 
 def _check_per_row(tree: Tree, text: str, columns: list[str]) -> None:
@@ -198,13 +183,8 @@ def linear_terms(tree: Tree, variables: Collection[str]) -> dict[str, Tree]:
 
 def _combined(operation: type[exp.Binary], left: Tree, right: Tree) -> Tree:
     """With no needless brackets: those of a long sum would nest too deep to be read back."""
-    plain: tuple[type[Tree], ...] = (exp.Column, exp.Literal, exp.Paren)
-    if operation in (exp.Add, exp.Sub):
-        bare_right = (*plain, exp.Mul, exp.Div)
-        bare_left = (*bare_right, exp.Add, exp.Sub)
-    else:
-        bare_right, bare_left = plain, (*plain, exp.Mul, exp.Div)
+    binding = _PRECEDENCE[operation]
     return operation(
-        this=left.copy() if isinstance(left, bare_left) else exp.paren(left),
-        expression=right.copy() if isinstance(right, bare_right) else exp.paren(right),
+        this=left.copy() if _PRECEDENCE.get(type(left), 0) >= binding else exp.paren(left),
+        expression=right.copy() if _PRECEDENCE.get(type(right), 0) > binding else exp.paren(right),
     )

@@ -28,14 +28,14 @@ from evopolicy.tables.encoding import EXAMPLES, decoded_parts
 from evopolicy.tables.frames import PARQUET_ENDINGS, from_pandas, scanning
 from evopolicy.tables.frames import is_pandas as is_pandas
 from evopolicy.tables.layout import (
-    Found,
+    Layout,
     check_length,
     check_width,
     tables_in,
     whole_table,
     without_subtotals,
 )
-from evopolicy.tables.sheet_writing import check_rows, sheet_cells, sheet_file
+from evopolicy.tables.sheet_writing import check_rows, sheet_columns, sheet_file
 from evopolicy.tables.sheets import SHEET_ENDINGS, Sheet, as_shown, read_sheet, sheet_names, split_sheet
 
 Table: TypeAlias = Any
@@ -48,7 +48,7 @@ _SMALL_BYTES, _BATCH_ROWS = 32_000_000, 200_000  # a larger file is read in part
 @dataclass(frozen=True)
 class Opened:
     frame: pl.DataFrame
-    found: Found  # for a sheet, as text
+    layout: Layout  # for a sheet, its frame is text
     source: Literal["text", "typed"] | Sheet
     path: Path | None = None
 
@@ -61,77 +61,75 @@ def read_table(table: Table, drop_subtotals: bool = False) -> pl.DataFrame:
 
 def open_table(table: Table, context: Mapping[str, Reading] | None = None) -> Opened:
     """With `context`, a row that has one is never taken for a total or a note."""
-    if isinstance(table, str | PathLike):
-        path, sheet_name = split_sheet(Path(table))
-        if not path.is_file():
-            raise InputError(f"There is no file {path}. Check the name and the folder.")
-        with _refusing(path):
-            (opened,) = _parts(path, sheet_name, context or {}, streamed=False)
-    elif is_pandas(table) and table.ndim == 2:
-        check_length(len(table))
-        opened = _typed_table(from_pandas(table))
-    elif isinstance(table, pl.DataFrame | pl.LazyFrame):
-        opened = _typed_table(_collected(table.lazy()).get_columns())
-    else:
-        raise InputError(f"A table is a file name or a pandas or Polars frame, not a {type(table).__name__}.")
-    if opened.frame.is_empty():
-        raise InputError(
-            f"{table if opened.path else 'The table'} has no rows. It needs a header and at least one row below it."
-        )
-    check_width(opened.frame.width)
+    (opened,) = _checked_parts(table, context or {}, streamed=False)
     return opened
 
 
 def read_batches(table: Table) -> Iterator[pl.DataFrame]:
     """`read_table` in bounded memory, for a frame, a file, or every CSV and Parquet file in a folder."""
-    if not isinstance(table, str | PathLike):
-        yield from read_table(table).iter_slices(_BATCH_ROWS)
-        return
-    given, endings = Path(table), (*PARQUET_ENDINGS, ".csv")
-    paths = (
-        sorted(path for path in given.rglob("*") if path.suffix.lower() in endings)
-        if given.is_dir()
-        else [given]
-    )
-    if not paths:
-        raise InputError(f"The folder {given} holds no CSV or Parquet file. Check its name.")
-    for path in paths:
-        if path.is_file() and path.stat().st_size > _SMALL_BYTES:
-            with _refusing(path):
-                for part in _parts(path, None, {}, streamed=True):
-                    yield from part.frame.iter_slices(_BATCH_ROWS)
+    sources, endings = [table], (*PARQUET_ENDINGS, ".csv")
+    if isinstance(table, str | PathLike) and (folder := Path(table)).is_dir():
+        sources = sorted(path for path in folder.rglob("*") if path.suffix.lower() in endings)
+        if not sources:
+            raise InputError(f"The folder {folder} holds no CSV or Parquet file. Check its name.")
+    for source in sources:
+        for part in _checked_parts(source, {}, streamed=True):
+            yield from part.frame.iter_slices(_BATCH_ROWS)
+
+
+def _checked_parts(table: Table, context: Mapping[str, Reading], streamed: bool) -> Iterator[Opened]:
+    """The table in one part or, if it is `streamed` from a large file, in several."""
+    is_file, empty = isinstance(table, str | PathLike), True
+    for part in _file_parts(Path(table), context, streamed) if is_file else [_frame_table(table)]:
+        if not part.frame.is_empty():
+            check_width(part.frame.width)
+            empty = False
+            yield part
+    if empty:
+        name = table if is_file else "The table"
+        raise InputError(f"{name} has no rows. It needs a header and at least one row below it.")
+
+
+def _frame_table(table: Table) -> Opened:
+    if is_pandas(table) and table.ndim == 2:
+        check_length(len(table))
+        return _typed_table(from_pandas(table))
+    if isinstance(table, pl.DataFrame | pl.LazyFrame):
+        return _typed_table(_collected(table.lazy()).get_columns())
+    raise InputError(f"A table is a file name or a pandas or Polars frame, not a {type(table).__name__}.")
+
+
+def _file_parts(given: Path, context: Mapping[str, Reading], streamed: bool) -> Iterator[Opened]:
+    """From a file to its cells, and from those to its table."""
+    path, sheet_name = split_sheet(given)
+    if not path.is_file():
+        raise InputError(f"There is no file {path}. Check the name and the folder.")
+    ending, in_parts = path.suffix.lower(), streamed and path.stat().st_size > _SMALL_BYTES
+    with _refusing(path):
+        if ending in PARQUET_ENDINGS:
+            with scanning(path) as scan:
+                for frame in scan.collect_batches(chunk_size=_BATCH_ROWS) if in_parts else [_collected(scan)]:
+                    yield _typed_table(frame.get_columns(), path)
+        elif ending in SHEET_ENDINGS:
+            sheet = read_sheet(path, sheet_name)
+            (layout,) = tables_in([sheet.texts()], context)
+            columns = map(as_shown, layout.among(sheet.values), layout.frame)
+            yield Opened(pl.DataFrame(list(columns)), layout, sheet, path)
         else:
-            yield from read_table(path).iter_slices(_BATCH_ROWS)
-
-
-def _parts(
-    path: Path, sheet_name: str | None, context: Mapping[str, Reading], streamed: bool
-) -> Iterator[Opened]:
-    """From a file to its cells, and from those to its table: one part, unless it is `streamed`."""
-    ending = path.suffix.lower()
-    if ending in PARQUET_ENDINGS:
-        with scanning(path) as table:
-            for frame in table.collect_batches(chunk_size=_BATCH_ROWS) if streamed else [_collected(table)]:
-                yield _typed_table(frame.get_columns(), path)
-    elif ending in SHEET_ENDINGS:
-        sheet = read_sheet(path, sheet_name)
-        (found,) = tables_in([sheet.texts()], context)
-        yield Opened(
-            pl.DataFrame(list(map(as_shown, found.among(sheet.values), found.frame))), found, sheet, path
-        )
-    else:
-        opener: Any = gzip.open if ending == ".gz" else open
-        with opener(path, "rb") as file:
-            # Polars gets the text and not the path, with which it would map the whole file into memory.
-            texts = decoded_parts(file, _SMALL_BYTES if streamed else None)
-            cells, titled = read_delimited(next(texts), context, texts)
-            for found in tables_in(cells, context):
-                yield Opened(found.frame, replace(found, whole=found.whole and not titled), "text", path)
+            opener: Any = gzip.open if ending == ".gz" else open
+            with opener(path, "rb") as file:
+                # Polars gets the text and not the path, with which it would map the whole file into memory.
+                texts = decoded_parts(file, _SMALL_BYTES if in_parts else None)
+                cells, titled = read_delimited(next(texts, ""), context, texts)
+                for layout in tables_in(cells, context):
+                    yield Opened(
+                        layout.frame, replace(layout, whole=False) if titled else layout, "text", path
+                    )
 
 
 def _typed_table(columns: list[pl.Series], path: Path | None = None) -> Opened:
-    found = whole_table(columns)
-    return Opened(found.frame, found, "typed", path)
+    layout = whole_table(columns)
+    return Opened(layout.frame, layout, "typed", path)
 
 
 def _collected(table: pl.LazyFrame) -> pl.DataFrame:
@@ -180,9 +178,7 @@ def write_table(
         if is_workbook(path):
             check_rows(len(frame))
             _check_one_sheet(path)
-            draft.write_bytes(
-                sheet_file(header, [cells.get(column.name) or sheet_cells(column) for column in frame])
-            )
+            draft.write_bytes(sheet_file(header, sheet_columns(frame, cells)))
         elif name.endswith(".parquet"):
             # Through memory, since the writer hides a full disk in an error of its own.
             frame = frame.with_columns(as_text(column) for column in frame if column.dtype == pl.Object)

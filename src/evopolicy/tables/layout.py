@@ -24,7 +24,7 @@ _NOTE = re.compile(r"(sources?|notes?|generated|exported)\b.*[ :]|\(\d+ rows?\b|
 
 
 @dataclass(frozen=True)
-class Found:
+class Layout:
     """A table, and where it stands among the cells that begin with its header."""
 
     frame: pl.DataFrame
@@ -79,14 +79,14 @@ def _is_name(cell: str) -> bool:
     return not _NUMBER.fullmatch(cell) and key_of(cell) not in GAPS + FURTHER_GAPS
 
 
-def whole_table(columns: list[pl.Series]) -> Found:
+def whole_table(columns: list[pl.Series]) -> Layout:
     """From a frame's columns."""
     header = [column.name for column in columns]
     frame = pl.DataFrame(list(map(pl.Series.alias, columns, _distinct(header, columns))))
-    return Found(frame, header, np.arange(1, len(frame) + 1), range(frame.width))
+    return Layout(frame, header, np.arange(1, len(frame) + 1), range(frame.width))
 
 
-def tables_in(parts: Iterable[pl.DataFrame], context: Mapping[str, Reading]) -> Iterator[Found]:
+def tables_in(parts: Iterable[pl.DataFrame], context: Mapping[str, Reading]) -> Iterator[Layout]:
     """From a header and the rows below it, as text, in one part or several.
 
     Only rows of data stay, and columns that have a name or may have content.
@@ -110,7 +110,7 @@ def tables_in(parts: Iterable[pl.DataFrame], context: Mapping[str, Reading]) -> 
         rows = np.flatnonzero(~dropped.to_numpy())
         cells = cells.filter(~dropped) if dropped.any() else cells
         end = _end_of_data(cells, rows, context) if is_last and cells.width > 1 else len(cells)
-        yield Found(cells[:end], top.header, rows[:end] + 1, top.columns, end == len(cells))
+        yield Layout(cells[:end], top.header, rows[:end] + 1, top.columns, end == len(cells))
 
 
 def _marking_the_last(parts: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.DataFrame, bool]]:
@@ -125,7 +125,7 @@ def _marking_the_last(parts: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.DataFr
     yield held, True
 
 
-def _below_header(cells: pl.DataFrame, keep_empty: bool) -> Found:
+def _below_header(cells: pl.DataFrame, keep_empty: bool) -> Layout:
     if len(cells) < 2:
         return whole_table([])
     header, body = [name or "" for name in cells.row(0)], cells[1:].get_columns()
@@ -183,9 +183,7 @@ def _rows_like(cells: pl.DataFrame, wanted: Sequence[str | None]) -> pl.Series:
 def _end_of_notes(cells: pl.DataFrame, lines: Array, first_is_label: bool) -> int:
     """A note fills only the first column. If that is a context's label, no name may pass for a note."""
     start = end = len(cells)
-    while start > max(1, end - _FOOT_ROWS) and not any(
-        key_of(cell or "") for cell in cells.row(start - 1)[1:]
-    ):
+    while start > max(1, end - _FOOT_ROWS) and not any(map(key_of, filter(None, cells.row(start - 1)[1:]))):
         start -= 1
     while end > start:
         first = key_of(cells[end - 1, 0])
@@ -208,9 +206,8 @@ def _end_of_totals(cells: pl.DataFrame, roles: Sequence[str | None]) -> int:
     for row in totals.at_the_foot()[::-1]:
         known = [(cell or "").strip() for cell, role in zip(cells.row(int(row)), roles, strict=True) if role]
         # A total's label and sums may stand in those columns, but are not a whole context.
-        if any(known) and not (
-            len(totals.called(np.array([row]))) and (totals.label(row) in known or not all(known))
-        ):
+        explained = totals.label(row) in known or not all(known)
+        if any(known) and not (explained and len(totals.called(np.array([row])))):
             break
         end = int(row)
     return end

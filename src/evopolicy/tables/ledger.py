@@ -4,6 +4,7 @@ New rows may be old ones given again, perhaps rounded by a spreadsheet. Those mu
 """
 
 import io
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -98,22 +99,21 @@ class _Precision:
 
     @staticmethod
     def of(parts: list[pl.Series]) -> "_Precision":
-        samples = [
-            own[np.isfinite(own)]
-            for own in (_numbers(part.gather_every(len(part) // _SAMPLE + 1)) for part in parts)
-        ]
-        samples = [own for own in samples if own.any()]
+        sampled = (_numbers(part.gather_every(len(part) // _SAMPLE + 1)) for part in parts)
+        samples = [sample for numbers in sampled if (sample := numbers[np.isfinite(numbers)]).any()]
+
+        def coarsest(units: Iterable[float], otherwise: float) -> float:
+            return next((unit for unit in units if any(_on_grid(each, unit) for each in samples)), otherwise)
+
         if parts[0].dtype == pl.Datetime:
-            return _Precision(
-                next((unit for unit in _CLOCKS if any(_on_grid(own, unit) for own in samples)), 1), cut=True
-            )
-        unit = next((10.0**-n for n in range(16) if any(_on_grid(own, 10.0**-n) for own in samples)), 1e-300)
-        if all((own % 1 == 0).all() for own in samples):
+            return _Precision(coarsest(_CLOCKS, 1), cut=True)
+        unit = coarsest((10.0**-places for places in range(16)), 1e-300)
+        if all((sample % 1 == 0).all() for sample in samples):
             return _Precision(unit)
-        fewer = (
-            n for n in range(2, _FRACTION_DIGITS) if any(_on_grid(own, _digit(own, n)) for own in samples)
-        )
-        return _Precision(unit, next(fewer, _FRACTION_DIGITS))
+        for digits in range(2, _FRACTION_DIGITS):
+            if any(_on_grid(sample, _digit(sample, digits)) for sample in samples):
+                return _Precision(unit, digits)
+        return _Precision(unit, _FRACTION_DIGITS)
 
     def units(self, numbers: Array) -> Array:
         return np.maximum(self.unit, _digit(numbers, self.digits))
@@ -132,7 +132,7 @@ def _numbers(values: pl.Series) -> Array:
 
 
 def _digit(numbers: Array, place: int) -> Array:
-    """The worth of each number's significant digit at that place."""
+    """The place value of each number's significant digit at that place."""
     return 10.0 ** (np.floor(np.log10(np.abs(numbers) + 1e-280)) + 1 - place)
 
 
@@ -144,7 +144,7 @@ def _on_grid(numbers: Array, units: Array | float) -> bool:
 def repeated_rows(new: pl.DataFrame, ledger: pl.DataFrame) -> Array:
     """Both hold values. Each row of the ledger accounts for at most one new row."""
     old, firsts = ledger[new.columns], np.flatnonzero(np.diff(ledger[BATCH].to_numpy(), prepend=-1))
-    exact, _ = _given_again(new.hash_rows().to_numpy(), old.hash_rows().to_numpy(), firsts)
+    exact, _ = _given_again(_hashes(new, {}), _hashes(old, {}), firsts)
     if exact.sum() == len(old):
         return exact
     parts = [new.head(len(old)), new.tail(len(old)), *ledger.partition_by(BATCH)]
@@ -153,18 +153,17 @@ def repeated_rows(new: pl.DataFrame, ledger: pl.DataFrame) -> Array:
         for name, dtype in new.schema.items()
         if dtype in (pl.Float64, pl.Datetime)
     }
-    theirs, ours = (
-        rows.with_columns(own.rounded(_numbers(rows[name])).alias(name) for name, own in precisions.items())
-        .hash_rows()
-        .to_numpy()
-        for rows in (new, old)
-    )
-    repeated, found = _given_again(theirs, ours, firsts)
+    repeated, found = _given_again(_hashes(new, precisions), _hashes(old, precisions), firsts)
     if repeated.any():
         _add_near_misses(new, old, repeated, found, precisions)
     else:
         repeated = _opening(new, old, firsts, precisions)
     return repeated if repeated.sum() > exact.sum() else exact
+
+
+def _hashes(rows: pl.DataFrame, precisions: dict[str, _Precision]) -> Array:
+    rounded = (precision.rounded(_numbers(rows[name])).alias(name) for name, precision in precisions.items())
+    return rows.with_columns(rounded).hash_rows().to_numpy()
 
 
 def _given_again(theirs: Array, ours: Array, firsts: Array) -> tuple[Array, Array]:
@@ -230,12 +229,10 @@ def _add_near_misses(
             else:
                 place = 2.0 * column.rank("dense").to_numpy()
             places.append(np.nan_to_num(place, nan=np.nanmin(place, initial=0) - 2))
-        points = np.column_stack(places)
+        new_points, old_points = np.split(np.column_stack(places), [len(theirs)])
         from scipy.spatial import KDTree  # slow to load, and `prescribe` opens this module
 
-        nearest = KDTree(points[: len(theirs)]).query(
-            points[len(theirs) :], p=np.inf, distance_upper_bound=1
-        )[1]
+        _, nearest = KDTree(new_points).query(old_points, p=np.inf, distance_upper_bound=1)
         ours, nearest = ours[nearest < len(theirs)], theirs[nearest[nearest < len(theirs)]]
         alike = _alike(new[nearest], old[ours], precisions)
         nearest, firsts = np.unique(nearest[alike], return_index=True)

@@ -15,7 +15,7 @@ from evopolicy.errors import InputError, unknown
 from evopolicy.runs.record import Record
 from evopolicy.spaces import Label, Reading
 from evopolicy.tables.encoding import decoded
-from evopolicy.tables.values import infer_readings, read_values, spellings
+from evopolicy.tables.values import UNSTATED, infer_readings, read_values, spellings
 
 Sense: TypeAlias = Literal["maximize", "minimize"]
 Texts: TypeAlias = Annotated[
@@ -128,10 +128,8 @@ class Problem(Record):
 
     @property
     def objectives(self) -> list[tuple[Sense, str]]:
-        senses: list[Sense] = ["maximize", "minimize"]
-        return [
-            (sense, text) for sense in sorted(senses, key=self.first.__ne__) for text in getattr(self, sense)
-        ]
+        second: Sense = "minimize" if self.first == "maximize" else "maximize"
+        return [(sense, text) for sense in (self.first, second) for text in getattr(self, sense)]
 
 
 def state_problem(spec: str | PathLike[str] | None, given: Mapping[str, Any]) -> Problem:
@@ -179,9 +177,8 @@ def _explained(error: ValidationError, source: str) -> InputError:
     place = [str(part) for part in first["loc"]]
     if first["type"] == "extra_forbidden":
         sections: dict[str, type[Record]] = {"columns": ColumnSpec, "mixtures": MixtureSpec}
-        return InputError(
-            f"{source}{unknown('setting', place[-1], sections.get(place[0], Problem).model_fields)}"
-        )
+        settings = sections.get(place[0], Problem).model_fields
+        return InputError(f"{source}{unknown('setting', place[-1], settings)}")
     message = first["msg"].replace("tuple", "list").lower()
     return InputError(f"{source}{'.'.join(place)} is {first['input']!r}, but the {message}.")
 
@@ -204,7 +201,7 @@ def _check_complete(problem: Problem) -> None:
 def problem_template(frame: pl.DataFrame) -> str:
     frame = frame.head(_ROWS)
     try:
-        readings = infer_readings(frame, dict.fromkeys(frame.columns, Reading(kind="text")))
+        readings = infer_readings(frame, dict.fromkeys(frame.columns, UNSTATED))
     except InputError:
         readings = {}  # each column then reports for itself
     names = [f"    # {_quoted(name)}," for name in frame.columns]
@@ -224,7 +221,7 @@ def _quoted(text: object) -> str:
 def _describe(cells: pl.Series, reading: Reading | None) -> str:
     frame = cells.to_frame()
     try:
-        reading = reading or infer_readings(frame, {cells.name: Reading(kind="text")})[cells.name]
+        reading = reading or infer_readings(frame, {cells.name: UNSTATED})[cells.name]
         values = read_values(frame, {cells.name: reading}).to_series()
     except InputError as error:
         return " ".join(str(error).split())

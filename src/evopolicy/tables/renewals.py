@@ -17,7 +17,6 @@ PROBLEM: dict[str, Any] = {
     "maximize": "revenue",
     "minimize": "CASE contact WHEN 'call' THEN 9 WHEN 'email' THEN 0.5 ELSE 0 END AS contact_cost",
 }
-_CONTACTS = np.array(["none", "email", "call"])
 _CONTACT_COSTS = {"none": 0.0, "email": 0.5, "call": 9.0}
 
 
@@ -39,11 +38,8 @@ def simulate_renewals(rows: int, seed: int) -> pl.DataFrame:
     )
     worry = 1 - _renewal_chance(customers, np.zeros(rows), np.full(rows, "none"))
     discount = np.clip(rng.normal(5 + 20 * worry, 8), 0, 40).round()
-    contact = _CONTACTS[
-        (np.outer(worry, [0, 0.5, 1.2]) + np.array([0.3, 0, -0.7]) + rng.gumbel(size=(rows, 3))).argmax(
-            axis=1
-        )
-    ]
+    logits = np.outer(worry, [0, 0.5, 1.2]) + np.array([0.3, 0, -0.7])
+    contact = np.array(list(_CONTACT_COSTS))[(logits + rng.gumbel(size=(rows, 3))).argmax(axis=1)]
     renewed = rng.random(rows) < _renewal_chance(customers, discount, contact)
     revenue = (renewed * _price(customers, discount)).round(2)
     return customers.with_columns(discount=discount.astype(int), contact=contact, revenue=revenue)

@@ -13,6 +13,7 @@ from evopolicy.tables.problem import ColumnSpec, Problem
 
 MOST_CONTEXT_COLUMNS = 1000
 MOST_ACTIONS = 32
+_STATED_KINDS: tuple[ActionKind, ...] = ("choice", "ordered", "real")
 
 
 class Roles(Record):
@@ -43,8 +44,11 @@ class Roles(Record):
 
     @property
     def outcomes(self) -> list[str]:
-        named = (name for objective in self.goals.objectives for name in columns_of(from_sql(objective.sql)))
-        return [name for name in dict.fromkeys(named) if name not in (*self.context, *self.action)]
+        named = (name for objective in self.goals.objectives for name in self.outcomes_in(objective.sql))
+        return list(dict.fromkeys(named))
+
+    def outcomes_in(self, sql: str) -> list[str]:
+        return [name for name in columns_of(from_sql(sql)) if name not in (*self.context, *self.action)]
 
     def spec_of(self, name: str) -> ColumnSpec:
         return self.specs.get(name) or ColumnSpec()
@@ -65,9 +69,7 @@ def assign_roles(problem: Problem, header: list[str]) -> Roles:
         for sense, text in problem.objectives
         for name, tree in [parse_named(text, header)]
     ]
-    stated = [
-        (name, kind) for kind in ("choice", "ordered", "real") for name in found(getattr(problem, kind))
-    ]
+    stated = [(name, kind) for kind in _STATED_KINDS for name in found(getattr(problem, kind))]
     roles = Roles(
         context=context,
         action=action,
@@ -80,7 +82,7 @@ def assign_roles(problem: Problem, header: list[str]) -> Roles:
         group=found(problem.group),
         time=problem.time and find_column(problem.time, header),
         split_seed=problem.split_seed,
-        kinds=dict(stated),  # type: ignore[arg-type]
+        kinds=dict(stated),
         specs={find_column(name, header): spec for name, spec in problem.columns.items()},
         mixtures=tuple(
             (found(spec.columns), find_column(spec.sum, header) if isinstance(spec.sum, str) else spec.sum)
@@ -119,10 +121,8 @@ def _gap_meaning(text: str) -> tuple[str, str]:
 
 
 def _check_columns(roles: Roles) -> None:
-    for flag, names, most in (
-        ("--context", roles.context, MOST_CONTEXT_COLUMNS),
-        ("--action", roles.action, MOST_ACTIONS),
-    ):
+    bounded = (("--context", roles.context, MOST_CONTEXT_COLUMNS), ("--action", roles.action, MOST_ACTIONS))
+    for flag, names, most in bounded:
         if not 1 <= len(names) <= most:
             raise InputError(f"{flag} names {len(names):,} columns. Give 1 to {most:,}.")
     if both := [name for name in roles.action if name in (*roles.context, *roles.strata)]:
@@ -136,9 +136,7 @@ def _check_columns(roles: Roles) -> None:
                 "If it is an outcome, take it out of --context."
             )
     for sql in roles.require:
-        if strangers := [
-            name for name in columns_of(from_sql(sql)) if name not in (*roles.context, *roles.action)
-        ]:
+        if strangers := roles.outcomes_in(sql):
             raise InputError(
                 f"--require uses {listed(strangers)}, which is not known when a row is prescribed. Add it to "
                 "--context or, to bound an outcome's mean, make it an objective and use --limit."

@@ -15,7 +15,7 @@ from evopolicy.progress import say
 from evopolicy.spaces import Reading
 from evopolicy.tables.cells import FURTHER_GAPS, GAPS, PLAIN, as_text, keys_of
 from evopolicy.tables.sheets import is_error
-from evopolicy.tables.values import infer_readings, read_values
+from evopolicy.tables.values import UNSTATED, infer_readings, read_values
 
 MOST_ROWS, _MOST_CHARACTERS, _DIGITS = 1_048_575, 32_767, 15
 _FIRST_DAY = date(1900, 3, 1)  # before it, spreadsheets disagree about dates
@@ -39,16 +39,20 @@ def check_rows(count: int) -> None:
         raise InputError(f"A sheet holds {MOST_ROWS:,} rows, not {count:,}. Write .csv or .parquet.")
 
 
-def sheet_cells(cells: pl.Series) -> list[Any]:
-    """A column as Python values. It is text if a sheet would change any of them."""
+def sheet_columns(frame: pl.DataFrame, typed: Mapping[str, Sequence[Any]]) -> list[Sequence[Any]]:
+    """A frame's columns as Python values. Those in `typed` are taken from there."""
+    return [typed.get(column.name) or _sheet_cells(column) for column in frame]
+
+
+def _sheet_cells(cells: pl.Series) -> list[Any]:
+    """The column becomes text if a sheet would change any of its values."""
     if not _fits(cells):
         if cells.dtype.is_numeric() or cells.dtype.is_temporal():
             say(f"A sheet cannot hold all values of {cells.name!r} exactly, so they are written as text.")
         return as_text(cells).to_list()
-    # By way of text, the float32 nearest to 0.1 is 0.1.
-    return (
-        cells.cast(pl.String).cast(pl.Float64) if cells.dtype in (pl.Float32, pl.Decimal) else cells
-    ).to_list()
+    if cells.dtype in (pl.Float32, pl.Decimal):  # by way of text, the float32 nearest to 0.1 is 0.1
+        cells = cells.cast(pl.String).cast(pl.Float64)
+    return cells.to_list()
 
 
 def _fits(cells: pl.Series) -> bool:
@@ -58,9 +62,8 @@ def _fits(cells: pl.Series) -> bool:
     if not cells.dtype.is_temporal():
         return cells.dtype.is_float() or cells.dtype in (pl.Boolean, pl.String, pl.Null)
     if cells.dtype == pl.Duration:
-        return bool(
-            ((cells >= timedelta(0)) & (cells == cells.cast(pl.Duration("ms")).cast(cells.dtype))).all()
-        )
+        in_milliseconds = cells.cast(pl.Duration("ms")).cast(cells.dtype)
+        return bool(((cells >= timedelta(0)) & (cells == in_milliseconds)).all())
     if cells.dtype != pl.Date and (
         getattr(cells.dtype, "time_zone", None) or (cells.dt.nanosecond() % 1_000_000 > 0).any()
     ):
@@ -74,9 +77,7 @@ def _too_long(numbers: pl.Series) -> pl.Series:
 
 def cells_of_text(frame: pl.DataFrame, known: Mapping[str, Reading]) -> dict[str, Sequence[Any]]:
     """A text file's columns of numbers, ISO dates and booleans, as such. Codes and all else stay text."""
-    readings = infer_readings(
-        frame, {name: Reading(kind="text") for name in frame.columns if name not in known}
-    )
+    readings = infer_readings(frame, {name: UNSTATED for name in frame.columns if name not in known})
     columns = {}
     for name, reading in (readings | dict(known)).items():
         if reading.kind != "text":
@@ -116,15 +117,14 @@ def sheet_file(header: Sequence[str], columns: Sequence[Sequence[Any]]) -> bytes
             for row, cell in enumerate([name or None, *cells]):
                 # Never `write`, which takes some text for a formula or a link.
                 if isinstance(cell, str):
-                    check_text(cell, name, row)
+                    _check_length(cell, name, row)
                     _write_text(sheet, row, place, cell)
                 elif isinstance(cell, bool):
                     sheet.write_boolean(row, place, cell)
-                elif isinstance(cell, int | float):
-                    if isfinite(cell):
-                        sheet.write_number(row, place, _InFull(cell))
-                    else:
-                        sheet.write_string(row, place, str(cell))
+                elif isinstance(cell, int | float) and isfinite(cell):
+                    sheet.write_number(row, place, _InFull(cell))
+                elif isinstance(cell, float):
+                    sheet.write_string(row, place, str(cell))
                 elif isinstance(cell, date | time | timedelta):
                     sheet.write_number(row, place, _InFull(_days(cell)), formats[type(cell)])
                 elif cell is not None and is_error(type(cell)):
@@ -132,7 +132,7 @@ def sheet_file(header: Sequence[str], columns: Sequence[Sequence[Any]]) -> bytes
     return file.getvalue()
 
 
-def check_text(text: str, column: str, row: int) -> None:
+def _check_length(text: str, column: str, row: int) -> None:
     # A sheet counts in UTF-16, where some characters take two.
     if 2 * len(text) > _MOST_CHARACTERS and (length := len(text.encode("utf-16-le")) // 2) > _MOST_CHARACTERS:
         raise InputError(

@@ -55,7 +55,7 @@ def sheet_names(path: Path) -> list[str]:
 def read_sheet(path: Path, name: str | None) -> Sheet:
     """Without a name, the largest visible one."""
     with _opened(path) as book:
-        spelt = {key_of(own): own for own in book.sheet_names}
+        spelt = {key_of(title): title for title in book.sheet_names}
         if name is not None and key_of(name) not in spelt:
             raise unknown("sheet", name, book.sheet_names)
         sheet = _table_sheet(book, path) if name is None else _load(book, spelt[key_of(name)])
@@ -123,11 +123,8 @@ def _table_sheet(book: Any, path: Path) -> Any:
     for name, sheet in sheets.items():
         head = _head(sheet)
         headers[name] = {key_of(cell) for cell in head[header_position(head)] if cell} if head else set()
-    alike = [
-        name
-        for name, own in headers.items()
-        if 2 * len(own & headers[largest]) > min(len(own), len(headers[largest])) > 0
-    ]
+    main = headers[largest]
+    alike = [name for name, keys in headers.items() if 2 * len(keys & main) > min(len(keys), len(main)) > 0]
     if len(alike) > 1:
         raise InputError(
             f"The sheets {listed(alike)} of {path} have columns in common. Name the one to read, as in "

@@ -21,27 +21,12 @@ _Type: TypeAlias = int | Literal["float", "date", "null"] | None
 _T = exp.DataType.Type
 _BITS = {_T.TINYINT: 8, _T.SMALLINT: 16, _T.INT: 32, _T.BIGINT: 64, _T.INT128: 128}
 _UNSIGNED_BITS = {_T.UTINYINT: 8, _T.USMALLINT: 16, _T.UINT: 32, _T.UBIGINT: 64, _T.UINT128: 128}
-_PLAIN: dict[object, Kind] = {
-    _T.FLOAT: "float",
-    _T.DOUBLE: "double",
-    _T.DATE: "date",
-    **dict.fromkeys(
-        [_T.TIMESTAMP, _T.TIMESTAMPNTZ, _T.TIMESTAMPTZ, _T.TIMESTAMP_NS, _T.DATETIME], "timestamp"
-    ),
-}
+_TIMESTAMPS = (_T.TIMESTAMP, _T.TIMESTAMPNTZ, _T.TIMESTAMPTZ, _T.TIMESTAMP_NS, _T.DATETIME)
+_PLAIN: dict[object, Kind] = {_T.FLOAT: "float", _T.DOUBLE: "double", _T.DATE: "date"}
 _MOST_DIGITS, _MOST_PLACES = 38, 15
 _ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Mod)
-_PASSING = (
-    exp.Paren,
-    exp.Neg,
-    exp.Abs,
-    exp.Floor,
-    exp.Ceil,
-    exp.Coalesce,
-    exp.Nullif,
-    exp.Least,
-    exp.Greatest,
-)
+_CHOOSING = (exp.Coalesce, exp.Nullif, exp.Least, exp.Greatest)
+_PASSING = (exp.Paren, exp.Neg, exp.Abs, exp.Floor, exp.Ceil, *_CHOOSING)  # these keep their operands' type
 _WHOLE = 2.0**52  # from here on a double has no fraction
 _SPLITTER = 2.0**27 + 1
 
@@ -64,8 +49,8 @@ def target_of(cast: exp.Cast) -> Target:
         if places <= digits <= _MOST_DIGITS:
             high = 10.0 ** (digits - places)
             return Target("decimal", places, -high * (1 - 2e-16), high)
-    elif name in _PLAIN and not sizes:
-        return Target(_PLAIN[name])
+    elif name in (*_PLAIN, *_TIMESTAMPS) and not sizes:
+        return Target(_PLAIN.get(name, "timestamp"))
     raise InputError(
         f"Cannot compute {to_sql(cast)}. CAST gives a type of integer, DECIMAL(digits, places), FLOAT, DOUBLE, "
         "DATE or TIMESTAMP."
@@ -74,11 +59,8 @@ def target_of(cast: exp.Cast) -> Target:
 
 def digits_of(rounding: exp.Round) -> int:
     text = to_sql(given) if (given := rounding.args.get("decimals")) else "0"
-    if (
-        rounding.args.get("truncate")
-        or not text.removeprefix("-").isdecimal()
-        or abs(int(text)) > _MOST_PLACES
-    ):
+    in_range = text.removeprefix("-").isdecimal() and abs(int(text)) <= _MOST_PLACES
+    if rounding.args.get("truncate") or not in_range:
         raise InputError(
             f"Cannot compute {to_sql(rounding)}. ROUND takes a value and a whole number of digits, from "
             f"-{_MOST_PLACES} to {_MOST_PLACES}."
@@ -104,10 +86,10 @@ def _typed(node: Tree) -> tuple[Tree, _Type]:
             return _typed_cast(node)
         case exp.Round():
             digits = digits_of(node)
-            value, own = _typed(node.this)
-            if isinstance(own, int):
-                return _shortened(value, own, digits), max(0, min(own, digits))
-            return _in_type(exp.Round(this=value, decimals=_number(digits)), own), own
+            value, sql_type = _typed(node.this)
+            if isinstance(sql_type, int):
+                return _shortened(value, sql_type, digits), max(0, min(sql_type, digits))
+            return _in_type(exp.Round(this=value, decimals=_number(digits)), sql_type), sql_type
         case exp.Floor() | exp.Ceil() if node.args.get("decimals") or node.args.get("to"):
             raise InputError(f"Cannot compute {to_sql(node)}. FLOOR and CEIL take one value.")
         case exp.Is() if isinstance(node.expression, exp.Boolean):
@@ -117,21 +99,20 @@ def _typed(node: Tree) -> tuple[Tree, _Type]:
     for operand in _operands(node):
         # Its place is held, since the new tree may contain the old.
         place = operand.replace(exp.null())
-        new, own = _typed(operand)
-        operands.append((place.replace(new), own))
+        new, sql_type = _typed(operand)
+        operands.append((place.replace(new), sql_type))
     if isinstance(node, exp.If | exp.Case):
         _made_alike([each for each in operands if each[0].arg_key == "this" and isinstance(node, exp.Case)])
-        return node, _made_alike(
-            [each for each in operands if each[0].arg_key in ("true", "false", "default")]
-        )
+        results = [each for each in operands if each[0].arg_key in ("true", "false", "default")]
+        return node, _made_alike(results)
     if isinstance(node, _ARITHMETIC):
-        return _typed_arithmetic(node, [own for _, own in operands], _made_alike(operands))
+        return _typed_arithmetic(node, [sql_type for _, sql_type in operands], _made_alike(operands))
     common = _made_alike(operands) if isinstance(node, (*_PASSING, exp.Predicate)) else None
     return node, common if isinstance(node, _PASSING) else None
 
 
 def _operands(node: Tree) -> list[Tree]:
-    """A branch of CASE is not a value of its own."""
+    """A branch of CASE is not a value of its sql_type."""
     return [
         operand
         for child in node.iter_expressions()
@@ -141,23 +122,23 @@ def _operands(node: Tree) -> list[Tree]:
 
 def _made_alike(operands: Sequence[tuple[Tree, _Type]]) -> _Type:
     """Their common type. An exact number beside a FLOAT becomes one, and so does text beside a DATE."""
-    common = _common([own for operand, own in operands if own != "null" and not operand.is_string])
-    for operand, own in operands:
-        if (common == "float" and isinstance(own, int)) or (common == "date" and operand.is_string):
+    common = _common([sql_type for operand, sql_type in operands if not operand.is_string])
+    for operand, sql_type in operands:
+        if (common == "float" and isinstance(sql_type, int)) or (common == "date" and operand.is_string):
             operand.replace(_cast(operand.copy(), common))
     return common
 
 
 def _common(types: Sequence[_Type]) -> _Type:
-    exact = [own for own in types if isinstance(own, int)]
-    others = set(types) - set(exact)
+    exact = [sql_type for sql_type in types if isinstance(sql_type, int)]
+    others = set(types) - {*exact, "null"}
     return others.pop() if len(others) == 1 else None if others else max(exact, default="null")
 
 
 def _typed_arithmetic(node: Tree, types: Sequence[_Type], common: _Type) -> tuple[Tree, _Type]:
     if not isinstance(common, int):
         return _in_type(node, common), common
-    places = sum(own for own in types if isinstance(own, int)) if isinstance(node, exp.Mul) else common
+    places = sum(each for each in types if isinstance(each, int)) if isinstance(node, exp.Mul) else common
     if isinstance(node, exp.Div) or places > _MOST_PLACES:
         return node, None
     if isinstance(node, exp.Mod):
@@ -175,13 +156,13 @@ def _typed_arithmetic(node: Tree, types: Sequence[_Type], common: _Type) -> tupl
 
 
 def _typed_cast(node: exp.Cast) -> tuple[Tree, _Type]:
-    target, (value, own) = target_of(node), _typed(node.this)
+    target, (value, sql_type) = target_of(node), _typed(node.this)
     if target.kind not in ("integer", "decimal"):
         node.set("this", value)
         return node, target.kind if target.kind == "float" or target.kind == "date" else None
-    if value.is_string and (own := _places(value.name)) is not None:
+    if value.is_string and (sql_type := _places(value.name)) is not None:
         value = exp.Literal(this=value.name, is_string=False)
-    node.set("this", _shortened(value, own, target.places) if isinstance(own, int) else value)
+    node.set("this", _shortened(value, sql_type, target.places) if isinstance(sql_type, int) else value)
     return node, target.places if target.places <= _MOST_PLACES else None
 
 
@@ -205,8 +186,8 @@ def _over(value: Tree, divisor: int) -> Tree:
     return exp.Div(this=exp.paren(value, copy=False), expression=_number(divisor))
 
 
-def _in_type(node: Tree, own: _Type) -> Tree:
-    return _cast(node, "float") if own == "float" else node
+def _in_type(node: Tree, sql_type: _Type) -> Tree:
+    return _cast(node, "float") if sql_type == "float" else node
 
 
 def _cast(node: Tree, name: str) -> Tree:

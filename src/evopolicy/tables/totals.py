@@ -53,7 +53,8 @@ class Totals:
     """Cells may be text or typed. Rows are given by position, in order."""
 
     def __init__(self, cells: pl.DataFrame) -> None:
-        self._cells, self._sums = cells, Sums(cells)
+        self._cells = cells
+        self._figures: dict[str, _Figures | None] = {}  # read when first needed; most tables need none
 
     def at_the_foot(self) -> Array:
         """Those below the last row of data. A row that begins with another label stays: it may be a country's."""
@@ -95,9 +96,8 @@ class Totals:
         return rows[called]
 
     def label(self, row: int) -> str:
-        cells = [
-            str(cell).strip() for cell in self._cells.row(int(row)) if cell is not None and str(cell).strip()
-        ]
+        texts = (str(cell).strip() for cell in self._cells.row(int(row)) if cell is not None)
+        cells = list(filter(None, texts))
         return next((cell for cell in cells if re.search(_WORDS, key_of(cell))), ", ".join(cells[:3]))
 
     def _that_add_up(self) -> Array:
@@ -113,13 +113,9 @@ class Totals:
     def _of_few_rows(self) -> Array:
         """The sum of a row or two is no evidence, but agrees with a total's label and gaps."""
         rows = self.called(self._labelled[self._gap_counts[self._labelled] > 0], _TOTAL)
-        if (
-            len(rows)
-            and self._empty_only_in(rows, rows[:0])
-            and self._adds_up(rows, self._sums.tally(rows, rows)).all()
-        ):
-            return rows
-        return rows[:0]
+        if not len(rows) or not self._empty_only_in(rows, rows[:0]):
+            return rows[:0]
+        return rows if self._adds_up(rows, self._tally(rows, rows)).all() else rows[:0]
 
     def _suspects(self) -> Iterator[Array]:
         """Sets of rows that may all be totals. Data can have a total's label, but rarely its gaps too."""
@@ -133,21 +129,20 @@ class Totals:
             shapes = self._gaps[rows[self._gap_counts[rows] > 0]].unique(maintain_order=True)
             for shape in sorted(shapes.head(_MOST_SHAPES).rows(), key=sum):
                 empty = [name for name, gap in zip(self._gaps.columns, shape, strict=True) if gap]
-                yield (
-                    self._gaps.select(pl.all_horizontal(self._gaps[empty])).to_series().arg_true().to_numpy()
-                )
+                alike = self._gaps.select(pl.all_horizontal(self._gaps[empty])).to_series()
+                yield alike.arg_true().to_numpy()
 
     def _proven(self, suspects: Array, known: Array) -> Array:
         """The suspects that add up, if most of them do and that is no coincidence."""
         suspects = suspects.astype(int)
         first = suspects[:_FIRST_TRIED]
-        tally = self._sums.tally(first, np.union1d(suspects[: 2 * _FIRST_TRIED], known))
+        tally = self._tally(first, np.union1d(suspects[: 2 * _FIRST_TRIED], known))
         if 4 * np.count_nonzero(tally.evidence) < len(first):
             return suspects[:0]
         proven, evidence, left = suspects[:0], np.zeros(0), suspects
         # A row of data among the suspects spoils the sum that it is in, until it counts as data again.
         for turn in range(_MOST_ROUNDS):
-            tally = self._sums.tally(left, np.union1d(proven if turn else suspects, known))
+            tally = self._tally(left, np.union1d(proven if turn else suspects, known))
             adds_up = self._adds_up(left, tally)
             proven, left = np.union1d(proven, left[adds_up]), left[~adds_up]
             evidence = np.append(evidence, tally.score[adds_up])
@@ -163,7 +158,31 @@ class Totals:
         taken = set(map(self.label, others))
         return np.array([row for row in self.called(proven) if self.label(row) not in taken], int)
 
-    def _adds_up(self, rows: Array, tally: "Tally") -> Array:
+    def _tally(self, rows: Array, aside: Array) -> "_Agreement":
+        """How `rows` add up, if the rows `aside` are totals and all others are data. Both are sorted."""
+        blocks = _blocks(rows, aside, len(self._cells))
+        tally = _Agreement(*np.zeros((3, *blocks.start.shape)))
+        for figures in self._filled(rows):
+            matches, evidence = figures.weigh(rows, aside, blocks)
+            tally.matches[:] += matches
+            tally.misses[:] += ~matches & np.isfinite(figures.values[rows])
+            tally.evidence[:] += evidence
+            if np.median(tally.score.max(axis=0)) <= -_MISS * _HOPELESS:
+                break
+        best = (tally.score + 1e-3 * tally.matches).argmax(axis=0)
+        return _Agreement(*(each[best, np.arange(len(rows))] for each in tally))
+
+    def _filled(self, rows: Array) -> Iterator["_Figures"]:
+        # What is summed mostly stands to the right, and what was read already costs nothing.
+        from_the_right = self._cells.get_columns()[::-1]
+        for cells in sorted(from_the_right, key=lambda column: column.name not in self._figures):
+            if cells.gather(rows).count():
+                if cells.name not in self._figures:
+                    self._figures[cells.name] = _Figures.of(cells)
+                if figures := self._figures[cells.name]:
+                    yield figures
+
+    def _adds_up(self, rows: Array, tally: "_Agreement") -> Array:
         fewest = np.where(np.isin(rows, self._labelled), 0, tally.misses)
         return (tally.matches > fewest) & (tally.score >= 0)
 
@@ -182,9 +201,8 @@ class Totals:
 
     @cached_property
     def _gap_counts(self) -> Array:
-        return sum(
-            (gaps.to_numpy() for gaps in self._gaps if gaps.any()), np.zeros(len(self._cells), np.int16)
-        )
+        masks = (gaps.to_numpy() for gaps in self._gaps if gaps.any())
+        return sum(masks, np.zeros(len(self._cells), np.int16))
 
     @cached_property
     def _edges(self) -> Array:
@@ -205,9 +223,8 @@ class Totals:
 
     @cached_property
     def _labelled(self) -> Array:
-        return np.flatnonzero(
-            np.any([_has_word(column).to_numpy() for column in self._label_columns], axis=0)
-        )
+        masks = [_has_word(column).to_numpy() for column in self._label_columns]
+        return np.flatnonzero(np.any(masks, axis=0))
 
 
 def _is_empty(cells: pl.Series) -> pl.Series:
@@ -223,7 +240,7 @@ def _has_word(cells: pl.Series) -> pl.Series:
 
 
 @dataclass(frozen=True)
-class Figures:
+class _Figures:
     """A column of numbers, with NaN for any other cell."""
 
     values: Array
@@ -231,7 +248,7 @@ class Figures:
     largest: float  # of those sums, which bounds their error
 
     @staticmethod
-    def of(cells: pl.Series) -> "Figures | None":
+    def of(cells: pl.Series) -> "_Figures | None":
         if cells.dtype == pl.String:
             sample = cells.drop_nulls().gather_every(max(1, cells.count() // _SAMPLE))
             sample = sample.filter(sample.str.contains(r"\d"))
@@ -252,39 +269,36 @@ class Figures:
         running = np.zeros((2, len(values) + 1))
         np.cumsum(np.where(known, values, 0), out=running[0, 1:])
         np.cumsum(known, out=running[1, 1:])
-        return Figures(np.where(known, values, np.nan), running, np.abs(running[0]).max())
+        return _Figures(np.where(known, values, np.nan), running, np.abs(running[0]).max())
 
     def weigh(self, rows: Array, aside: Array, blocks: "_Blocks") -> tuple[Array, Array]:
         """For each block and row: whether the row's figure matches, and minus the log of the chance of that."""
-        own = self.values[rows]
-        some = np.arange(0, len(self.values), max(1, len(self.values) // _SAMPLE))
-        data = np.sort(self.values[np.setdiff1d(some, aside, assume_unique=True)])
+        figure = self.values[rows]
+        sampled = np.arange(0, len(self.values), max(1, len(self.values) // _SAMPLE))
+        data = np.sort(self.values[np.setdiff1d(sampled, aside, assume_unique=True)])
         if not len(data := data[np.isfinite(data)]):
             return np.zeros(blocks.start.shape, bool), np.zeros(blocks.start.shape)
-        apart = np.pad(
-            np.cumsum(self.running[:, aside + 1] - self.running[:, aside], axis=1), ((0, 0), (1, 0))
-        )
-        above = [
-            self.running[:, at] - apart[:, np.searchsorted(aside, at)] for at in (blocks.start, blocks.stop)
-        ]
-        total, count = above[1] - above[0]
+        set_aside = self.running[:, aside + 1] - self.running[:, aside]
+        apart, ends = np.pad(set_aside.cumsum(axis=1), ((0, 0), (1, 0))), (blocks.start, blocks.stop)
+        before, through = (self.running[:, at] - apart[:, np.searchsorted(aside, at)] for at in ends)
+        total, count = through - before
         rows_summed, step = np.maximum(count, 1), np.quantile(_last_digit(data), 0.2)
-        precision = _last_digit(own) / 2 + 1e-13 * self.largest
-        spread = np.maximum(np.abs(own - data.mean()), 2.5 * data.std() + 1e-300)
-        spread *= np.where((own < data[0]) | (own > data[-1]), 100, 1)
+        precision = _last_digit(figure) / 2 + 1e-13 * self.largest
+        spread = np.maximum(np.abs(figure - data.mean()), 2.5 * data.std() + 1e-300)
+        spread *= np.where((figure < data[0]) | (figure > data[-1]), 100, 1)
         matches, chance = np.zeros(total.shape, bool), np.ones(total.shape)
-        for divisor in (1, rows_summed):
-            slack = precision + np.minimum(_ROUNDING * np.abs(own), step * np.sqrt(rows_summed) / divisor)
-            match = (np.abs(total / divisor - own) <= slack) & (count > 0)
-            near = np.searchsorted(data, own + slack, "right") - np.searchsorted(data, own - slack)
+        for divisor in (1, rows_summed):  # as a sum, and as a mean
+            slack = precision + np.minimum(_ROUNDING * np.abs(figure), step * np.sqrt(rows_summed) / divisor)
+            match = (np.abs(total / divisor - figure) <= slack) & (count > 0)
+            near = np.searchsorted(data, figure + slack, "right") - np.searchsorted(data, figure - slack)
             odds = np.maximum(near / len(data), 2 * slack / spread)
             matches, chance = matches | match, np.where(match, np.minimum(chance, odds), chance)
         # A figure that repeats its neighbour is a key, or the total of one row.
-        telling = (chance < _LIKELY) & (count > 1) & (own != self.values[blocks.neighbour])
+        telling = (chance < _LIKELY) & (count > 1) & (figure != self.values[blocks.neighbour])
         return matches, np.where(telling, -np.log(chance + 1e-300), 0)
 
 
-class Tally(NamedTuple):
+class _Agreement(NamedTuple):
     """For each row, over its figures and against the block of rows that suits it best."""
 
     matches: Array
@@ -294,38 +308,6 @@ class Tally(NamedTuple):
     @property
     def score(self) -> Array:
         return self.evidence - _MISS * self.misses
-
-
-class Sums:
-    """A table's columns are read as numbers when first needed. Most tables need none."""
-
-    def __init__(self, cells: pl.DataFrame) -> None:
-        self._cells = cells
-        self._figures: dict[str, Figures | None] = {}
-
-    def tally(self, rows: Array, aside: Array) -> Tally:
-        """How `rows` add up, if the rows `aside` are totals and all others are data. Both are sorted."""
-        blocks = _blocks(rows, aside, len(self._cells))
-        tally = Tally(*np.zeros((3, *blocks.start.shape)))
-        for figures in self._filled(rows):
-            matches, evidence = figures.weigh(rows, aside, blocks)
-            tally.matches[:] += matches
-            tally.misses[:] += ~matches & np.isfinite(figures.values[rows])
-            tally.evidence[:] += evidence
-            if np.median(tally.score.max(axis=0)) <= -_MISS * _HOPELESS:
-                break
-        best = (tally.score + 1e-3 * tally.matches).argmax(axis=0)
-        return Tally(*(each[best, np.arange(len(rows))] for each in tally))
-
-    def _filled(self, rows: Array) -> Iterator[Figures]:
-        # What is summed mostly stands to the right, and what was read already costs nothing.
-        from_the_right = self._cells.get_columns()[::-1]
-        for cells in sorted(from_the_right, key=lambda own: own.name not in self._figures):
-            if cells.gather(rows).count():
-                if cells.name not in self._figures:
-                    self._figures[cells.name] = Figures.of(cells)
-                if figures := self._figures[cells.name]:
-                    yield figures
 
 
 class _Blocks(NamedTuple):

@@ -28,7 +28,8 @@ from evopolicy.tables.cells import (
 from evopolicy.threads import map_threads
 
 MOST_SPELLINGS = 100_000
-_DTYPES = {"number": pl.Float64(), "date": pl.Datetime("us"), "boolean": pl.Boolean(), "text": pl.String()}
+DTYPES = {"number": pl.Float64(), "date": pl.Datetime("us"), "boolean": pl.Boolean(), "text": pl.String()}
+UNSTATED = Reading(kind="text")  # for `infer_readings`, where the user has said nothing of a column
 _SAMPLE = 2000
 _MOSTLY, _FEW = 0.5, 12  # the share of cells that makes a kind, given more distinct values than this
 
@@ -39,23 +40,20 @@ def infer_readings(
     """Each column's reading: what the user stated about it, with its kind and spellings filled in."""
     readings = {}
     for name, reading in stated.items():
-        if name in texts:
-            kind: ValueKind = "text"
-        else:
-            kind = _kind_of(frame[name], reading) if _is_text(frame[name]) else _native_kind(frame[name])
+        kind = "text" if name in texts else _kind_of(frame[name], reading)
         readings[name] = reading.model_copy(update={"kind": kind})
-    return _in_own_spelling({name: frame[name] for name in stated}, readings, overrule=False)
+    return _with_spellings({name: frame[name] for name in stated}, readings, overrule=False)
 
 
 def read_values(frame: pl.DataFrame, readings: Mapping[str, Reading]) -> pl.DataFrame:
     """The values of the columns in `readings`, under those names. The table may be spelt in another way."""
     header = frame.columns
     cells = {name: frame[find_column(name, header)].alias(name) for name in readings}
-    as_spelt = _in_own_spelling(cells, readings, overrule=True)
+    as_spelt = _with_spellings(cells, readings, overrule=True)
     return pl.DataFrame(map_threads(lambda name: _column_values(cells[name], as_spelt[name]), readings))
 
 
-def _in_own_spelling(
+def _with_spellings(
     cells: Mapping[str, pl.Series], readings: Mapping[str, Reading], overrule: bool
 ) -> dict[str, Reading]:
     """Fill in the decimal mark and the order of day and month, as the cells show them.
@@ -139,6 +137,8 @@ def _native_kind(cells: pl.Series) -> ValueKind:
 
 
 def _kind_of(cells: pl.Series, reading: Reading) -> ValueKind:
+    if not _is_text(cells):
+        return _native_kind(cells)
     sample = _sample(cells).cast(pl.String)
     if are_plain(sample) and not reading.merge:
         return "number"
@@ -196,7 +196,7 @@ def _column_values(cells: pl.Series, reading: Reading) -> pl.Series:
 
 
 def _all_gaps(cells: pl.Series, reading: Reading) -> pl.Series:
-    return pl.repeat(None, len(cells), dtype=_DTYPES[reading.kind], eager=True).alias(cells.name)
+    return pl.repeat(None, len(cells), dtype=DTYPES[reading.kind], eager=True).alias(cells.name)
 
 
 def _recoded(numbers: pl.Series, reading: Reading) -> pl.Series:
