@@ -5,8 +5,8 @@ from datetime import date
 import numpy as np
 import polars as pl
 
-from evopolicy.studies.covid.contest import as_rows
-from evopolicy.studies.covid.interventions import MAXIMA, NAMES
+from evopolicy.studies.covid.history import MAXIMA, NAMES
+from evopolicy.studies.covid.oxford import as_rows
 
 FIRST, DAYS, UNTIL = date(2020, 1, 1), 420, "2020-10-31"
 PLACES = [

@@ -8,8 +8,8 @@ from studies import epidemics
 import evopolicy
 from evopolicy.errors import InputError
 from evopolicy.studies import covid
-from evopolicy.studies.covid.interventions import MAXIMA, NAMES
-from evopolicy.studies.covid.scoring import domination_points
+from evopolicy.studies.covid.contest import domination_points
+from evopolicy.studies.covid.history import MAXIMA, NAMES
 
 DATES = {"start_date": "2020-11-01", "end_date": "2020-11-30"}
 KEYS, PREDICTED = ["CountryName", "RegionName", "Date"], "PredictedDailyNewCases"

@@ -8,7 +8,7 @@ from studies import epidemics
 import evopolicy
 from evopolicy.runs.record import pack, unpack
 from evopolicy.studies import covid
-from evopolicy.studies.covid.interventions import MAXIMA
+from evopolicy.studies.covid.history import MAXIMA
 from evopolicy.studies.covid.lstm import TwoChannelLstm, growth_ratios
 from evopolicy.studies.covid.lstm_training import fit_lstm, next_ratio
 from evopolicy.studies.covid.models import forecast_band, under_plans

@@ -17,7 +17,7 @@ from evopolicy.studies.landuse.cells import (
     LON,
     MOVES,
     USES,
-    Sample,
+    Reservoir,
     read_cells,
 )
 from evopolicy.studies.landuse.emissions import Lens, fit_linear
@@ -53,7 +53,7 @@ def test_the_simulator_matches_the_published_statistics(shared_data):
 
 def test_least_squares_uses_every_row_and_the_sample_is_uniform(land_rows):
     table = land_rows.select(COLUMNS).to_numpy().T.astype(float)
-    sample, rng = Sample(2000), np.random.default_rng(0)
+    sample, rng = Reservoir(2000), np.random.default_rng(0)
     for part in np.array_split(table, 40, axis=1):
         sample.add(part, rng.random(part.shape[1]))
     assert sample.table().shape[1] == 2000 and sample.table()[CONTEXT.index("time")].mean() == pytest.approx(

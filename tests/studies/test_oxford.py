@@ -6,7 +6,7 @@ import pytest
 from studies import epidemics
 
 from evopolicy.errors import InputError
-from evopolicy.studies.covid.interventions import NAMES
+from evopolicy.studies.covid.history import NAMES
 from evopolicy.studies.covid.oxford import read_history, read_populations
 
 

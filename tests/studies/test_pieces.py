@@ -17,7 +17,7 @@ from evopolicy.policies.timed_policy import Window, choose_levels
 from evopolicy.policies.transfers import transfer, transfer_space
 from evopolicy.predictors import recurrent
 from evopolicy.predictors.rio_draws import fit_draws
-from evopolicy.studies.covid.interventions import MAXIMA, SPACE
+from evopolicy.studies.covid.history import MAXIMA, SPACE
 from evopolicy.tables import files
 
 seeds = st.integers(0, 2**31)

@@ -5,8 +5,7 @@ import pytest
 from studies import epidemics
 
 from evopolicy import InputError
-from evopolicy.studies.covid.contest import read_costs, read_plan
-from evopolicy.studies.covid.oxford import read_populations
+from evopolicy.studies.covid.oxford import read_costs, read_plan, read_populations
 from evopolicy.studies.landuse.cells import CONTEXT, USES, numbers_of
 
 PLACE = ("Côte d'Ivoire", "")

@@ -1,19 +1,30 @@
-"""Reading the known columns of a published file."""
+"""What the studies' files share: known columns, found by name and read as numbers."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
 from os import PathLike
+from pathlib import Path
 
 import polars as pl
 
 from evopolicy.errors import InputError, listed
+from evopolicy.runs.files import check_free
 from evopolicy.tables.cells import FURTHER_GAPS, GAPS, key_of, keys_of, parse_numbers
-from evopolicy.tables.files import Table
+from evopolicy.tables.files import Table, check_table_name
 from evopolicy.tables.values import usual_decimal_mark
 
 
 def label_of(table: Table, otherwise: str) -> str:
     return str(table) if isinstance(table, str | PathLike) else otherwise
+
+
+def table_to_write(out: str | PathLike[str] | None, overwrite: bool) -> Path | None:
+    """Refuse a bad destination before the work, not after it."""
+    if out is None:
+        return None
+    check_table_name(path := Path(out))
+    check_free(path, overwrite)
+    return path
 
 
 def name_key(name: str) -> str:
@@ -22,14 +33,13 @@ def name_key(name: str) -> str:
 
 
 def column_called(name: str, present: Sequence[str]) -> str | None:
-    return (
-        name if name in present else next((own for own in present if name_key(own) == name_key(name)), None)
-    )
+    alike = (column for column in present if name_key(column) == name_key(name))
+    return name if name in present else next(alike, None)
 
 
 def require_columns(present: Sequence[str], wanted: Sequence[str], what: str) -> dict[str, str]:
     """For each wanted name, the column that has it."""
-    found = {name: own for name in wanted if (own := column_called(name, present))}
+    found = {name: column for name in wanted if (column := column_called(name, present))}
     if missing := [name for name in wanted if name not in found]:
         raise InputError(f"{what} has no column {listed(missing)}. Its columns are {listed(present)}.")
     return found
@@ -42,8 +52,8 @@ def numbers_in(
 
     `counts` hold whole numbers, so a mark before three digits is one of thousands.
     """
-    comma = usual_decimal_mark(frame[own] for name, own in columns.items() if name not in counts)
-    return {name: _numbers(frame[own], what, comma, name in counts) for name, own in columns.items()}
+    comma = usual_decimal_mark(frame[found] for name, found in columns.items() if name not in counts)
+    return {name: _numbers(frame[found], what, comma, name in counts) for name, found in columns.items()}
 
 
 def _numbers(cells: pl.Series, what: str, decimal_comma: bool | None, whole: bool) -> pl.Series:

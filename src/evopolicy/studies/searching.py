@@ -15,6 +15,7 @@ from evopolicy.search.settings import Between, checked
 from evopolicy.search.strategy import Lineage
 
 MOST_POPULATION = 2000
+GENERATIONS = 100  # where no budget is given
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict
 
 from evopolicy.results.run import Run
-from evopolicy.runs.folder import read_part
+from evopolicy.runs.folder import FORMAT, read_part
 from evopolicy.runs.record import AnyRecord, Record
 
 if TYPE_CHECKING:
@@ -41,6 +41,10 @@ class StudyRun(Run[Any], Generic[AnyRecord]):
     @abstractmethod
     def app(self) -> "FastAPI":
         """The scratchpad and its API, as `evopolicy serve` runs them."""
+
+    @classmethod
+    def finished(cls, study: AnyRecord, findings: dict[str, Any]) -> Self:
+        return cls({"format": FORMAT, "kind": cls.kind, "verdict": None, **findings}, study)
 
     @classmethod
     def open(cls, folder: Path, summary: Any) -> Self:

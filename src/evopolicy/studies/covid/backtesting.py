@@ -3,23 +3,21 @@
 from collections.abc import Iterator, Sequence
 from datetime import date
 from os import PathLike
-from pathlib import Path
 
 import numpy as np
 import polars as pl
-from threadpoolctl import threadpool_limits
 
 from evopolicy.errors import InputError, unknown
 from evopolicy.predictors.boosting import Examples, grow_trees
 from evopolicy.progress import progress_bar
-from evopolicy.runs.files import check_free
 from evopolicy.runs.record import Array
-from evopolicy.studies.covid.history import PER, History, Outcome, as_date, name_of, weekly_means
+from evopolicy.studies.columns import table_to_write
+from evopolicy.studies.covid.history import PER, History, Outcome, as_date, weekly_means
 from evopolicy.studies.covid.models import PRESETS, check_training, fit_model, forecast_band, under_plans
 from evopolicy.studies.covid.oxford import read_history
 from evopolicy.tables.encoding import decodes
-from evopolicy.tables.files import Table, check_table_name, write_table
-from evopolicy.threads import use_threads
+from evopolicy.tables.files import Table, write_table
+from evopolicy.threads import reproducible_threads
 
 HORIZONS = (14, 28)
 MODELS = (*PRESETS, "lightgbm", "linear", "last-week")
@@ -47,37 +45,29 @@ def backtest(
     """A row for each model and horizon: the mean absolute error of the total per 100,000, and the share of
     weekly means inside the 50% and 90% bands. `out` gets every single forecast.
     """
-    names, kind = (
-        list(dict.fromkeys([model] if isinstance(model, str) else model or MODELS)),
-        check_training(outcome, window),
-    )
+    names = list(dict.fromkeys([model] if isinstance(model, str) else model or MODELS))
+    kind = check_training(outcome, window)
     for name in set(names) - set(MODELS):
         raise unknown("model", name, MODELS)
     span = as_date("--first", first), as_date("--last", last)
-    if out is not None:
-        check_table_name(Path(out))
-        check_free(Path(out), overwrite)
-    history = read_history(data, populations)
-    history = history.take(np.flatnonzero([name_of(place) not in INCOMPLETE for place in history.places]))
-    origins = [
-        day
-        for day in range(7, history.days - max(HORIZONS) + 1)
-        if history.date_of(day).day == 1 and span[0] <= history.date_of(day) <= span[1]
-    ]
+    path, history = table_to_write(out, overwrite), read_history(data, populations)
+    history = history.take(np.flatnonzero([name not in INCOMPLETE for name in history.names]))
+    dates = {day: history.date_of(day) for day in range(7, history.days - max(HORIZONS) + 1)}
+    origins = [day for day, when in dates.items() if when.day == 1 and span[0] <= when <= span[1]]
     parts: list[pl.DataFrame] = []
-    with use_threads(threads), threadpool_limits(1, "blas"), progress_bar("Backtesting") as show:
+    with reproducible_threads(threads), progress_bar("Backtesting") as show:
         for done, origin in enumerate(origins):
-            show(done / len(origins), str(history.date_of(origin)))
+            show(done / len(origins), str(dates[origin]))
             parts += _forecasts_from(history, origin, names, kind, window, seed)
     if not parts:
         raise InputError(
             f"No first of a month from {span[0]} to {span[1]} has a place with {_FEWEST[kind]:g} {kind} a day before "
             f"it and {max(HORIZONS)} days of data after it. The data run from {history.first} to "
-            f"{history.date_of(history.days - 1)}. Change --first and --last."
+            f"{history.last}. Change --first and --last."
         )
     forecasts = pl.concat(parts, how="diagonal")
-    if out is not None:
-        write_table(forecasts, Path(out))
+    if path:
+        write_table(forecasts, path)
     return forecasts.group_by("model", "days", maintain_order=True).agg(
         pl.len().alias("forecasts"),
         (pl.col("predicted") - pl.col("actual")).abs().mean().alias("error"),
@@ -90,25 +80,20 @@ def _forecasts_from(
 ) -> Iterator[pl.DataFrame]:
     known = history.before(origin)
     last_week = known.recent(outcome, 7).mean(axis=0)
-    judged = np.flatnonzero(
-        (last_week >= _FEWEST[outcome]) & (history.reported(outcome) >= origin + max(HORIZONS))
-    )
+    reported = history.reported(outcome) >= origin + max(HORIZONS)
+    judged = np.flatnonzero((last_week >= _FEWEST[outcome]) & reported)
     if not len(judged):
         return
     ahead, ends = slice(origin, origin + max(HORIZONS)), np.array(HORIZONS) - 1
     actual, per = history.daily(outcome)[ahead, judged], PER / history.populations[judged]
+    start, means = known.take(judged), weekly_means(actual)[ends]
     for name in names:
         inside = {}
         if name in PRESETS:
             rng = np.random.default_rng([seed, origin])
             fitted, plan = fit_model(known, name, outcome, window, rng), history.levels[ahead][:, :, judged]
-            totals = under_plans(fitted.outset(known.take(judged), len(plan)), plan[None])[0].cumsum(axis=0)[
-                ends
-            ]
-            band, means = (
-                forecast_band(fitted, known.take(judged), plan, rng)[:, ends],
-                weekly_means(actual)[ends],
-            )
+            totals = under_plans(fitted.outset(start, len(plan)), plan[None])[0].cumsum(axis=0)[ends]
+            band = forecast_band(fitted, start, plan, rng)[:, ends]
             inside = {
                 "in_50": (band[1] <= means) & (means <= band[2]),
                 "in_90": (band[0] <= means) & (means <= band[3]),
@@ -119,8 +104,7 @@ def _forecasts_from(
             totals = np.array([_regressed(known, outcome, window, days, name)[judged] for days in HORIZONS])
         for index, days in enumerate(HORIZONS):
             yield pl.DataFrame(
-                {"model": name, "origin": history.date_of(origin), "days": days}
-                | {"place": [name_of(history.places[place]) for place in judged]}
+                {"model": name, "origin": history.date_of(origin), "days": days, "place": start.names}
                 | {"predicted": totals[index] * per, "actual": actual[:days].sum(axis=0) * per}
                 | {band: flags[index] for band, flags in inside.items()}
             )
@@ -131,10 +115,8 @@ def _regressed(history: History, outcome: Outcome, window: int | None, days: int
     daily = history.recent(outcome, history.days + 28)
     logs, sums = np.log1p(weekly_means(daily)), np.cumsum(daily, axis=0)
     now = np.arange(28, len(daily))
-    growths = (
-        logs[now - back] - logs[now - back - span]
-        for back, span in ((0, 3), (0, 7), (7, 7), (14, 7), (21, 7))
-    )
+    lags = (0, 3), (0, 7), (7, 7), (14, 7), (21, 7)
+    growths = (logs[now - back] - logs[now - back - span] for back, span in lags)
     levels = logs[now], logs[now] - np.log(history.populations / PER)
     features = np.array([*growths, *levels, *history.levels.swapaxes(0, 1)], np.float32)
     target = np.log1p((sums[now[days:]] - sums[now[:-days]]) / days) - logs[now[:-days]]

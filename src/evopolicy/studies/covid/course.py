@@ -3,11 +3,20 @@
 import numpy as np
 
 from evopolicy.genomes.dense import DenseGenome
-from evopolicy.judges.rollout import RolloutJudge, Step
+from evopolicy.judges.rollout import Rollout, RolloutJudge, Step
 from evopolicy.policies.timed_policy import Window
 from evopolicy.runs.record import Array
-from evopolicy.studies.covid.history import PER, History, last_days, weekly_means
-from evopolicy.studies.covid.interventions import HORIZON, MAXIMA, NAMES, SPACE, WINDOW
+from evopolicy.studies.covid.history import (
+    HORIZON,
+    MAXIMA,
+    NAMES,
+    PER,
+    SPACE,
+    WINDOW,
+    History,
+    last_days,
+    weekly_means,
+)
 from evopolicy.studies.covid.models import Model
 
 # Inputs are, for each day, the burden and the strictness; then the place's costs.
@@ -40,10 +49,8 @@ class Epidemics:
         self._relative_costs = costs / np.maximum(costs.mean(axis=0), 1e-9) - 1
 
     def start(self, individuals: int) -> tuple[Window, Step]:
-        window, predict = (
-            Window(self._past, self._relative_costs, individuals, self.steps),
-            self._begin(individuals, None),
-        )
+        window = Window(self._past, self._relative_costs, individuals, self.steps)
+        predict = self._begin(individuals, None)
         week = list(self._recent[-7:])
         total = np.tile(sum(week), (individuals, 1))
 
@@ -58,6 +65,12 @@ class Epidemics:
     def objectives(self, mean_levels: Array, mean_counts: Array) -> Array:
         """(individuals, 2, places) daily counts per 100,000, and daily stringency."""
         return np.stack([mean_counts, (mean_levels * self.costs).sum(axis=1)], axis=1)
+
+    def judged(self, rollout: Rollout, first: int = 0) -> Array:
+        """The `objectives` of a rollout's days from `first` on."""
+        return self.objectives(
+            *(part[:, first:].mean(axis=1) for part in (rollout.actions, rollout.outcomes))
+        )
 
     @property
     def judge(self) -> RolloutJudge:

@@ -15,10 +15,9 @@ from evopolicy.compiled.gradients import cosine_rates, new_layer, train
 from evopolicy.predictors.perceptron import perceive
 from evopolicy.predictors.rio_draws import RioDraws, fit_draws
 from evopolicy.runs.record import Array
-from evopolicy.studies.covid.forecaster import KNOTS, WEEKS, Forecaster, error_inputs, ramps
+from evopolicy.studies.covid.forecaster import KNOTS, WEEKS, Forecaster, error_inputs, ramps, recent_features
 from evopolicy.studies.covid.history import PER, History, Outcome, weekly_means
 from evopolicy.studies.covid.response import fit_response
-from evopolicy.studies.covid.signs import read_signs
 
 _NETWORKS, _UNITS = 5, 32
 _STEPS, _BATCH, _RATE, _DECAY = 1000, 128, 6e-3, 1e-3
@@ -34,7 +33,7 @@ _DAYS = 7 * WEEKS
 class _Mornings:
     """Every (origin, place) with at least a week after it, flattened."""
 
-    signs: Array
+    features: Array
     anchor: Array
     origin: Array
     place: Array
@@ -43,24 +42,24 @@ class _Mornings:
     spread: Array
 
     def examples(self, chosen: Array) -> tuple[Array, Array, Array, Array]:
-        """Signs, the response's fall by day, each week's mean over the anchor, and which weeks are known."""
+        """Features, the response's fall by day, each week's mean over the anchor, and which weeks are known."""
         origin, place = self.origin[chosen], self.place[chosen]
         ends = origin[:, None] + 7 * np.arange(1, WEEKS + 1) - 1
         weeks = self.means[np.minimum(ends, len(self.means) - 1), place[:, None]] / self.anchor[chosen, None]
         known = (ends < len(self.means)) & ~np.isnan(weeks)
         held = np.lib.stride_tricks.sliding_window_view(self.pressure, _DAYS + 1, axis=1)[place, origin - 1]
         falls = (held[:, 1:] - held[:, :1]) @ self.spread.T
-        return self.signs[chosen], falls, np.nan_to_num(weeks).astype(np.float32), known.astype(np.float32)
+        return self.features[chosen], falls, np.nan_to_num(weeks).astype(np.float32), known.astype(np.float32)
 
 
 def fit_forecaster(history: History, outcome: Outcome, first_day: int, rng: Generator) -> Forecaster:
     response = fit_response(history, outcome, first_day)
     pressure = response.pressure(history.levels)
     origins, places = np.arange(max(first_day, 14), history.days - 6), len(history.places)
-    signs, anchor = read_signs(history, outcome, pressure, origins)
+    features, anchor = recent_features(history, outcome, pressure, origins)
     reported = np.arange(history.days)[:, None] < history.reported(outcome)
     mornings = _Mornings(
-        signs.reshape(-1, signs.shape[-1]),
+        features.reshape(-1, features.shape[-1]),
         anchor.ravel(),
         np.repeat(origins, places),
         np.tile(np.arange(places), len(origins)),
@@ -75,7 +74,7 @@ def fit_forecaster(history: History, outcome: Outcome, first_day: int, rng: Gene
     fold = (mornings.place + mornings.origin // _DAYS) % _NETWORKS
     networks, unseen = [], []
     for number in range(_NETWORKS):
-        seen, kept_back = (np.where(own, 1, 1e-9) for own in (fold != number, fold == number))
+        seen, kept_back = np.where(fold != number, 1, 1e-9), np.where(fold == number, 1, 1e-9)
         networks.append(_train(mornings, _draw(chances * seen, _STEPS * _BATCH, rng), rng))
         unseen.append(_draw(ample.ravel() * kept_back, _RIO_MORNINGS, rng))
     errors = _fit_errors(mornings, networks, unseen, rng)
@@ -88,13 +87,13 @@ def _draw(weights: Array, count: int, rng: Generator) -> Array:
 
 def _train(mornings: _Mornings, chosen: Array, rng: Generator) -> tuple[Array, ...]:
     batches = [part.reshape(_STEPS, _BATCH, -1) for part in mornings.examples(chosen)]
-    layers = [new_layer(_UNITS, mornings.signs.shape[1], rng), new_layer(_UNITS, _UNITS, rng)]
+    layers = [new_layer(_UNITS, mornings.features.shape[1], rng), new_layer(_UNITS, _UNITS, rng)]
     layers.append(new_layer(len(KNOTS), _UNITS, rng, 0.1))
     return tuple(train(_loss, layers, cosine_rates(_RATE, 1, _STEPS), lambda: batches))
 
 
-def _loss(layers: list[jax.Array], signs: Array, falls: Array, weeks: Array, known: Array) -> jax.Array:
-    days = jnp.exp(jnp.clip(perceive(layers, signs) @ ramps(_DAYS) - falls, -8, 6))
+def _loss(layers: list[jax.Array], features: Array, falls: Array, weeks: Array, known: Array) -> jax.Array:
+    days = jnp.exp(jnp.clip(perceive(layers, features) @ ramps(_DAYS) - falls, -8, 6))
     predicted = days @ np.repeat(np.eye(WEEKS, dtype=np.float32), 7, axis=0) / 7
     near = jnp.abs(jnp.cumsum((predicted - weeks)[:, :_NEAR], axis=1)) / np.arange(1, _NEAR + 1)
     far = jnp.abs(jnp.log((predicted + _FLOOR) / (weeks + _FLOOR)))[:, _NEAR:]
@@ -107,8 +106,8 @@ def _fit_errors(
 ) -> RioDraws:
     rows = []
     for layers, chosen in zip(networks, unseen, strict=True):
-        signs, falls, weeks, known = mornings.examples(chosen)
-        curve = np.clip(perceive(layers, signs) @ ramps(_DAYS), -8, 6)
+        features, falls, weeks, known = mornings.examples(chosen)
+        curve = np.clip(perceive(layers, features) @ ramps(_DAYS), -8, 6)
         predicted = np.exp(curve - falls).reshape(-1, WEEKS, 7).mean(axis=2)
         so_far = np.pad(np.log((weeks + _FLOOR) / (predicted + _FLOOR)), ((0, 0), (2, 0)))
         steps, growths = np.diff(so_far, axis=1), np.diff(curve[:, 3::7], axis=1, prepend=0)

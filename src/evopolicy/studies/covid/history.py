@@ -1,4 +1,4 @@
-"""What happened in each place, day by day. A day is its distance from the first one."""
+"""Each place's counts and interventions, day by day. A day is its distance from the first one."""
 
 from datetime import date, timedelta
 from functools import cached_property
@@ -8,11 +8,41 @@ import numpy as np
 
 from evopolicy.errors import InputError, unknown
 from evopolicy.runs.record import Array, Record
+from evopolicy.spaces import Action, ActionSpace
 
+# The twelve interventions of the XPRIZE Pandemic Response Challenge, and their highest levels.
+_HIGHEST = {
+    "C1_School closing": 3,
+    "C2_Workplace closing": 3,
+    "C3_Cancel public events": 2,
+    "C4_Restrictions on gatherings": 4,
+    "C5_Close public transport": 2,
+    "C6_Stay at home requirements": 3,
+    "C7_Restrictions on internal movement": 2,
+    "C8_International travel controls": 4,
+    "H1_Public information campaigns": 2,
+    "H2_Testing policy": 3,
+    "H3_Contact tracing": 2,
+    "H6_Facial Coverings": 4,
+}
+NAMES = tuple(_HIGHEST)
+MAXIMA = np.array(list(_HIGHEST.values()), np.float32)
+SPACE = ActionSpace(
+    actions=tuple(
+        Action(name=name, kind="ordered", low=0, high=top, span=(0, top), levels=tuple(range(top + 1)))
+        for name, top in _HIGHEST.items()
+    )
+)
+WINDOW, HORIZON = 21, 90  # the days that a prescriptor sees, and the days that it plans
 Place: TypeAlias = tuple[str, str]  # a country, and a region or ""
 Outcome: TypeAlias = Literal["cases", "deaths"]
 OUTCOMES: tuple[Outcome, Outcome] = ("cases", "deaths")
 PER = 100_000
+
+
+def stringency(levels: Array, costs: Array) -> Array:
+    """(..., places) the mean daily cost of schedules (..., days, interventions, places)."""
+    return (levels.mean(axis=-3, dtype=np.float32) * costs).sum(axis=-2)
 
 
 def name_of(place: Place) -> str:
@@ -37,6 +67,14 @@ class History(Record):
     def days(self) -> int:
         return len(self.levels)
 
+    @property
+    def last(self) -> date:
+        return self.date_of(self.days - 1)
+
+    @property
+    def names(self) -> list[str]:
+        return list(map(name_of, self.places))
+
     def day_of(self, when: date) -> int:
         return (when - self.first).days
 
@@ -44,19 +82,15 @@ class History(Record):
         return self.first + timedelta(int(day))
 
     def find(self, name: str) -> int:
-        names = [name_of(place) for place in self.places]
-        if name not in names:
-            raise unknown("place", name, names)
-        return names.index(name)
+        if name not in self.names:
+            raise unknown("place", name, self.names)
+        return self.names.index(name)
 
     def before(self, day: int) -> "History":
-        """What was known on the morning of a day. Cutting comes before mending, so nothing leaks back."""
-        return self._part(slice(max(day, 0)), np.arange(len(self.places)))
+        """What was known on the morning of a day. Cutting comes before interpolating, so nothing leaks back."""
+        return self.take(np.arange(len(self.places)), slice(max(day, 0)))
 
-    def take(self, chosen: Array) -> "History":
-        return self._part(slice(None), chosen)
-
-    def _part(self, days: slice, chosen: Array) -> "History":
+    def take(self, chosen: Array, days: slice = slice(None)) -> "History":
         return History(
             places=tuple(self.places[index] for index in chosen),
             first=self.first,
@@ -81,19 +115,19 @@ class History(Record):
             daily[ends[place] :, place] = daily[max(ends[place] - 7, 0) : ends[place], place].mean()
         return last_days(daily, days)
 
-    def spared(self, outcome: Outcome) -> Array:
+    def susceptible(self, outcome: Outcome) -> Array:
         """(places,) the people not yet counted."""
         published = np.nan_to_num(self.totals[OUTCOMES.index(outcome)]).max(axis=0, initial=0)
         return np.maximum(self.populations - np.maximum(published, self.daily(outcome).sum(axis=0)), 0)
 
     @cached_property
     def _daily(self) -> Array:
-        days, mended = np.arange(self.days), np.zeros(self.totals.shape)
+        days, filled = np.arange(self.days), np.zeros(self.totals.shape)
         for outcome, place in np.argwhere(~np.isnan(self.totals).all(axis=1)):
             total = self.totals[outcome, :, place]
             known = ~np.isnan(total)
-            mended[outcome, :, place] = np.interp(days, days[known], total[known])
-        return np.maximum(np.diff(mended, axis=1, prepend=mended[:, :1]), 0)
+            filled[outcome, :, place] = np.interp(days, days[known], total[known])
+        return np.maximum(np.diff(filled, axis=1, prepend=filled[:, :1]), 0)
 
 
 def last_days(series: Array, days: int) -> Array:

@@ -18,8 +18,7 @@ from evopolicy.predictors.recurrent import last_hidden
 from evopolicy.predictors.rio_draws import RioDraws
 from evopolicy.runs.record import Array, Record
 from evopolicy.studies.covid.forecaster import Begin
-from evopolicy.studies.covid.history import History, Outcome, last_days, weekly_means
-from evopolicy.studies.covid.interventions import WINDOW
+from evopolicy.studies.covid.history import WINDOW, History, Outcome, last_days, weekly_means
 
 MOST_RATIO = 2.0
 _PLACES = 20
@@ -36,8 +35,8 @@ def growth_ratios(history: History, outcome: Outcome) -> Array:
     daily = history.recent(outcome, history.days)
     means = weekly_means(daily)
     before = last_days(means[:-1], len(means))
-    spared = 1 - (np.cumsum(daily, axis=0) - daily) / history.populations
-    return np.divide(means, before, out=np.ones_like(means), where=before > 1e-6) / np.maximum(spared, 1e-6)
+    left = 1 - (np.cumsum(daily, axis=0) - daily) / history.populations
+    return np.divide(means, before, out=np.ones_like(means), where=before > 1e-6) / np.maximum(left, 1e-6)
 
 
 class Channels(Record):
@@ -50,11 +49,8 @@ class Channels(Record):
         """The next ratio (rows,) and both hidden states, for windows (days, 1 or interventions, rows)."""
         context, action = last_hidden(self.context, ratios), last_hidden(self.action, levels)
         growth = np.logaddexp(0, self.context_output[0, :-1] @ context + self.context_output[0, -1])
-        return (
-            growth * expit(-self.action_output[0, :-1] @ action - self.action_output[0, -1]),
-            context,
-            action,
-        )
+        damping = expit(-self.action_output[0, :-1] @ action - self.action_output[0, -1])
+        return growth * damping, context, action
 
 
 class TwoChannelLstm(Record):
@@ -65,39 +61,31 @@ class TwoChannelLstm(Record):
 
     def outset(self, history: History, days: int) -> Begin:
         """Get ready to roll `days` on from the end of `history`."""
-        ratios = np.ones((WINDOW, len(history.places)))
-        ratios[-history.days :] = growth_ratios(history, self.outcome)[-WINDOW:].clip(0, MOST_RATIO)
-        past = (ratios[:, None], last_days(history.levels, WINDOW), history.recent(self.outcome, 7))
-        people = (history.populations, history.spared(self.outcome))
+        past = np.ones((WINDOW, len(history.places)))
+        past[-history.days :] = growth_ratios(history, self.outcome)[-WINDOW:].clip(0, MOST_RATIO)
+        series = [
+            np.pad(window.astype(np.float32), ((0, days), (0, 0), (0, 0)))
+            for window in (past[:, None], last_days(history.levels, WINDOW))
+        ]
+        series += [history.recent(self.outcome, 7), history.populations, history.susceptible(self.outcome)]
 
         def begin(count: int, rng: Generator | None) -> Step:
-            return _Rolling(self, days, count, rng, *(np.tile(part, count) for part in (*past, *people))).step
+            # Rollouts and places lie side by side in the last axis.
+            ratios, plan, week, people, susceptible = (np.tile(part, count) for part in series)
+            clock = iter(range(days))
+
+            def step(levels: Array) -> Array:
+                day = next(clock)
+                plan[day + WINDOW] = levels.swapaxes(0, 1).reshape(levels.shape[1], -1)
+                ratio, *states = self.channels.read(ratios[day:][:WINDOW], plan[day + 1 :][:WINDOW])
+                if rng is not None:
+                    ratio = self.errors.draw(np.concatenate(states), ratio, rng)
+                ratios[day + WINDOW, 0] = ratio = ratio.clip(0, MOST_RATIO)
+                rise = (ratio * susceptible / people - 1) * week.sum(axis=0)
+                week[day % 7] = counted = np.clip(rise + week[day % 7], 0, susceptible)
+                susceptible[:] -= counted
+                return counted.reshape(count, -1)
+
+            return step
 
         return begin
-
-
-class _Rolling:
-    """Rollouts and places lie side by side in the last axis."""
-
-    def __init__(
-        self, model: TwoChannelLstm, days: int, count: int, rng: Generator | None, *start: Array
-    ) -> None:
-        ratios, levels, self.week, self.people, self.spared = start
-        self.model, self.count, self.rng, self.day = model, count, rng, 0
-        self.ratios, self.levels = (
-            np.pad(past.astype(np.float32), ((0, days), (0, 0), (0, 0))) for past in (ratios, levels)
-        )
-
-    def step(self, levels: Array) -> Array:
-        day, self.day = self.day, self.day + 1
-        self.levels[day + WINDOW] = levels.swapaxes(0, 1).reshape(levels.shape[1], -1)
-        ratio, *states = self.model.channels.read(
-            self.ratios[day : day + WINDOW], self.levels[day + 1 : day + 1 + WINDOW]
-        )
-        if self.rng is not None:
-            ratio = self.model.errors.draw(np.concatenate(states), ratio, self.rng)
-        self.ratios[day + WINDOW, 0] = ratio = ratio.clip(0, MOST_RATIO)
-        rise = (ratio * self.spared / self.people - 1) * self.week.sum(axis=0)
-        self.week[day % 7] = counted = np.clip(rise + self.week[day % 7], 0, self.spared)
-        self.spared -= counted
-        return counted.reshape(self.count, -1)

@@ -8,8 +8,7 @@ from numpy.random import Generator
 from evopolicy.compiled.gradients import apply_layer, apply_lstm, new_layer, new_lstm, stop_early, training
 from evopolicy.predictors.rio_draws import fit_draws
 from evopolicy.runs.record import Array
-from evopolicy.studies.covid.history import History, Outcome
-from evopolicy.studies.covid.interventions import NAMES, WINDOW
+from evopolicy.studies.covid.history import NAMES, WINDOW, History, Outcome
 from evopolicy.studies.covid.lstm import MOST_RATIO, Channels, TwoChannelLstm, growth_ratios, worst_hit
 
 _UNITS, _BATCH, _RATE = 32, 32, 1e-3

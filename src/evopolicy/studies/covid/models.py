@@ -21,10 +21,9 @@ _FEWEST_DAYS, _FEWEST_COUNTS = 42, 30
 
 def check_training(outcome: str, window: int | None) -> Outcome:
     check_range("--window", window, _FEWEST_DAYS, 100_000)
-    for known in OUTCOMES:
-        if outcome == known:
-            return known
-    raise unknown("outcome", outcome, OUTCOMES)
+    if outcome not in OUTCOMES:
+        raise unknown("outcome", outcome, OUTCOMES)
+    return outcome
 
 
 def fit_model(history: History, preset: str, outcome: Outcome, window: int | None, rng: Generator) -> Model:
@@ -48,10 +47,8 @@ def fit_model(history: History, preset: str, outcome: Outcome, window: int | Non
 
 def under_plans(begin: Begin, plans: Array, rng: Generator | None = None) -> Array:
     """(plans, days, places) new counts under plans (plans, days, interventions, places)."""
-    step = begin(len(plans), rng)
-    return np.stack(
-        [step(np.ascontiguousarray(levels, np.float32)) for levels in plans.swapaxes(0, 1)], axis=1
-    )
+    step, days = begin(len(plans), rng), plans.swapaxes(0, 1)
+    return np.stack([step(np.ascontiguousarray(levels, np.float32)) for levels in days], axis=1)
 
 
 def smoothed(history: History, outcome: Outcome, counts: Array) -> Array:
@@ -62,7 +59,6 @@ def smoothed(history: History, outcome: Outcome, counts: Array) -> Array:
 
 def forecast_band(model: Model, history: History, plan: Array, rng: Generator) -> Array:
     """(percentiles, days, places) of the weekly mean, over repeated rollouts of one plan with RIO's errors."""
-    counts = under_plans(
-        model.outset(history, len(plan)), np.broadcast_to(plan, (ROLLOUTS, *plan.shape)), rng
-    )
+    plans = np.broadcast_to(plan, (ROLLOUTS, *plan.shape))
+    counts = under_plans(model.outset(history, len(plan)), plans, rng)
     return np.percentile(smoothed(history, model.outcome, counts), PERCENTILES, axis=0)

@@ -1,7 +1,12 @@
-"""Reading the Oxford COVID-19 Government Response Tracker, in its legacy and final layouts."""
+"""The study's files: the Oxford COVID-19 Government Response Tracker, in its legacy and final layouts,
+and the plans, costs, predictions and prescriptions of the XPRIZE contest, which share its columns.
+"""
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -10,8 +15,7 @@ from evopolicy.errors import InputError, listed
 from evopolicy.progress import warn
 from evopolicy.runs.record import Array
 from evopolicy.studies.columns import column_called, label_of, numbers_in, require_columns
-from evopolicy.studies.covid.history import History, Place, name_of
-from evopolicy.studies.covid.interventions import MAXIMA, NAMES
+from evopolicy.studies.covid.history import MAXIMA, NAMES, History, Place, name_of
 from evopolicy.tables.cells import GAPS, keys_of, loose_key, to_dates
 from evopolicy.tables.files import Table, read_table
 
@@ -19,6 +23,8 @@ COUNTRY, REGION, DATE = "CountryName", "RegionName", "Date"
 TOTALS = ("ConfirmedCases", "ConfirmedDeaths")
 POPULATION = "Population"
 MOST_DAYS = 3660
+INDEX, PREDICTED = "PrescriptionIndex", "PredictedDailyNewCases"
+MOST_PRESCRIPTIONS = 200
 
 
 def as_tables(given: Table | Sequence[Table] | None) -> list[Table]:
@@ -29,7 +35,7 @@ def read_rows(
     table: Table, what: str, numbers: Sequence[str], dated: bool = True, optional: Sequence[str] = ()
 ) -> pl.DataFrame:
     """A table's places, dates and `numbers`, under the contest's names."""
-    frame, what = read_table(table), label_of(table, what)
+    frame = read_table(table)
     # The final layout marks the rule for the majority with M, and for travel with EV.
     renamed = {name: re.sub(r"(?i)^([CH]\d)(M|EV)[_ ]", r"\1_", name) for name in frame.columns}
     frame = frame.rename({old: new for old, new in renamed.items() if new not in frame.columns})
@@ -74,25 +80,14 @@ def _dates(cells: pl.Series, what: str) -> pl.Series:
     return cells.replace_strict(distinct, dates)
 
 
-def places_in(rows: pl.DataFrame) -> tuple[list[Place], Array]:
-    """The places in order of appearance, and each row's position among them."""
-    places = rows.select(COUNTRY, REGION).unique(maintain_order=True).with_row_index("place")
-    positions = rows.join(places, on=[COUNTRY, REGION], maintain_order="left")["place"]
-    return places.drop("place").rows(), positions.to_numpy().astype(np.int64)
-
-
 def key_of_place(place: Place) -> Place:
     return loose_key(place[0]), loose_key(place[1])
 
 
-def check_levels(rows: pl.DataFrame, what: str) -> None:
-    for name, highest in zip(NAMES, MAXIMA, strict=True):
-        if len(bad := rows.filter(~pl.col(name).is_between(0, float(highest)))):
-            row = bad.row(0, named=True)
-            raise InputError(
-                f"{what} gives {name!r} the level {row[name]:g} for {name_of((row[COUNTRY], row[REGION]))} on "
-                f"{row[DATE]}. Its levels run from 0 to {highest:g}."
-            )
+def positions_of(places: Sequence[Place], among: Sequence[Place]) -> Array:
+    """Where each place is among the others, whatever its case and spaces; -1 if it is not."""
+    known = {key_of_place(place): index for index, place in enumerate(among)}
+    return np.array([known.get(key_of_place(place), -1) for place in places], np.int64)
 
 
 def once_each(rows: pl.DataFrame, keys: Sequence[str], what: str) -> pl.DataFrame:
@@ -106,17 +101,55 @@ def once_each(rows: pl.DataFrame, keys: Sequence[str], what: str) -> pl.DataFram
     return rows
 
 
-def on_grid(
-    rows: pl.DataFrame, columns: Sequence[str], days: Array, place: Array, shape: Sequence[int]
-) -> Array:
-    """(days, columns, places) for a `shape` (days, places), NaN where no row says."""
-    grid = np.full((shape[0], len(columns), shape[1]), np.nan)
-    inside = (days >= 0) & (days < shape[0]) & (place >= 0)
-    grid[days[inside], :, place[inside]] = rows.select(columns).to_numpy()[inside]
-    return grid
+@dataclass(frozen=True)
+class DailyRows:
+    """A file with a row for each place and day."""
+
+    what: str
+    rows: pl.DataFrame
+
+    @cached_property
+    def places(self) -> list[Place]:
+        return self.rows.select(COUNTRY, REGION).unique(maintain_order=True).rows()
+
+    @property
+    def span(self) -> tuple[date, date]:
+        return self.rows.select(first=pl.min(DATE), last=pl.max(DATE)).row(0)
+
+    def grid(self, columns: Sequence[str], places: Sequence[Place], first: date, days: int) -> Array:
+        """(days, columns, places), NaN where the file says nothing."""
+        positions = _place_rows(self.places).with_columns(place=positions_of(self.places, places))
+        rows = self.rows.join(positions, on=[COUNTRY, REGION])
+        rows = rows.with_columns(day=(pl.col(DATE) - first).dt.total_days())
+        rows = rows.filter(pl.col("day").is_between(0, days - 1), pl.col("place") >= 0)
+        grid = np.full((days, len(columns), len(places)), np.nan)
+        grid[rows["day"].to_numpy(), :, rows["place"].to_numpy()] = rows.select(columns).to_numpy()
+        return grid
+
+    def levels_after(self, history: History, days: int, first: date | None = None) -> Array:
+        """(days, interventions, places) from the end of `history`, or read from `first`. Gaps repeat the day before."""
+        grid = self.grid(NAMES, history.places, first or history.date_of(history.days), days)
+        return _carried_forward(grid, history.levels[-1]).astype(np.float32)
 
 
-def carried_forward(levels: Array, start: Array | float = 0.0) -> Array:
+def read_daily(
+    table: Table, what: str, numbers: Sequence[str], keys: Sequence[str] = (), optional: Sequence[str] = ()
+) -> DailyRows:
+    """One row for each place, day and value of `keys`, with every intervention's level in its range."""
+    what = label_of(table, what)
+    rows = read_rows(table, what, [*keys, *numbers], optional=optional)
+    rows = once_each(rows, [*keys, COUNTRY, REGION, DATE], what)
+    for name, highest in zip(NAMES, MAXIMA, strict=True):
+        if name in numbers and len(bad := rows.filter(~pl.col(name).is_between(0, float(highest)))):
+            row = bad.row(0, named=True)
+            raise InputError(
+                f"{what} gives {name!r} the level {row[name]:g} for {name_of((row[COUNTRY], row[REGION]))} on "
+                f"{row[DATE]}. Its levels run from 0 to {highest:g}."
+            )
+    return DailyRows(what, rows)
+
+
+def _carried_forward(levels: Array, start: Array | float = 0.0) -> Array:
     """Fill each gap of (days, ...) with the day before, in place."""
     for day in levels:
         np.copyto(day, start, where=np.isnan(day))
@@ -129,17 +162,14 @@ def _by_region(frame: pl.DataFrame) -> pl.DataFrame:
     country = column_called(COUNTRY, frame.columns)
     estimates = sorted(name for name in frame.columns if re.fullmatch(r"(?i)POPESTIMATE\d{4}", name))
     if not country and estimates and (state := column_called("NAME", frame.columns)):
-        regions = (
-            frame[state].cast(pl.String).replace("District of Columbia", "Washington DC")
-        )  # as Oxford has it
+        regions = frame[state].cast(pl.String).replace("District of Columbia", "Washington DC")
         return pl.DataFrame({COUNTRY: "United States", REGION: regions, POPULATION: frame[estimates[-1]]})
     whole = column_called("GeoID", frame.columns) or country
     if whole is None or column_called(REGION, frame.columns):
         return frame
-    places = frame[whole].cast(pl.String).str.replace("__", " / ").str.splitn(" / ", 2)
-    return frame.drop(country or []).with_columns(
-        places.struct.rename_fields([COUNTRY, REGION]).struct.unnest()
-    )
+    split = frame[whole].cast(pl.String).str.replace("__", " / ").str.splitn(" / ", 2)
+    places = split.struct.rename_fields([COUNTRY, REGION]).struct.unnest()
+    return frame.drop(country or []).with_columns(places)
 
 
 def read_populations(tables: Table | Sequence[Table]) -> dict[Place, float]:
@@ -157,11 +187,9 @@ def read_populations(tables: Table | Sequence[Table]) -> dict[Place, float]:
 
 def read_history(data: Table, populations: Table | Sequence[Table] | dict[Place, float]) -> History:
     """The places that have a population. The others are named in a note."""
-    what = label_of(data, "The Oxford table")
     people = populations if isinstance(populations, dict) else read_populations(populations)
-    rows = once_each(read_rows(data, what, [*NAMES, *TOTALS]), [COUNTRY, REGION, DATE], what)
-    check_levels(rows, what)
-    found, position = places_in(rows)
+    table = read_daily(data, "The Oxford table", [*NAMES, *TOTALS])
+    what, found = table.what, table.places
     places = sorted(place for place in found if key_of_place(place) in people)
     if not places:
         raise InputError(
@@ -170,18 +198,63 @@ def read_history(data: Table, populations: Table | Sequence[Table] | dict[Place,
         )
     if left_out := [name_of(place) for place in found if key_of_place(place) not in people]:
         warn(f"Left out, for want of a population: {listed(left_out, 5)}.")
-    first, last = rows.select(first=pl.min(DATE), last=pl.max(DATE)).row(0)
+    first, last = table.span
     if (span := (last - first).days + 1) > MOST_DAYS:
         raise InputError(
             f"{what} runs from {first} to {last}; the limit is {MOST_DAYS:,} days. Check its dates."
         )
-    order = {place: index for index, place in enumerate(places)}
-    position = np.array([order.get(place, -1) for place in found])[position]
-    days, shape = (rows[DATE] - first).dt.total_days().to_numpy(), (span, len(places))
     return History(
         places=tuple(places),
         first=first,
         populations=np.array([people[key_of_place(place)] for place in places]),
-        totals=np.ascontiguousarray(on_grid(rows, TOTALS, days, position, shape).swapaxes(0, 1)),
-        levels=carried_forward(on_grid(rows, NAMES, days, position, shape)).round().astype(np.uint8),
+        totals=np.ascontiguousarray(table.grid(TOTALS, places, first, span).swapaxes(0, 1)),
+        levels=_carried_forward(table.grid(NAMES, places, first, span)).round().astype(np.uint8),
     )
+
+
+def read_plan(table: Table) -> DailyRows:
+    plan = read_daily(table, "The plan", NAMES, optional=NAMES[-1:])  # the contest's first files had no H6
+    if empty := [name for name in NAMES if not plan.rows[name].count()]:
+        warn(f"{plan.what} says nothing of {listed(empty)}, so the last known levels are kept.")
+    return plan
+
+
+def read_prescriptions(table: Table) -> dict[int, DailyRows]:
+    """By index."""
+    whole = read_daily(table, "The prescriptions", NAMES, keys=[INDEX])
+    indices = whole.rows[INDEX]
+    if indices.has_nulls() or (indices % 1 != 0).any() or indices.n_unique() > MOST_PRESCRIPTIONS:
+        raise InputError(
+            f"Every row of {whole.what} needs a whole {INDEX}, with at most {MOST_PRESCRIPTIONS} in all."
+        )
+    parts = whole.rows.sort(INDEX, maintain_order=True).partition_by(INDEX)
+    return {int(rows[INDEX][0]): DailyRows(whole.what, rows) for rows in parts}
+
+
+def read_costs(table: Table, places: Sequence[Place], partial: bool = False) -> Array:
+    """(interventions, places). Every place must be in the file, unless it may be `partial`."""
+    what = label_of(table, "The table of costs")
+    rows = once_each(read_rows(table, what, NAMES, dated=False), [COUNTRY, REGION], what)
+    costs, priced = rows.select(NAMES).to_numpy().T, rows.select(COUNTRY, REGION).rows()
+    if (bad := ~(costs >= 0).all(axis=0)).any():
+        place = name_of(priced[bad.argmax()])
+        raise InputError(f"{what} has an empty or negative cost for {place}. Correct it.")
+    position = positions_of(places, priced)
+    if missing := [name_of(place) for place, found in zip(places, position, strict=True) if found < 0]:
+        if not partial or len(missing) == len(places):
+            raise InputError(f"{what} has no costs for {listed(missing, 5)}. Add a row for each place.")
+        warn(f"{what} has no costs for {listed(missing, 5)}, so each intervention costs 1 there.")
+    return np.where(position >= 0, costs[:, position], 1).astype(np.float32)
+
+
+def _place_rows(places: Sequence[Place]) -> pl.DataFrame:
+    return pl.DataFrame(places, dict.fromkeys((COUNTRY, REGION), pl.String), orient="row")
+
+
+def as_rows(places: Sequence[Place], first: date, columns: dict[str, Array]) -> pl.DataFrame:
+    """Columns (days, places) in the contest's order: place by place, then day by day."""
+    days = len(next(iter(columns.values())))
+    where = _place_rows(places).with_columns(pl.col(REGION).replace("", None))
+    when = pl.date_range(first, first + timedelta(days - 1), eager=True).to_frame(DATE)
+    rows = where.join(when, how="cross", maintain_order="left_right")
+    return rows.with_columns(pl.Series(name, values.T.ravel()) for name, values in columns.items())

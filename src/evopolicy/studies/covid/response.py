@@ -1,7 +1,7 @@
 """What the interventions do to growth, learned from how each place's own rules changed.
 
 A week's growth is regressed on the two weeks' growth before it, on the level of cases, and on the
-interventions two weeks earlier, after each place's means are taken out. Strict places differ from lax
+interventions two weeks earlier, with a fixed effect for each place. Strict places differ from lax
 ones in too many ways for a comparison between them to mean much. The delay, and that no intervention
 raises growth, are assumed; the sizes and how long an effect lasts are learned.
 """
@@ -9,8 +9,7 @@ raises growth, are assumed; the sizes and how long an effect lasts are learned.
 import numpy as np
 
 from evopolicy.runs.record import Array, Record
-from evopolicy.studies.covid.history import History, Outcome, weekly_means
-from evopolicy.studies.covid.interventions import MAXIMA
+from evopolicy.studies.covid.history import MAXIMA, History, Outcome, weekly_means
 
 DELAYS = {"cases": 14, "deaths": 21}  # days from a change of rules to the middle of its first effect
 _FEWEST = {"cases": 10.0, "deaths": 1.0}  # a day; below this, growth is mostly chance
@@ -38,20 +37,16 @@ def fit_response(history: History, outcome: Outcome, first_day: int) -> Response
     means, delay = weekly_means(history.daily(outcome)), DELAYS[outcome]
     logs, shares = np.log1p(means), weekly_means(history.levels / MAXIMA[:, None])
     days = np.arange(max(first_day, 21), history.days - 7)
-    enough = (
-        (means[days] >= _FEWEST[outcome]) & (means[days - 7] >= _FEWEST[outcome] / 2) & (means[days + 7] > 0)
-    )
-    row, place = np.nonzero(enough)
+    fewest = _FEWEST[outcome]
+    row, place = np.nonzero((means[days] >= fewest) & (means[days - 7] >= fewest / 2) & (means[days + 7] > 0))
     day = days[row]
-    growths = [
-        np.clip(logs[day + ahead, place] - logs[day + ahead - 7, place], -1, 1) for ahead in (7, 0, -7)
-    ]
+    growths = np.diff(logs[day + np.arange(-14, 8, 7)[:, None], place], axis=0)[::-1].clip(-1, 1)
     table = np.column_stack([*growths, logs[day, place], -shares[day + 7 - delay, :, place]])
     sums = np.zeros((len(history.places), table.shape[1]))
     np.add.at(sums, place, table)
     table -= sums[place] / np.bincount(place)[place, None]
 
-    # One triangle stands for all the rows. Beneath the three free columns lies what they leave unexplained.
+    # Non-negative least squares on the QR factor, with the three unconstrained columns partialled out.
     free_first = np.vstack([np.roll(table, -1, axis=1), _RIDGE * np.eye(table.shape[1] - 1, table.shape[1])])
     triangle = np.asarray(np.linalg.qr(free_first, mode="r"))
     effects = nnls(triangle[3:, 3:-1], triangle[3:, -1])[0]
@@ -60,7 +55,7 @@ def fit_response(history: History, outcome: Outcome, first_day: int) -> Response
 
 
 def _kernel(dynamics: Array, delay: int) -> Array:
-    """The regression's own answer to one week's push, cut off at 0 so that it never turns into harm."""
+    """The regression's impulse response, cut off at 0 so that it never turns into harm."""
     last, before, level = *np.clip(dynamics[:2], 0, 0.45), min(dynamics[2], 0)
     weekly = [0.0, 0.0, 1.0]
     for _ in range(_WEEKS):

@@ -14,8 +14,17 @@ from evopolicy.judges.rollout import Rollout, deciding, roll_out
 from evopolicy.report.shell import Page
 from evopolicy.runs.record import Array, Arrays, Record
 from evopolicy.studies.covid.course import Epidemics
-from evopolicy.studies.covid.history import PER, History, name_of, weekly_means
-from evopolicy.studies.covid.interventions import HORIZON, MAXIMA, NAMES, SPACE, WINDOW, stringency
+from evopolicy.studies.covid.history import (
+    HORIZON,
+    MAXIMA,
+    NAMES,
+    PER,
+    SPACE,
+    WINDOW,
+    History,
+    stringency,
+    weekly_means,
+)
 from evopolicy.studies.covid.models import Model, forecast_band, smoothed, under_plans
 from evopolicy.studies.study_run import StudyRun, StudySummary
 
@@ -30,21 +39,16 @@ CAVEAT = (
 _TITLE = "COVID-19 interventions"
 _SHOWN_BEFORE = 56  # days
 
-Levels = Annotated[
-    list[Annotated[int, Field(ge=0, le=4)]], Field(min_length=len(NAMES), max_length=len(NAMES))
-]
+Level = Annotated[int, Field(ge=0, le=4)]
+Levels = Annotated[list[Level], Field(min_length=len(NAMES), max_length=len(NAMES))]
+Schedule = Annotated[list[Levels], Field(min_length=HORIZON, max_length=HORIZON)]
 
 
 class CovidQuestion(BaseModel, extra="forbid"):
     place: str = Field(max_length=1000, description='A country, or "country / region".')
     start: date
     policy: str | None = Field(None, max_length=100, description="By default, the schedule really followed.")
-    schedule: list[Levels] | None = Field(
-        None,
-        min_length=HORIZON,
-        max_length=HORIZON,
-        description="Your own levels for each day; it outranks `policy`.",
-    )
+    schedule: Schedule | None = Field(None, description="Your own levels for each day; it outranks `policy`.")
 
 
 class CovidStudy(Record):
@@ -86,8 +90,8 @@ class CovidRun(StudyRun[CovidStudy]):
         counts = history.before(self.study.known).recent(self.study.model.outcome, 28).sum(axis=0)
         data = {
             "run": self.summary,
-            "places": list(map(name_of, history.places)),
-            "place": name_of(history.places[counts.argmax()]),
+            "places": history.names,
+            "place": history.names[counts.argmax()],
             "dates": [str(history.date_of(day)) for day in (WINDOW, self.study.known, history.days)],
             "maxima": MAXIMA.tolist(),
         }
@@ -108,11 +112,9 @@ class CovidScratchpad:
         self.run, self._front_at = run, lru_cache(32)(self._roll_front)
 
     def _roll_front(self, place: int, day: int) -> tuple[Epidemics, Rollout]:
-        study = self.run.study
-        course = Epidemics(
-            study.model, study.history.take(np.array([place])).before(day), study.costs[:, [place]]
-        )
-        return course, roll_out(course, deciding(SPACE, study.front), len(study.front["hidden"]))
+        study, chosen = self.run.study, np.array([place])
+        course = Epidemics(study.model, study.history.take(chosen).before(day), study.costs[:, chosen])
+        return course, roll_out(course, deciding(SPACE, study.front), len(self.run.ids))
 
     def answer(self, question: CovidQuestion) -> dict[str, Any]:
         """Curves are weekly means of daily counts. `actual` begins on `first`, before the start."""
@@ -120,9 +122,8 @@ class CovidScratchpad:
         place, day = study.history.find(question.place), study.history.day_of(question.start)
         history = study.history.take(np.array([place]))
         if not WINDOW <= day <= history.days:
-            raise InputError(
-                f"Choose a start from {history.date_of(WINDOW)} to {history.date_of(history.days)}."
-            )
+            earliest, latest = history.date_of(WINDOW), history.date_of(history.days)
+            raise InputError(f"Choose a start from {earliest} to {latest}.")
         course, front = self._front_at(place, day)
         # Past the table's end, its last levels stay.
         real = history.levels[np.minimum(np.arange(day, day + HORIZON), history.days - 1)]
@@ -134,15 +135,13 @@ class CovidScratchpad:
         counts = under_plans(model.outset(course.history, HORIZON), plans)
         curves, per = smoothed(course.history, model.outcome, counts)[:, :, 0], PER / history.populations[0]
         band = forecast_band(model, course.history, plans[0], np.random.default_rng(0))[:, :, 0]
-        first, daily = (
-            max(day - _SHOWN_BEFORE, 0),
-            history.daily(model.outcome)[: history.reported(model.outcome)[0]],
-        )
-        points = course.objectives(front.actions.mean(axis=1), front.outcomes.mean(axis=1))[:, :, 0]
+        first = max(day - _SHOWN_BEFORE, 0)
+        daily = history.daily(model.outcome)[: history.reported(model.outcome)[0]]
+        points = course.judged(front)[:, :, 0]
         yours, theirs = (
-            {"schedule": own[:, :, 0].astype(int).tolist(), "forecast": curve.tolist(), "total": float(total)}
-            | {"daily": float(total * per / HORIZON), "stringency": float(stringency(own, course.costs)[0])}
-            for own, curve, total in zip(plans, curves, counts.sum(axis=(1, 2)), strict=True)
+            {"schedule": plan[..., 0].astype(int).tolist(), "forecast": curve.tolist(), "total": float(total)}
+            | {"daily": float(total * per / HORIZON), "stringency": float(stringency(plan, course.costs)[0])}
+            for plan, curve, total in zip(plans, curves, counts.sum(axis=(1, 2)), strict=True)
         )
         return {
             "chosen": yours | {"band": band.tolist()},
@@ -158,7 +157,6 @@ class CovidScratchpad:
 
 def _checked(schedule: Array) -> Array:
     if (too_high := (schedule > MAXIMA).any(axis=0)).any():
-        raise InputError(
-            f"The levels of {NAMES[too_high.argmax()]!r} run from 0 to {MAXIMA[too_high.argmax()]:g}."
-        )
+        index = too_high.argmax()
+        raise InputError(f"The levels of {NAMES[index]!r} run from 0 to {MAXIMA[index]:g}.")
     return schedule

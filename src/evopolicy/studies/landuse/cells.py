@@ -44,22 +44,18 @@ def numbers_of(batch: pl.DataFrame, columns: tuple[str, ...], what: str) -> Arra
         crop = "crop" + suffix
         if crop in sources and name_key(crop) not in present and present.issuperset(map(name_key, kinds)):
             sources[crop] = kinds
-    found = require_columns(batch.columns, [name for own in sources.values() for name in own], what)
+    found = require_columns(batch.columns, [name for parts in sources.values() for name in parts], what)
     numbers = numbers_in(batch, found, what, counts=["time"])
-    table = np.array([sum(numbers[name].to_numpy() for name in own) for own in sources.values()])
-    check_shares(table[SHARES], what)
-    table[SHARES] = np.maximum(table[SHARES], 0)
-    return table
-
-
-def check_shares(shares: Array, what: str) -> None:
+    table = np.array([sum(numbers[name].to_numpy() for name in parts) for parts in sources.values()])
+    shares = table[SHARES]
     if (bad := (shares < -_SLACK).any(axis=0) | (shares.sum(axis=0) > 1 + 10 * _SLACK)).any():
-        shown = ", ".join(
-            f"{use} {share:g}" for use, share in zip(USES, shares[:, bad.argmax()], strict=True)
-        )
+        cell = zip(USES, shares[:, bad.argmax()], strict=True)
         raise InputError(
-            f"{what} has a cell with {shown}. Shares are fractions from 0 that add up to at most 1."
+            f"{what} has a cell with {', '.join(f'{use} {share:g}' for use, share in cell)}. Shares are "
+            "fractions from 0 that add up to at most 1."
         )
+    table[SHARES] = np.maximum(shares, 0)
+    return table
 
 
 def is_simulated(batch: pl.DataFrame) -> bool:
@@ -68,8 +64,8 @@ def is_simulated(batch: pl.DataFrame) -> bool:
 
 
 @dataclass
-class Sample:
-    """A uniform sample of a stream: the rows with the smallest random keys. It also sums all rows' products."""
+class Reservoir:
+    """Reservoir sampling: a stream's rows with the smallest random keys. It also sums all rows' products."""
 
     most: int
     rows: int = 0
@@ -82,7 +78,7 @@ class Sample:
         terms = np.vstack([np.ones(len(keys)), table[len(CONTEXT) :]])
         self.rows, self.products = self.rows + len(keys), self.products + terms @ terms.T
         self._parts.append((table[:, keys < self._cut].astype(np.float32), keys[keys < self._cut]))
-        if sum(len(own) for _, own in self._parts) > 1.5 * self.most:
+        if sum(len(kept) for _, kept in self._parts) > 1.5 * self.most:
             self.table()
 
     def table(self) -> Array:
@@ -96,15 +92,16 @@ class Sample:
 
 @dataclass(frozen=True)
 class Cells:
-    training: dict[str, Sample]  # by region
-    test: dict[str, Sample]
+    training: dict[str, Reservoir]  # by region
+    test: dict[str, Reservoir]
     incomplete: int
     simulated: bool
 
 
 def read_cells(data: Table, test_from: int, most: int, rng: Generator) -> Cells:
     what, incomplete, simulated = label_of(data, "The ELUC table"), 0, False
-    training, test = ({name: Sample(size) for name in (*REGIONS, GLOBAL)} for size in (most, _MOST_TEST_ROWS))
+    training = {region: Reservoir(most) for region in (*REGIONS, GLOBAL)}
+    test = {region: Reservoir(_MOST_TEST_ROWS) for region in training}
     for batch in read_batches(data):
         table, keys = numbers_of(batch, COLUMNS, what), rng.random(len(batch))
         whole, late = ~np.isnan(table).any(axis=0), table[TIME] >= test_from

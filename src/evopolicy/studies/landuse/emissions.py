@@ -31,10 +31,8 @@ class Lens(Record):
         year = (np.clip(contexts[TIME], first, last) - first) / max(last - first, 1) * 2 - 1
         waves = [wave(count * angles) for count in _WAVES for wave in (np.sin, np.cos)]
         area = contexts[CONTEXT.index("cell_area")] / 25_000 - 2
-        return np.vstack(
-            [2 * shares - 0.25, 4 * shares.sum(axis=0) - 3.5, area, year, angles / 2, *waves],
-            dtype=np.float32,
-        )
+        features = [2 * shares - 0.25, 4 * shares.sum(axis=0) - 3.5, area, year, angles / 2, *waves]
+        return np.vstack(features, dtype=np.float32)
 
 
 @dataclass(frozen=True)
@@ -55,12 +53,8 @@ class Rates:
 
 def adjusted_rates(coefficients: Any, outputs: Any) -> Rates:
     """The linear rates, with a network's outputs (2 * uses + 1, rows) added."""
-    uses = len(USES)
-    return Rates(
-        outputs[-1] * BASE_SCALE,
-        coefficients[:, None] + outputs[:uses] * RATE_SCALE,
-        outputs[uses:-1] * RATE_SCALE,
-    )
+    mean, gap = outputs[: len(USES)] * RATE_SCALE, outputs[len(USES) : -1] * RATE_SCALE
+    return Rates(outputs[-1] * BASE_SCALE, coefficients[:, None] + mean, gap)
 
 
 class Bookkeeper(Record):
@@ -71,10 +65,8 @@ class Bookkeeper(Record):
 
     def rates(self, contexts: Array) -> Rates:
         if self.layers:
-            return adjusted_rates(
-                self.coefficients,
-                np.ascontiguousarray(perceive(self.layers, self.lens.features(contexts).T).T),
-            )
+            outputs = perceive(self.layers, self.lens.features(contexts).T)
+            return adjusted_rates(self.coefficients, np.ascontiguousarray(outputs.T))
         mean = np.repeat(self.coefficients[:, None], contexts.shape[1], axis=1)
         return Rates(np.full(contexts.shape[1], self.intercept, np.float32), mean, np.zeros_like(mean))
 
@@ -88,9 +80,7 @@ def fit_linear(products: Array, lens: Lens) -> Bookkeeper:
     means = products[0, 1:] / products[0, 0]
     covariance = products[1:, 1:] / products[0, 0] - np.outer(means, means)
     centring = np.eye(len(USES)) - 1 / len(USES)
-    rates = np.linalg.lstsq(
-        centring @ covariance[:-1, :-1] @ centring, centring @ covariance[:-1, -1], rcond=1e-9
-    )[0]
-    return Bookkeeper(
-        lens=lens, intercept=means[-1] - rates @ means[:-1], coefficients=rates.astype(np.float32)
-    )
+    gram, moment = centring @ covariance[:-1, :-1] @ centring, centring @ covariance[:-1, -1]
+    rates = np.linalg.lstsq(gram, moment, rcond=1e-9)[0]
+    intercept = means[-1] - rates @ means[:-1]
+    return Bookkeeper(lens=lens, intercept=intercept, coefficients=rates.astype(np.float32))

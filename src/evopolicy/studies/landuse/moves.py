@@ -1,4 +1,4 @@
-"""Changes of land use and their worth: policies, the two published heuristics, and each cell's optimum.
+"""Changes of land use and their outcomes: policies, the two published heuristics, and each cell's optimum.
 
 Changes here are (..., movable uses, rows). Primary and urban land have no row, so nothing can touch them.
 """
@@ -34,51 +34,39 @@ class Landscape:
 
     def outcomes(self, changes: Array) -> Array:
         """(..., objectives, rows) emissions in tC/ha, and the shares of the land changed."""
-        sizes = np.abs(changes)
-        each = (
-            self.rates.emissions(changes),
-            sizes.sum(axis=-2) / (2 * self.land),
-            sizes[..., _CROP, :] / self.land,
-        )
+        changed, crop_changed = np.abs(changes).sum(axis=-2) / 2, np.abs(changes[..., _CROP, :])
+        each = self.rates.emissions(changes), changed / self.land, crop_changed / self.land
         return np.stack(each[: len(self.objectives)], axis=-2)
 
     def means(self, changes: Array) -> Array:
         return self.outcomes(changes).mean(axis=-1).astype(float)
 
     def score(self, population: Population, rng: Generator | None = None) -> Scores:
-        count = len(population["hidden"])
-        batches = np.array_split(np.arange(count), -(-count // _BATCH))
-        means = map_threads(
-            lambda some: self.means(self.prescribe(self.genome.take(population, some))), batches
-        )
+        count = self.genome.count(population)
+        chosen = np.array_split(np.arange(count), -(-count // _BATCH))
+        batches = (self.genome.take(population, batch) for batch in chosen)
+        means = map_threads(lambda batch: self.means(self.prescribe(batch)), batches)
         return Scores(objectives=np.concatenate(means), violation=np.zeros(count))
 
     def even(self, budget: float) -> Array:
         """Turn that share of the land into forest, taking from the other movable uses by their size."""
         others = np.delete(self.shares, _FOREST, axis=0)
-        return _into_forest(
-            others * np.minimum(budget * self.land / np.maximum(others.sum(axis=0), 1e-12), 1)
-        )
+        taken = np.minimum(budget * self.land / np.maximum(others.sum(axis=0), 1e-12), 1)
+        return _into_forest(others * taken)
 
     def perfect(self, budget: float, coefficients: Array) -> Array:
         """The same, emptying first the uses that the linear rates (uses,) call worst."""
-        others, order = (
-            np.delete(self.shares, _FOREST, axis=0),
-            np.argsort(-np.delete(coefficients[MOVES], _FOREST)),
-        )
-        taken = np.empty_like(others)
-        taken[order] = np.diff(
-            np.minimum(others[order].cumsum(axis=0), budget * self.land), axis=0, prepend=0
-        )
-        return _into_forest(taken)
+        others = np.delete(self.shares, _FOREST, axis=0)
+        order = np.argsort(-np.delete(coefficients[MOVES], _FOREST))
+        so_far = np.minimum(others[order].cumsum(axis=0), budget * self.land)
+        return _into_forest(np.diff(so_far, axis=0, prepend=0)[order.argsort()].astype(others.dtype))
 
     def savings(self, crop_price: float = 0.0) -> Array:
         """(receivers, givers, rows) the tC/ha saved for each share of the land moved, less the price of crop."""
         gained, lost = self.rates.mean + self.rates.gap, self.rates.mean - self.rates.gap
         is_crop = np.arange(len(MOVABLE)) == _CROP
-        saved = (lost - gained[:, None]) * self.land - np.float32(crop_price) * (is_crop | is_crop[:, None])[
-            :, :, None
-        ]
+        moves_crop = (is_crop | is_crop[:, None])[:, :, None]
+        saved = (lost - gained[:, None]) * self.land - np.float32(crop_price) * moves_crop
         saved[np.diag_indices(len(MOVABLE))] = 0
         return saved
 
@@ -89,11 +77,10 @@ class Landscape:
         receiver, and every other use gives all or nothing: this is the exact optimum.
         """
         saved = self.savings(crop_price)
-        worth = (np.maximum(saved - np.float32(price), 0) * self.shares).sum(axis=1)
-        receiver = np.where(worth.max(axis=0) > 0, worth.argmax(axis=0), saved.max(axis=1).argmax(axis=0))
-        return np.vstack([price < saved[receiver, :, np.arange(len(receiver))].T, receiver]).astype(
-            np.float32
-        )
+        gains = (np.maximum(saved - np.float32(price), 0) * self.shares).sum(axis=1)
+        receiver = np.where(gains.max(axis=0) > 0, gains.argmax(axis=0), saved.max(axis=1).argmax(axis=0))
+        gives = price < saved[receiver, :, np.arange(len(receiver))].T
+        return np.vstack([gives, receiver]).astype(np.float32)
 
     def optimum(self, price: float, crop_price: float = 0.0) -> Array:
         return transfer(SPACE.outputs_for(self.best_actions(price, crop_price)[None]), self.shares)[0]
@@ -103,9 +90,8 @@ class Landscape:
         pairs = []
         levels = np.linspace(0, 1, int(np.sqrt(count / 2)) if len(self.objectives) > 2 else 1)
         from_crop = np.maximum(self.savings()[:, _CROP].max(axis=0), 0)
-        for crop_price in np.quantile(
-            from_crop, levels, weights=self.shares[_CROP] + 1e-12, method="inverted_cdf"
-        ) * (levels > 0):
+        quantiles = np.quantile(from_crop, levels, weights=self.shares[_CROP] + 1e-12, method="inverted_cdf")
+        for crop_price in quantiles * (levels > 0):
             saved = np.maximum(self.savings(crop_price).max(axis=0), 0)
             weights = self.shares / self.land * (saved > 0) + 1e-12
             steps = np.linspace(0, 1, count // len(levels))[1:]

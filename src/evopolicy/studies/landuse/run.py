@@ -1,19 +1,30 @@
-"""A land-use run, and its scratchpad: a cell on the map, a policy's new shares for it, and your own."""
+"""A land-use run and what is asked of it: a policy's changes in the scratchpad's cells, or in new ones."""
 
+from collections.abc import Iterator
+from os import PathLike
 from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING, Annotated, Any, final
 
 import numpy as np
+import polars as pl
 from pydantic import BaseModel, Field
 
 from evopolicy.errors import InputError, check_range, listed
+from evopolicy.genomes.dense import DenseGenome
+from evopolicy.progress import say
 from evopolicy.report.shell import Page
 from evopolicy.runs.record import Array, Arrays, Record
-from evopolicy.studies.landuse.cells import CONTEXT, LAT, LON, MOVABLE
+from evopolicy.studies.columns import label_of
+from evopolicy.studies.landuse.cells import CONTEXT, DIFFS, LAT, LON, MOVABLE, MOVES, SIMULATED, numbers_of
 from evopolicy.studies.landuse.emissions import Bookkeeper
 from evopolicy.studies.landuse.moves import OBJECTIVES, Landscape
 from evopolicy.studies.study_run import StudyRun, StudySummary
+from evopolicy.tables.encoding import decodes
+from evopolicy.tables.files import Table, check_stream_name, read_batches, write_batches
+from evopolicy.threads import use_threads
+
+_ADDED = (*(f"prescribed_{name}" for name in DIFFS), *(f"predicted_{name}" for name in OBJECTIVES))
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -60,13 +71,11 @@ class LandRun(StudyRun[LandStudy]):
     def within(self, change: float) -> str:
         """The policy that emits least of those whose mean change on the test years is at most `change`."""
         check_range("--change", change, 0, 1)
-        return min(
-            self.summary["policies"],
-            key=lambda own: (max(own["predicted"]["change"] - change, 0), own["predicted"]["ELUC"]),
-        )["id"]
+        points = {policy["id"]: policy["predicted"] for policy in self.summary["policies"]}
+        return min(points, key=lambda name: (max(points[name]["change"] - change, 0), points[name]["ELUC"]))
 
     def network(self, policy: str) -> Arrays:
-        return {name: layer[[self.position_of(policy)]] for name, layer in self.study.front.items()}
+        return DenseGenome.of(self.study.front).take(self.study.front, np.array([self.position_of(policy)]))
 
     def map_of(self, policy: str) -> dict[str, list[float]]:
         """What a policy does in each of the map's cells."""
@@ -74,28 +83,20 @@ class LandRun(StudyRun[LandStudy]):
         outcomes = land.outcomes(land.prescribe(self.network(policy)))[0].astype(float)
         return {"ELUC": outcomes[0].round(1).tolist(), "change": outcomes[1].round(2).tolist()}
 
-    def page_data(self) -> dict[str, Any]:
+    def _page(self, view: str, served: bool = False, **more: Any) -> Page:
         lat, lon = self.study.cells[[LAT, LON]].astype(float).round(3).tolist()
-        return {"run": self.summary, "lat": lat, "lon": lon, "usual": self.within(USUAL_CHANGE)}
-
-    def title(self) -> str:
-        return "Land use" + " (simulated data)" * self.summary["simulated"]
+        data = {"run": self.summary, "lat": lat, "lon": lon, "usual": self.within(USUAL_CHANGE), **more}
+        title = "Land use" + " (simulated data)" * self.summary["simulated"]
+        return Page(title, f"{view}.html", ("land_plots.js", f"{view}.js"), data, ASSETS, served)
 
     def report(self) -> Page:
-        maps = {
-            policy: self.map_of(policy)
-            for policy in np.unique(list(map(self.within, _MAPPED_CHANGES))).tolist()
-        }
-        scripts = ("land_plots.js", "land_report.js")
-        return Page(self.title(), "land_report.html", scripts, self.page_data() | {"maps": maps}, ASSETS)
+        policies = sorted(set(map(self.within, _MAPPED_CHANGES)))
+        return self._page("land_report", maps={policy: self.map_of(policy) for policy in policies})
 
     def app(self) -> "FastAPI":
         from evopolicy.web.server import new_app
 
-        scripts, one_at_a_time = ("land_plots.js", "land_scratchpad.js"), Lock()
-        app = new_app(
-            Page(self.title(), "land_scratchpad.html", scripts, self.page_data(), ASSETS, True), self.report
-        )
+        app, one_at_a_time = new_app(self._page("land_scratchpad", served=True), self.report), Lock()
 
         @app.get("/api/map/{policy}")
         def policy_map(policy: str) -> dict[str, Any]:
@@ -116,22 +117,72 @@ def answer(run: LandRun, question: LandQuestion) -> dict[str, Any]:
     check_range("cell", question.cell, 0, run.study.cells.shape[1] - 1)
     context = run.study.cells[:, [question.cell]].astype(float)
     land = Landscape(run.study.model, context, True)
-    prescribed = own = land.prescribe(run.network(question.policy))[0]
+    prescribed = yours = land.prescribe(run.network(question.policy))[0]
     if question.shares is not None:
         if set(question.shares) != set(MOVABLE):
             raise InputError(
                 f"Give a share for each of {listed(MOVABLE)}. Primary and urban land cannot change."
             )
-        own = np.array([[question.shares[use]] for use in MOVABLE]) - land.shares
-        if abs(own.sum()) > _SLACK:
+        yours = np.array([[question.shares[use]] for use in MOVABLE]) - land.shares
+        if abs(yours.sum()) > _SLACK:
             raise InputError(
                 f"The shares must add up to {land.shares.sum():.5f}, as they do now: area is conserved."
             )
+
+    def outcomes(changes: Array) -> dict[str, Any]:
+        shares = dict(zip(MOVABLE, (land.shares + changes)[:, 0].tolist(), strict=True))
+        return {"shares": shares, **dict(zip(OBJECTIVES, land.outcomes(changes)[:, 0].tolist(), strict=True))}
+
     return {
         "context": dict(zip(CONTEXT, context[:, 0].tolist(), strict=True)),
         "simulated": run.summary["simulated"],
-    } | {
-        name: {"shares": dict(zip(MOVABLE, (land.shares + changes)[:, 0].tolist(), strict=True))}
-        | dict(zip(OBJECTIVES, land.outcomes(changes)[:, 0].tolist(), strict=True))
-        for name, changes in (("prescribed", prescribed), ("yours", own))
+        "prescribed": outcomes(prescribed),
+        "yours": outcomes(yours),
     }
+
+
+@decodes
+def prescribe(
+    run: LandRun | str | PathLike[str],
+    cells: Table,
+    *,
+    out: str | PathLike[str] | None = None,
+    policy: str | None = None,
+    change: float | None = None,
+    encoding: str | None = None,
+    threads: int | None = None,
+    overwrite: bool = False,
+) -> pl.DataFrame | None:
+    """The rows of `cells`, in order, with prescribed changes and outcomes: written to `out`, or else returned.
+
+    The policy is `policy`, or the best whose mean change is within `change`. A row with a gap gets empty cells.
+    """
+    run = LandRun.of(run)
+    if policy is not None and change is not None:
+        raise InputError("Give --policy or --change, not both.")
+    policy = run.within(USUAL_CHANGE if change is None else change) if policy is None else policy
+    if out is not None:
+        check_stream_name(Path(out), overwrite)
+    batches = _prescribed(run, cells, policy, threads)
+    if out is None:
+        return pl.concat(batches, how="diagonal_relaxed")
+    rows = write_batches(batches, Path(out))
+    source = f"policy {policy}" + ", trained on simulated data," * run.summary["simulated"]
+    say(f"Wrote {rows:,} rows to {out}. They come from {source} and are a model's extrapolation.")
+    return None
+
+
+def _prescribed(run: LandRun, cells: Table, policy: str, threads: int | None) -> Iterator[pl.DataFrame]:
+    network, what = run.network(policy), label_of(cells, "The table of cells")
+    for batch in read_batches(cells):
+        if taken := [name for name in _ADDED if name in batch.columns]:
+            raise InputError(f"{what} already has {listed(taken, 3)}. Remove or rename those columns.")
+        contexts = numbers_of(batch, CONTEXT, what)
+        land = Landscape(run.study.model, np.nan_to_num(contexts), crop_change=True)
+        added = np.zeros((len(_ADDED), len(batch)))
+        with use_threads(threads):
+            added[MOVES] = land.prescribe(network)[0]
+        added[len(DIFFS) :] = land.outcomes(added[MOVES])
+        added[:, np.isnan(contexts).any(axis=0)] = np.nan
+        batch = batch.hstack(pl.DataFrame(added, _ADDED, orient="col", nan_to_null=True))
+        yield batch.with_columns(pl.lit(True).alias(SIMULATED)) if run.summary["simulated"] else batch

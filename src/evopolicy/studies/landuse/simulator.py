@@ -89,12 +89,9 @@ def simulate(
 
 def _land(cells: int, rng: Generator) -> tuple[Array, Array, Array]:
     """Distinct cells of the 0.25-degree grid: latitude, longitude and the number of their land."""
-    lat, lon = (
-        axis.ravel() for axis in np.meshgrid(np.arange(-55.875, 80, 0.25), np.arange(-179.875, 180, 0.25))
-    )
-    inside = np.array(
-        [((lat - y) / tall) ** 2 + ((lon - x) / wide) ** 2 < 1 for y, x, tall, wide in _LANDS.values()]
-    )
+    lat, lon = map(np.ravel, np.meshgrid(np.arange(-55.875, 80, 0.25), np.arange(-179.875, 180, 0.25)))
+    distances = [((lat - y) / tall) ** 2 + ((lon - x) / wide) ** 2 for y, x, tall, wide in _LANDS.values()]
+    inside = np.array(distances) < 1
     land = np.flatnonzero(inside.any(axis=0))
     chosen = np.sort(rng.choice(land, cells, replace=cells > len(land)))
     return lat[chosen], lon[chosen], inside[:, chosen].argmax(axis=0)
@@ -102,13 +99,9 @@ def _land(cells: int, rng: Generator) -> tuple[Array, Array, Array]:
 
 def _first_shares(lat: Array, wet: Array, rng: Generator) -> Array:
     mild = np.exp(-(((np.abs(lat) - 35) / 25) ** 2))
-    suits = np.array(
-        [mild, mild * wet, wet**3, (1 - wet) ** 2, mild * (1 - wet), mild * wet**2, 1 - wet, mild]
-    )
-    shares = (
-        suits * rng.gamma(np.array([0.1, 0.08, 0.3, 0.3, 0.12, 0.06, 0.08, 0.02])[:, None], size=suits.shape)
-        + 1e-12
-    )
+    suits = [mild, mild * wet, wet**3, (1 - wet) ** 2, mild * (1 - wet), mild * wet**2, 1 - wet, mild]
+    evenness = np.array([0.1, 0.08, 0.3, 0.3, 0.12, 0.06, 0.08, 0.02])[:, None]
+    shares = np.array(suits) * rng.gamma(evenness, size=(len(USES), len(lat))) + 1e-12
     land = np.where(rng.random(len(lat)) < 0.15, rng.uniform(0.05, 1, len(lat)), 1)
     for _ in range(30):
         shares *= (np.array(_SHARES_AT_FIRST) / shares.mean(axis=1))[:, None]
@@ -137,7 +130,6 @@ def _years(cells: int, rng: Generator) -> Iterator[pl.DataFrame]:
             numbers |= {kind: part * shares[0], f"{kind}_diff": part * changes[0]}
         numbers |= {"ELUC": emitted, "ELUC_diff": emitted - before, "cell_area": area, "cell_area_diff": area}
         numbers |= {"country": land, "lat": lat, "lon": lon}
-        yield pl.DataFrame({name: own.astype(np.float32) for name, own in numbers.items()}).with_columns(
-            country_name=names, time=year, **{SIMULATED: True}
-        )
+        frame = pl.DataFrame(numbers).cast(pl.Float32)
+        yield frame.with_columns(country_name=names, time=year, **{SIMULATED: True})
         shares = shares + changes

@@ -1,7 +1,7 @@
 """Linear, forest and neural predictors for each region and the globe, and how they compare."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import jax
@@ -36,17 +36,9 @@ _FOREST |= {"num_leaves": 255, "min_data_in_leaf": 3}
 _SCORED_ROWS, _CONVERTED_ROWS = 50_000, 2000
 
 
-@dataclass(frozen=True)
-class Predictors:
-    """The global ones that can judge a prescription, and the tables that compare all."""
-
-    bookkeepers: dict[str, Bookkeeper]
-    errors: list[dict[str, Any]]
-    conversions: list[dict[str, Any]]
-
-
-def train_predictors(cells: Cells, rng: Generator) -> Predictors:
-    tests = {region: own.table()[:, :_SCORED_ROWS] for region, own in cells.test.items() if own.rows}
+def train_predictors(cells: Cells, wanted: str, rng: Generator) -> tuple[Bookkeeper, dict[str, Any]]:
+    """The global predictor of the `wanted` kind, and the summary's `errors` and `conversions` of all."""
+    tests = {region: sample.table()[:, :_SCORED_ROWS] for region, sample in cells.test.items() if sample.rows}
     errors = []
     for region, sample in cells.training.items():
         if sample.rows < FEWEST_ROWS:
@@ -57,19 +49,18 @@ def train_predictors(cells: Cells, rng: Generator) -> Predictors:
         models = {"linear": linear.predict, "forest": _fit_forest(table, rng), "neural": neural.predict}
         errors += [
             {"model": name, "trained on": region}
-            | {tested: float(np.abs(predict(own) - own[ELUC]).mean()) for tested, own in tests.items()}
+            | {tested: float(np.abs(predict(rows) - rows[ELUC]).mean()) for tested, rows in tests.items()}
             for name, predict in models.items()
         ]
     # The globe comes last, so these are its models.
     errors.sort(key=lambda row: list(models).index(str(row["model"])))
-    return Predictors({"linear": linear, "neural": neural}, errors, _conversions(models, tests[GLOBAL]))
+    conversions = _conversions(models, tests[GLOBAL])
+    return neural if wanted == "neural" else linear, {"errors": errors, "conversions": conversions}
 
 
 def _fit_forest(table: Array, rng: Generator) -> Callable[[Array], Array]:
-    some = table[:, :_FOREST_ROWS]
-    trees = grow_trees(
-        Examples(some[:ELUC], some[ELUC]), None, _TREES, seed=int(rng.integers(2**31)), **_FOREST
-    )[0]
+    examples = Examples(table[:ELUC, :_FOREST_ROWS], table[ELUC, :_FOREST_ROWS])
+    (trees,) = grow_trees(examples, None, _TREES, seed=int(rng.integers(2**31)), **_FOREST)
     return lambda rows: trees.predict(rows[:ELUC])
 
 
@@ -100,15 +91,11 @@ def _loss(
 
 def _conversions(models: dict[str, Callable[[Array], Array]], test: Array) -> list[dict[str, Any]]:
     """Each model's mean emissions when a cell that is all one use becomes all another."""
-    rows = []
-    for source in USES:
-        for target in MOVABLE:
-            if source != target:
-                table = test[:, :_CONVERTED_ROWS].copy()
-                before, after = (np.eye(len(USES))[USES.index(use), :, None] for use in (source, target))
-                table[SHARES], table[CHANGES] = before, after - before
-                rows.append(
-                    {"from": source, "to": target}
-                    | {name: float(own(table).mean()) for name, own in models.items()}
-                )
+    rows, table = [], test[:, :_CONVERTED_ROWS].copy()
+    for source, target in product(USES, MOVABLE):
+        if source != target:
+            before, after = (np.eye(len(USES))[USES.index(use), :, None] for use in (source, target))
+            table[SHARES], table[CHANGES] = before, after - before
+            means = {name: float(predict(table).mean()) for name, predict in models.items()}
+            rows.append({"from": source, "to": target, **means})
     return rows
