@@ -20,7 +20,7 @@ from evopolicy.studies.landuse.cells import (
     Reservoir,
     read_cells,
 )
-from evopolicy.studies.landuse.emissions import Lens, fit_linear
+from evopolicy.studies.landuse.emissions import CellFeatures, fit_linear
 from evopolicy.studies.landuse.moves import Landscape
 from evopolicy.studies.landuse.simulator import carbon_stocks
 
@@ -62,7 +62,7 @@ def test_least_squares_uses_every_row_and_the_sample_is_uniform(land_rows):
     terms = np.vstack([np.ones(table.shape[1]), table[len(CONTEXT) : -2]]).T
     expected = terms @ np.linalg.lstsq(terms, table[-1])[0]
     np.testing.assert_allclose(
-        fit_linear(sample.products, Lens(years=(0, 1))).predict(table), expected, atol=1e-4
+        fit_linear(sample.products, CellFeatures(years=(0, 1))).predict(table), expected, atol=1e-4
     )
 
 

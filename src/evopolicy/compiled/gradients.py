@@ -1,18 +1,26 @@
 """What every model trained by gradient descent shares: layers in JAX, the Adam loop and early stopping."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
+from threading import Lock
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
-from evopolicy.compiled.activation import SATURATION, rational_tanh
-from evopolicy.compiled.jax_cache import our_cache
+from evopolicy.cache import cache_folder
+from evopolicy.compiled.layers import SATURATION, rational_tanh
 from evopolicy.runs.record import Array
 
+_FOLDER, _LEAST_SECONDS = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
+
+# JAX's settings belong to the whole process, so the first thread in changes them and the last out restores.
+_turn, _inside = Lock(), 0
+_theirs: dict[str, Any] = {}
 Parameters = TypeVar("Parameters")
 Model = TypeVar("Model")
 Loss = Callable[..., jax.Array]
@@ -56,13 +64,38 @@ def apply_lstm(layer: jax.Array, windows: jax.Array) -> jax.Array:
     return jax.lax.scan(advance, (zeros, zeros), windows)[0][0]
 
 
+def _configure(settings: Mapping[str, Any]) -> None:
+    for name, value in settings.items():
+        jax.config.update(name, value)
+    reset_cache()  # JAX reads the folder only once
+
+
+@contextmanager
+def _our_cache() -> Iterator[None]:
+    """Keep what JAX compiles for us on disk, and then restore its settings. A user's own folder is kept."""
+    global _inside
+    with _turn:
+        if not _inside and jax.config.values[_FOLDER] is None:
+            _theirs.update({name: jax.config.values[name] for name in (_FOLDER, _LEAST_SECONDS)})
+            _configure({_FOLDER: str(cache_folder("jax")), _LEAST_SECONDS: 0.1})
+        _inside += 1
+    try:
+        yield
+    finally:
+        with _turn:
+            _inside -= 1
+            if _theirs and not _inside:
+                _configure(_theirs)
+                _theirs.clear()
+
+
 def start_descent(parameters: Any) -> Any:
     """Adam's state before the first step, built without compiling anything."""
     shapes = jax.eval_shape(_MOMENTS.init, parameters)
     return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
 
 
-@our_cache()
+@_our_cache()
 @partial(jax.jit, static_argnames="loss")
 def descend(loss: Loss, parameters: Any, moments: Any, batches: Any, rates: Any) -> Any:
     """One Adam step on `loss(parameters, *batch)` for each batch and rate. Returns (parameters, moments).

@@ -1,21 +1,24 @@
-"""The decorators that compile a function with Numba and keep the result on disk."""
+"""Compiling functions with Numba: the decorators, their cache on disk, and the notice of a first run."""
 
 import hashlib
 import re
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 from numba.extending import register_jitable
 
 from evopolicy.cache import cache_folder
+from evopolicy.progress import say
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SOURCE_ROOT = Path(__file__).parents[2]
-_OWN_IMPORT = re.compile(rb"^from (evopolicy[\w.]*) import (\w*)", re.MULTILINE)
+_OUR_IMPORT = re.compile(rb"^from (evopolicy[\w.]*) import (\w*)", re.MULTILINE)
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 
 
@@ -27,7 +30,7 @@ def _source_hash(path: Path) -> str:
     """
     source = path.read_bytes()
     digest = hashlib.sha256(source)
-    for module, name in _OWN_IMPORT.findall(source):
+    for module, name in _OUR_IMPORT.findall(source):
         stem = _SOURCE_ROOT / module.decode().replace(".", "/")
         for imported in (stem.with_suffix(".py"), stem / f"{name.decode()}.py"):
             if imported.is_file():
@@ -68,3 +71,25 @@ def borrowing(function: Function) -> Function:
     Python can still call it, uncompiled.
     """
     return cast(Function, register_jitable(forceinline=True, _nrt=False, error_model="numpy")(function))
+
+
+def lean(function: Function) -> Function:
+    """`borrowing`, for a function too large to inline into each of its callers."""
+    return cast(Function, register_jitable(_nrt=False, error_model="numpy")(function))
+
+
+class _FirstCompile(event.Listener):  # type: ignore[misc]
+    said = False
+
+    def on_start(self, _: Any) -> None:
+        if not self.said:
+            self.said = True
+            say("Compiling for this machine, which can take half a minute. Later runs reuse the result.")
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+def compiling_announced() -> AbstractContextManager[None]:
+    """Within the block, say once if Numba has to compile rather than load from its cache."""
+    return event.install_listener("numba:compile", _FirstCompile())

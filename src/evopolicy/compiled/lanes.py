@@ -40,9 +40,8 @@ def _lowered(context: Any, builder: Any, value: Any, kind: Any) -> Any:
 
 def _typed(result: Any, kinds: tuple[Any, ...], emit: Callable[..., Any]) -> Any:
     """What `intrinsic` wants: a signature, and code that calls `emit(builder, *arguments)`."""
-    if any(
-        isinstance(kind, types.Array) and (kind.dtype, kind.layout) != (types.float32, "C") for kind in kinds
-    ):
+    arrays = (kind for kind in kinds if isinstance(kind, types.Array))
+    if any((array.dtype, array.layout) != (types.float32, "C") for array in arrays):
         return None
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -57,62 +56,40 @@ def _address(builder: Any, data: Any, offset: Any) -> Any:
     return builder.bitcast(builder.gep(data, [offset]), _VECTOR.as_pointer())
 
 
-def _load(typing: Any, array: Any, offset: Any) -> Any:
-    def emit(builder: Any, data: Any, at: Any) -> Any:
-        return builder.load(_address(builder, data, at), align=4, typ=_VECTOR)
-
-    return _typed(_lanes, (array, types.intp), emit)
+def _load(builder: Any, data: Any, offset: Any) -> Any:
+    return builder.load(_address(builder, data, offset), align=4, typ=_VECTOR)
 
 
-def _store(typing: Any, array: Any, offset: Any, value: Any) -> Any:
-    def emit(builder: Any, data: Any, at: Any, lanes: Any) -> None:
-        builder.store(lanes, _address(builder, data, at), align=4)
-
-    return _typed(types.void, (array, types.intp, value), emit)
+def _store(builder: Any, data: Any, offset: Any, lanes: Any) -> None:
+    builder.store(lanes, _address(builder, data, offset), align=4)
 
 
-def _splat(typing: Any, value: Any) -> Any:
-    return _typed(_lanes, (types.float32,), lambda builder, lanes: lanes)
+def _above(builder: Any, lanes: Any, threshold: Any) -> Any:
+    return builder.bitcast(builder.fcmp_ordered(">", lanes, threshold), ir.IntType(LANES))
 
 
-def _above(typing: Any, value: Any, threshold: Any) -> Any:
-    def emit(builder: Any, left: Any, right: Any) -> Any:
-        return builder.bitcast(builder.fcmp_ordered(">", left, right), ir.IntType(LANES))
-
-    return _typed(types.uint64, (value, threshold), emit)
+def _where(builder: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
+    return builder.select(builder.bitcast(mask, _MASK), chosen, otherwise)
 
 
-def _where(typing: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
-    def emit(builder: Any, bits: Any, left: Any, right: Any) -> Any:
-        return builder.select(builder.bitcast(bits, _MASK), left, right)
-
-    return _typed(_lanes, (types.uint64, chosen, otherwise), emit)
+def _clip(builder: Any, lanes: Any, low: Any, high: Any) -> Any:
+    raised = builder.select(builder.fcmp_ordered(">", lanes, low), lanes, low)
+    return builder.select(builder.fcmp_ordered("<", raised, high), raised, high)
 
 
-def _clip(typing: Any, value: Any, low: Any, high: Any) -> Any:
-    def emit(builder: Any, lanes: Any, floor: Any, ceiling: Any) -> Any:
-        raised = builder.select(builder.fcmp_ordered(">", lanes, floor), lanes, floor)
-        return builder.select(builder.fcmp_ordered("<", raised, ceiling), raised, ceiling)
-
-    return _typed(_lanes, (value, low, high), emit)
-
-
-load = intrinsic(_load)  # (array, offset) -> lanes
-store = intrinsic(_store)  # (array, offset, lanes)
-splat = intrinsic(_splat)  # (number) -> lanes
-above = intrinsic(_above)  # (lanes, threshold) -> mask
-where = intrinsic(_where)  # (mask, lanes, lanes) -> lanes
-clip = intrinsic(_clip)  # (lanes, low, high) -> lanes
+load = intrinsic(lambda _, array, offset: _typed(_lanes, (array, types.intp), _load))
+store = intrinsic(lambda _, array, offset, lanes: _typed(types.void, (array, types.intp, lanes), _store))
+splat = intrinsic(lambda _, number: _typed(_lanes, (types.float32,), lambda builder, lanes: lanes))
+above = intrinsic(lambda _, lanes, threshold: _typed(types.uint64, (lanes, threshold), _above))
+where = intrinsic(lambda _, mask, chosen, other: _typed(_lanes, (types.uint64, chosen, other), _where))
+clip = intrinsic(lambda _, lanes, low, high: _typed(_lanes, (lanes, low, high), _clip))
 
 
 def _define_operator(symbol: Callable[..., Any], instruction: str) -> None:
-    def apply(typing: Any, left: Any, right: Any) -> Any:
-        def emit(builder: Any, first: Any, second: Any) -> Any:
-            return getattr(builder, instruction)(first, second, flags=("contract",))
+    def emit(builder: Any, left: Any, right: Any) -> Any:
+        return getattr(builder, instruction)(left, right, flags=("contract",))
 
-        return _typed(_lanes, (left, right), emit)
-
-    compiled = intrinsic(apply)
+    compiled = intrinsic(lambda _, left, right: _typed(_lanes, (left, right), emit))
 
     def implement(left: Any, right: Any) -> Any:
         kinds = (left, right)

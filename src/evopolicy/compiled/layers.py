@@ -1,4 +1,4 @@
-"""The dense forward pass on blocks of 64 rows, shared by prescriptors and the neural predictor.
+"""The dense forward pass on blocks of 64 rows, and the one activation function.
 
 A block is a flat array that holds each unit's lanes in turn.
 """
@@ -6,11 +6,14 @@ A block is a flat array that holds each unit's lanes in turn.
 from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
-from evopolicy.compiled.activation import SATURATION, rational_tanh
 from evopolicy.compiled.kernel import inlined
 from evopolicy.compiled.lanes import LANES, clip, load, splat, store
 from evopolicy.runs.record import Array
+
+SATURATION = np.float32(3.0)
+_27, _9 = np.float32(27.0), np.float32(9.0)
 
 
 @inlined
@@ -58,6 +61,18 @@ def apply_layer(layer: Array, source: Array, target: Array) -> None:
             partner_total = partner_total + value * layer[partner, index]
         store(target, unit * LANES, total)
         store(target, partner * LANES, partner_total)
+
+
+def rational_tanh(clipped: Any) -> Any:
+    """Within 0.024 of tanh, and exactly 1 with slope 0 at SATURATION, to which callers clip first.
+
+    Plain arithmetic, so it exports exactly, and serves scalars and lanes as well as NumPy and JAX arrays.
+    """
+    square = clipped * clipped
+    return clipped * (square + _27) / (square * _9 + _27)
+
+
+register_jitable(forceinline=True, error_model="numpy")(rational_tanh)
 
 
 @inlined

@@ -1,4 +1,4 @@
-"""Actions as the columns that models read: continuous amounts, ordered levels' places, then choices' marks."""
+"""Actions as the columns that models read: continuous amounts, ordered levels' ranks, then one-hot choices."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ def coded_actions(space: ActionSpace) -> list[int]:
 
 
 def numeric_columns(space: ActionSpace) -> int:
-    """How many coded columns come before the marks."""
+    """How many coded columns come before the one-hot ones."""
     return sum(action.kind != "choice" for action in space.actions)
 
 
@@ -26,19 +26,18 @@ def code_actions(
     Given each column's origin (columns, 1 or rows) and unit, it is in those and float32, as models read it.
     """
     sources = coded_actions(space)
-    coded = np.empty(
-        (*actions.shape[:-2], len(sources), actions.shape[-1]), float if units is None else np.float32
-    )
+    shape = (*actions.shape[:-2], len(sources), actions.shape[-1])
+    coded = np.empty(shape, float if units is None else np.float32)
     if origins is None or units is None:
         origins, units = np.zeros((len(sources), 1)), np.ones(len(sources))
     for index in dict.fromkeys(sources):
         action, numbers, first = space.actions[index], actions[..., index, :], sources.index(index)
         if action.kind == "choice":
-            own = slice(first, first + len(action.levels))
-            off, on = (((mark - origins[own]) / units[own, None]).astype(coded.dtype) for mark in (0, 1))
+            span = slice(first, first + len(action.levels))
+            off, on = (((mark - origins[span]) / units[span, None]).astype(coded.dtype) for mark in (0, 1))
             chosen = numbers[..., None, :].astype(np.float32) == np.arange(len(on), dtype=np.float32)[:, None]
-            coded[..., own, :] = off
-            np.copyto(coded[..., own, :], on, where=chosen)
+            coded[..., span, :] = off
+            np.copyto(coded[..., span, :], on, where=chosen)
         else:
             numbers = action.positions(numbers) if action.discrete else numbers
             coded[..., first, :] = (numbers - origins[first]) / units[first]

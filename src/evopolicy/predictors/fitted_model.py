@@ -25,11 +25,10 @@ def call_model(model: Any, frame: pl.DataFrame, pandas: bool, method: str = "pre
     model = owner_of(model)
     names, core = _feature_names(model, frame.columns), _core(model)
     known = _known_labels(core, names)
-    found = {name: own for name in names if (own := _column_for(name, frame.columns, core))}
+    found = {name: ours for name in names if (ours := _column_for(name, frame.columns, core))}
     if names:
-        frame = pl.DataFrame(
-            [_relabelled(frame[own], known.get(name, ())).alias(name) for name, own in found.items()]
-        )
+        columns = (_relabelled(frame[ours], known.get(name, ())).alias(name) for name, ours in found.items())
+        frame = pl.DataFrame(list(columns))
     _check_hashed_labels(core, frame)
     # LightGBM knows its categories only from pandas.
     categories = [name for name in known if name in found] if _is_from(core, "lightgbm") else []
@@ -77,9 +76,8 @@ def _feature_names(model: Any, columns: Sequence[str]) -> list[str]:
     model = _core(model)
     names, count = getattr(model, "feature_names_in_", None), getattr(model, "n_features_in_", None)
     if _is_from(model, "lightgbm"):
-        names = (
-            model.feature_name() if hasattr(model, "feature_name") else getattr(model, "feature_name_", None)
-        )
+        is_booster = hasattr(model, "feature_name")
+        names = model.feature_name() if is_booster else getattr(model, "feature_name_", None)
     elif _is_from(model, "xgboost") and hasattr(model, "num_features"):
         names, count = model.feature_names, model.num_features()
     elif _is_from(model, "catboost"):
@@ -109,7 +107,7 @@ def _column_for(name: str, columns: Sequence[str], model: Any) -> str | None:
     # LightGBM writes a space as an underscore, and the table's names count in any case.
     spellings: list[Callable[[str], str]] = [str, key_of]
     for spelt in spellings:
-        alike = [own for own in columns if spelt(own).replace(" ", "_") == spelt(name).replace(" ", "_")]
+        alike = [each for each in columns if spelt(each).replace(" ", "_") == spelt(name).replace(" ", "_")]
         if len(alike) > 1:
             raise InputError(f"was fitted on {name!r}, which could be any of {listed(alike)}. Rename one.")
         if alike:
@@ -124,7 +122,7 @@ def _known_labels(model: Any, names: Sequence[str]) -> dict[str, Sequence[Any]]:
         places = booster.params.get("categorical_column") or booster.params.get("categorical_feature") or ()
         met = getattr(booster, "pandas_categorical", None) or ()
         whole = len(places) == len(met) and bool(names)
-        return {names[place]: own for place, own in zip(places, met, strict=True)} if whole else {}
+        return {names[place]: labels for place, labels in zip(places, met, strict=True)} if whole else {}
     names = list(getattr(model, "feature_names_in_", names))
     if _is_from(model, "sklearn") and len(getattr(model, "categories_", ())) == len(names) > 0:
         return dict(zip(names, model.categories_, strict=True))
@@ -140,11 +138,8 @@ def _known_labels(model: Any, names: Sequence[str]) -> dict[str, Sequence[Any]]:
 
 def _check_hashed_labels(model: Any, frame: pl.DataFrame) -> None:
     """CatBoost keeps only hashes of its labels, so nothing says how it spells a truth."""
-    labelled = (
-        [model.feature_names_[place] for place in model.get_cat_feature_indices()]
-        if _is_from(model, "catboost")
-        else []
-    )
+    places = model.get_cat_feature_indices() if _is_from(model, "catboost") else []
+    labelled = [model.feature_names_[place] for place in places]
     if truths := [name for name in labelled if frame.schema.get(name) == pl.Boolean]:
         raise InputError(
             f"takes {listed(truths)} as labels, but is given true and false, and may know them as Yes and No. "
@@ -165,6 +160,4 @@ def _relabelled(column: pl.Series, labels: Sequence[Any]) -> pl.Series:
     theirs = dict(zip(keys, texts, strict=True)) | dict(zip(texts, texts, strict=True))
     ours = column.unique().drop_nulls()
     spelt = [theirs.get(value) or theirs.get(key_of(value), str(value)) for value in ours]
-    return column.replace_strict(
-        ours, pl.Series(spelt, dtype=pl.String), default=None, return_dtype=pl.String
-    )
+    return column.replace_strict(ours, spelt, default=None, return_dtype=pl.String)

@@ -1,9 +1,11 @@
 """Fitting the candidate predictors and choosing among them on validation rows.
 
-By default they learn the actions' effect. Outcomes and amounts lose what context foretells of them
-(Robinson's transformation), rows are weighted so that every choice meets the same mix of contexts
-(which makes the regression doubly robust), and the winner is the one with the least held-out effect
-loss, after each has been shrunk towards the average effect as far as the validation rows demand.
+The default is an R-learner (Nie and Wager 2021). With cross-fitted nuisance models m(x) = E[Y | X = x] and
+e(x) = E[A | X = x], it regresses y - m(x) on x and a - e(x) (Robinson's transformation). Overlap weights
+give every choice the same mix of contexts, which makes the regression doubly robust. Each candidate f is
+shrunk towards the average effect, and the winner has the least R-loss on the validation rows:
+
+    R(f) = mean of (y - m(x) - (f(x, a) - E[f(x, A) | X = x]))^2
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -13,12 +15,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from evopolicy.predictors.boosting import Examples, grow_trees
 from evopolicy.predictors.coding import numeric_columns
 from evopolicy.predictors.linear import fit_linear
-from evopolicy.predictors.nuisance import Forecast, forecast_amount
-from evopolicy.predictors.predictor import FittedPredictor, Inputs, Model, TargetModel
+from evopolicy.predictors.nuisance import NuisanceModel, cross_fit_mean
+from evopolicy.predictors.predictor import Design, FittedPredictor, Model, TargetModel
 from evopolicy.predictors.propensity import Propensities, PropensityModel, propensity_strata
+from evopolicy.predictors.trees import Examples, grow_trees
 from evopolicy.runs.record import Array, Record
 from evopolicy.spaces import ActionSpace
 from evopolicy.tables.contexts import Contexts, chunks
@@ -26,8 +28,10 @@ from evopolicy.threads import map_threads
 
 _DRAWS = 32
 _CLEARLY = 2.0  # standard errors
-_MOST_RATIO = 30.0
+_MOST_RATIO = 30.0  # importance weights are clipped at this multiple of their median
 _MOST_FOREST_ROWS = 60_000
+_BOOSTED = {"num_leaves": 31, "lambda_l2": 10.0, "learning_rate": 0.1, "early_stopping_round": 25}
+_FOREST = {"boosting": "rf", "bagging_freq": 1, "num_leaves": 96, "max_bin": 63}
 
 
 class Candidate(Record):
@@ -36,7 +40,7 @@ class Candidate(Record):
     target: str
     kind: str
     error: float
-    effect_error: float | None  # of the outcome less what context foretells; what the default chooses by
+    effect_error: float | None  # the root of the R-loss, which the default chooses by
     weight: float  # 1 is as fitted, 0 is shrunk entirely to the average effect
     chosen: bool
 
@@ -46,7 +50,7 @@ class Sample:
     contexts: Contexts
     actions: Array
     targets: Mapping[str, Array]
-    logged: Array | None = None  # the true chance or density of each row's actions
+    logged: Array | None = None  # the logged propensity or density of each row's actions
     weights: Array | None = None  # that make up for rows without an outcome
     # By target, the level of each row's labels, unshrunk, which the effects are learned without.
     levels: Mapping[str, Array] | None = None
@@ -59,26 +63,22 @@ class Sample:
 def fit_plain(
     space: ActionSpace, training: Sample, validation: Sample, kinds: Sequence[str], seed: int
 ) -> tuple[FittedPredictor, list[Candidate]]:
-    """The published way: outcome on context and action, chosen by its error."""
-    inputs = Inputs.fit(space, None, training.actions, None)
-    features = [
-        _features(inputs, sample, inputs.expected(sample.contexts)) for sample in (training, validation)
-    ]
+    """The published way, an S-learner: outcome on context and action, chosen by its error."""
+    inputs = Design.fit(space, None, training.actions, None)
+    features = [_features(inputs, rows, inputs.expected(rows.contexts)) for rows in (training, validation)]
     width = len(training.contexts.features)
     targets, report = {}, []
     for target, values in training.targets.items():
         mean, scale = values.mean(), values.std() or 1.0
-        learn, check = (
-            Examples(features[0], (values - mean) / scale),
-            Examples(features[1], (validation.targets[target] - mean) / scale),
-        )
+        learn = Examples(features[0], (values - mean) / scale)
+        check = Examples(features[1], (validation.targets[target] - mean) / scale)
         models = _fit_candidates(kinds, learn, check, width, numeric_columns(space), seed)
         errors = {
-            kind: scale * _size(check.target - _predict(model, check.features, width))
+            kind: scale * _rms(check.target - _predict(model, check.features, width))
             for kind, model in models.items()
         }
         best = min(errors, key=errors.__getitem__)
-        baseline = Forecast(weights=np.append(np.zeros(width), mean)[None])
+        baseline = NuisanceModel(weights=np.append(np.zeros(width), mean)[None])
         targets[target] = TargetModel(baseline=baseline, parts=((scale, models[best]),))
         report += [
             Candidate(target=target, kind=kind, error=error, effect_error=None, weight=1, chosen=kind == best)
@@ -88,7 +88,7 @@ def fit_plain(
 
 
 def fit_effects(
-    practice: PropensityModel,
+    propensity_model: PropensityModel,
     propensities: Propensities,
     training: Sample,
     validation: Sample,
@@ -96,27 +96,22 @@ def fit_effects(
     kinds: Sequence[str],
     seed: int,
 ) -> tuple[FittedPredictor, list[Candidate]]:
-    """`propensities` are the training rows', out of fold."""
+    """The R-learner. `propensities` are the training rows', cross-fitted."""
     space, rng = propensities.space, np.random.default_rng(seed)
-    later_propensities = practice.propensities(space, validation.contexts)
+    later_propensities = propensity_model.propensities(space, validation.contexts)
     expected, later_expected = propensities.expected(), later_propensities.expected()
-    inputs = Inputs.fit(space, practice, training.actions, expected)
-    features, later_features = (
-        _features(inputs, training, expected),
-        _features(inputs, validation, later_expected),
-    )
-    trust = _as_if_by_context(later_propensities, validation) * _own_weights(validation)
-    weights = (
-        _balance(propensities, training.actions)
-        * _as_if_by_context(propensities, training)
-        * _own_weights(training)
-    )
-    later_weights = _balance(later_propensities, validation.actions) * trust
+    inputs = Design.fit(space, propensity_model, training.actions, expected)
+    features = _features(inputs, training, expected)
+    later_features = _features(inputs, validation, later_expected)
+    trust = _importance(later_propensities, validation) * _row_weights(validation)
+    weights = _overlap_weights(propensities, training.actions) * _importance(propensities, training)
+    weights *= _row_weights(training)
+    later_weights = _overlap_weights(later_propensities, validation.actions) * trust
     width, numeric = len(features) - len(expected), numeric_columns(space)
     peers = peers_of(later_expected, rng)
 
     def judged(model: Model) -> tuple[Array, Array]:
-        """On the validation rows: the prediction, and the same less its mean over what practice does."""
+        """On the validation rows: f(x, a), and f(x, a) - E[f(x, A) | X = x] by Monte Carlo."""
         predicted, usual = _predict(model, later_features, width), np.empty(len(later_weights))
         for rows in chunks(len(usual)):
             drawn = later_features[width:, peers[:, rows]].transpose(1, 0, 2)
@@ -126,9 +121,9 @@ def fit_effects(
     targets, report = {}, []
     for target in training.targets:
         values = training.levelled(target)
-        baseline, foretold = forecast_amount(training.contexts.features, values, folds, training.weights)
-        scale = (values - foretold[0]).std() or 1.0
-        learn = Examples(features, (values - foretold[0]) / scale, weights)
+        baseline, crossed = cross_fit_mean(training.contexts.features, values, folds, training.weights)
+        scale = (values - crossed[0]).std() or 1.0
+        learn = Examples(features, (values - crossed[0]) / scale, weights)
         left = (validation.levelled(target) - baseline.scores(validation.contexts.features)[0]) / scale
 
         average = fit_linear(replace(learn, features=features[width:]), 0, numeric)
@@ -138,30 +133,28 @@ def fit_effects(
         models = _fit_candidates(kinds, learn, check, width, numeric, seed)
 
         unexplained = np.sqrt(trust) * (left - effect)
-        found = {"average": _Trial(1.0, _size(check.target), unexplained)}
+        found = {"average": _Shrunk(1.0, _rms(check.target), unexplained)}
         for kind, model in models.items():
             further, further_effect = judged(model)
             further_effect *= np.sqrt(trust)
-            weight = _supported_share(further_effect, unexplained)
-            error = _size(check.target - weight * further)
-            found[kind] = _Trial(weight, error, unexplained - weight * further_effect)
-        chosen = _choose({kind: trial.misses for kind, trial in found.items()})
-        parts: list[tuple[float, Model]] = [
-            (scale * found[kind].weight / len(chosen), models[kind]) for kind in chosen if kind in models
-        ]
-        parts.insert(0, (scale, average))
+            weight = _shrinkage(further_effect, unexplained)
+            error = _rms(check.target - weight * further)
+            found[kind] = _Shrunk(weight, error, unexplained - weight * further_effect)
+        chosen = _choose({kind: trial.residuals for kind, trial in found.items()})
+        parts: list[tuple[float, Model]] = [(scale, average)]
+        for kind in (kind for kind in chosen if kind in models):
+            parts.append((scale * found[kind].weight / len(chosen), models[kind]))
         if training.levels:
-            rest = training.targets[target] - sum(
-                own * _predict(part, features, width) for own, part in parts
-            )
-            baseline = forecast_amount(training.contexts.features, rest, folds, training.weights)[0]
+            effects = sum(weight * _predict(part, features, width) for weight, part in parts)
+            rest = training.targets[target] - effects
+            baseline = cross_fit_mean(training.contexts.features, rest, folds, training.weights)[0]
         targets[target] = TargetModel(baseline=baseline, parts=tuple(parts))
         report += [
             Candidate(
                 target=target,
                 kind=kind,
                 error=scale * trial.error,
-                effect_error=scale * _size(trial.misses),
+                effect_error=scale * _rms(trial.residuals),
                 weight=trial.weight,
                 chosen=kind in chosen,
             )
@@ -170,38 +163,37 @@ def fit_effects(
     return FittedPredictor(inputs=inputs, targets=targets), report
 
 
-class _Trial(NamedTuple):
+class _Shrunk(NamedTuple):
     weight: float
     error: float
-    misses: Array  # of the effect, on each validation row
+    residuals: Array  # each validation row's term of the R-loss, before squaring
 
 
-def _choose(misses: Mapping[str, Array]) -> list[str]:
+def _choose(residuals: Mapping[str, Array]) -> list[str]:
     """The best kind. A search finds the lucky steps of trees, so those are averaged with another kind if
     that is clearly better still."""
-    best = min(misses, key=lambda kind: _size(misses[kind]))
+    best = min(residuals, key=lambda kind: _rms(residuals[kind]))
     if best not in ("lightgbm", "forest"):
         return [best]
-    partner = min(misses, key=lambda kind: _size(misses[best] + misses[kind]))
-    saved = misses[best] ** 2 - ((misses[best] + misses[partner]) / 2) ** 2
+    partner = min(residuals, key=lambda kind: _rms(residuals[best] + residuals[kind]))
+    saved = residuals[best] ** 2 - ((residuals[best] + residuals[partner]) / 2) ** 2
     return [best, partner] if saved.mean() > _CLEARLY * saved.std() / np.sqrt(len(saved)) else [best]
 
 
-def _features(inputs: Inputs, sample: Sample, expected: Array) -> Array:
-    return np.concatenate(
-        [inputs.of_contexts(sample.contexts, expected), inputs.of_actions(sample.actions, expected)]
-    )
+def _features(inputs: Design, sample: Sample, expected: Array) -> Array:
+    contexts = inputs.of_contexts(sample.contexts, expected)
+    return np.concatenate([contexts, inputs.of_actions(sample.actions, expected)])
 
 
 def _predict(model: Model, features: Array, contexts: int) -> Array:
     return model.specialise(features[:contexts])(features[None, contexts:])[0]
 
 
-def _size(errors: Array) -> float:
+def _rms(errors: Array) -> float:
     return float(np.sqrt(np.mean(errors**2)))
 
 
-def _supported_share(effect: Array, unexplained: Array) -> float:
+def _shrinkage(effect: Array, unexplained: Array) -> float:
     """The slope of `unexplained` on `effect` within [0, 1], shrunk by its own uncertainty (James-Stein)."""
     energy = effect @ effect
     if energy < 1e-12 * len(effect):
@@ -212,48 +204,42 @@ def _supported_share(effect: Array, unexplained: Array) -> float:
 
 
 def peers_of(expected: Array, rng: Generator) -> Array:
-    """(draws, rows) rows on which practice is like each row's. Their actions are draws from its practice."""
+    """(draws, rows) rows of each row's propensity stratum. Their actions are draws from its e(a | x)."""
     peers = np.empty((_DRAWS, expected.shape[1]), np.int64)
     for rows in propensity_strata(expected, 2 * _DRAWS):
         peers[:, rows] = rng.choice(rows, (_DRAWS, len(rows)))
     return peers
 
 
-def _balance(propensities: Propensities, actions: Array) -> Array:
-    """Overlap weights for the choices: inverse chances, scaled down where some choice is rare."""
+def _overlap_weights(propensities: Propensities, actions: Array) -> Array:
+    """Generalised overlap weights (Li and Li 2019): with r(a, x) = P(a) / e(a | x), r(a, x) / sum of P(b) r(b, x)."""
     weights = np.ones(actions.shape[1])
     for bundle, joint in zip(propensities.bundles, propensities.chances, strict=True):
-        choices = [
-            place
-            for place, index in enumerate(bundle.members)
-            if propensities.space.actions[index].kind == "choice"
-        ]
+        kinds = [propensities.space.actions[index].kind for index in bundle.members]
+        choices = [place for place, kind in enumerate(kinds) if kind == "choice"]
         if choices:
             label = np.unique(bundle.combinations[:, choices], axis=0, return_inverse=True)[1]
             chances = (label == np.arange(label.max() + 1)[:, None]) @ joint
             overall = chances.mean(axis=1, keepdims=True)
             rarity = overall / np.maximum(chances, 0.05 * overall)
-            weights *= rarity[label[bundle.find(actions)], np.arange(len(weights))] / (overall * rarity).sum(
-                axis=0
-            )
+            taken = rarity[label[bundle.find(actions)], np.arange(len(weights))]
+            weights *= taken / (overall * rarity).sum(axis=0)
     return weights / weights.mean()
 
 
-def _own_weights(sample: Sample) -> Array | float:
+def _row_weights(sample: Sample) -> Array | float:
     weights = (1.0 if sample.weights is None else sample.weights) * (sample.compared + 1e-6)
     return weights / np.mean(weights)
 
 
-def _as_if_by_context(propensities: Propensities, sample: Sample) -> Array:
-    """Weights that undo whatever the logged chances knew beyond the context."""
+def _importance(propensities: Propensities, sample: Sample) -> Array:
+    """Importance weights e(a | x) / logged propensity, which undo what the latter knew beyond the context."""
     if sample.logged is None:
         return np.ones(sample.actions.shape[1])
     residuals = sample.actions[propensities.space.continuous] - propensities.centres
     spreads = np.maximum(residuals.std(axis=1, keepdims=True), 1e-300)
-    modelled = propensities.chance_of(sample.actions) * np.exp(
-        -np.square(residuals / spreads).sum(axis=0) / 2
-    )
-    ratio = modelled / sample.logged
+    density = np.exp(-np.square(residuals / spreads).sum(axis=0) / 2)
+    ratio = propensities.chance_of(sample.actions) * density / sample.logged
     ratio = np.clip(ratio / (np.median(ratio) or 1.0), 1 / _MOST_RATIO, _MOST_RATIO)
     return ratio / ratio.mean()
 
@@ -270,28 +256,15 @@ def _fit_candidates(
         return fit_neural(learn, check, contexts, np.random.default_rng(seed))
 
     def boosted() -> Model:
-        shape = {"num_leaves": 31, "min_data_in_leaf": leaf, "lambda_l2": 10.0, "extra_trees": rows < 100_000}
-        return grow_trees(learn, check, 500, learning_rate=0.1, early_stopping_round=25, seed=seed, **shape)[
-            0
-        ]
+        settings = _BOOSTED | {"extra_trees": rows < 100_000}
+        return grow_trees(learn, check, 500, min_data_in_leaf=leaf, seed=seed, **settings)[0]
 
     def forest() -> Model:
-        bags = {
-            "bagging_freq": 1,
+        settings = _FOREST | {
             "bagging_fraction": min(0.6, _MOST_FOREST_ROWS / rows),
             "feature_fraction_bynode": float(np.clip(6 / len(learn.features), 0.5, 1)),
         }
-        return grow_trees(
-            learn,
-            None,
-            50,
-            boosting="rf",
-            num_leaves=96,
-            min_data_in_leaf=leaf,
-            max_bin=63,
-            seed=seed,
-            **bags,
-        )[0]
+        return grow_trees(learn, None, 50, min_data_in_leaf=leaf, seed=seed, **settings)[0]
 
     fitters: dict[str, Callable[[], Model]] = {
         "neural": neural,

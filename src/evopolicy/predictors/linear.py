@@ -1,7 +1,7 @@
 """A linear model on actions, their squares and products, and their products with context.
 
-Without those products the best action would be the same for everyone. Each weight has a penalty of its
-own, learned by MacKay's evidence rule, so terms without support in the data fall to 0.
+Without those products the best action would be the same for everyone. Automatic relevance determination
+(MacKay's evidence rule) gives each weight its own penalty, so terms without support in the data fall to 0.
 """
 
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from evopolicy.compiled.kernel import kernel
-from evopolicy.predictors.boosting import Examples
+from evopolicy.predictors.trees import Examples
 from evopolicy.runs.record import Array, Record
 from evopolicy.tables.contexts import chunks
 from evopolicy.threads import spread
@@ -43,10 +43,8 @@ def fit_linear(examples: Examples, contexts: int, numeric: int) -> Linear:
     weights = np.ones(len(examples.target)) if examples.weights is None else examples.weights
     singles = [(index, _ONE) for index in range(len(actions))]
     squares = [(index, index) for index in range(numeric)]
-    products = [(first, second) for second in range(len(actions)) for first in range(second)]
-    products = [
-        pair for pair in products[: 20 * _MOST_PRODUCTS] if (actions[pair[0]] * actions[pair[1]]).any()
-    ]
+    pairs = [(first, second) for second in range(len(actions)) for first in range(second)]
+    products = [pair for pair in pairs[: 20 * _MOST_PRODUCTS] if (actions[pair[0]] * actions[pair[1]]).any()]
     terms = np.array([(_ONE, _ONE), *singles, *squares, *products[:_MOST_PRODUCTS]])
     crossed = 1 + len(singles) + len(squares)
 
@@ -55,15 +53,14 @@ def fit_linear(examples: Examples, contexts: int, numeric: int) -> Linear:
         padded = np.concatenate([actions[:, rows], ones])
         return padded[terms[:, 0]] * padded[terms[:, 1]], np.concatenate([context[:, rows], ones])
 
-    # Of all products of a term with a context feature, keep those that lean most on the target.
-    lean, size = np.zeros((2, crossed, contexts))
+    # Of all products of a term with a context feature, keep those that correlate most with the target.
+    covariance, size = np.zeros((2, crossed, contexts))
     for rows in chunks(len(weights)):
         values, features = factors(rows)
-        lean += (values[:crossed] * (weights * examples.target)[rows]) @ features[:-1].T
+        covariance += (values[:crossed] * (weights * examples.target)[rows]) @ features[:-1].T
         size += values[:crossed] ** 2 @ (features[:-1] ** 2).T
-    promising = np.argsort(-(lean**2 / (size + 1e-9)), axis=None)[
-        : min(_MOST_WITH_CONTEXT, len(weights) // 4)
-    ]
+    ranked = np.argsort(-(covariance**2 / (size + 1e-9)), axis=None)
+    promising = ranked[: min(_MOST_WITH_CONTEXT, len(weights) // 4)]
     term, feature = np.divmod(promising, max(contexts, 1))
     term, feature = np.append(range(len(terms)), term), np.append([contexts] * len(terms), feature)
 
@@ -73,10 +70,8 @@ def fit_linear(examples: Examples, contexts: int, numeric: int) -> Linear:
         design = values[term] * features[feature] * np.sqrt(weights[rows])
         gram += design @ design.T
         moment += design @ (np.sqrt(weights) * examples.target)[rows]
-    table = np.zeros((len(terms), contexts + 1))
-    table[term, feature] = _sparse_solution(
-        gram, moment, weights @ examples.target**2, len(weights), feature < contexts
-    )
+    table, total = np.zeros((len(terms), contexts + 1)), weights @ examples.target**2
+    table[term, feature] = _sparse_solution(gram, moment, total, len(weights), feature < contexts)
     used = table.any(axis=1)
     return Linear(terms=terms[used], weights=table[used])
 

@@ -26,10 +26,8 @@ class Neural(Record):
 
         def score(actions: Array) -> Array:
             result = np.empty((len(actions), 1, shared.shape[1]), np.float32)
-            layers = (self.first, self.second, self.output)
-            spread(
-                _forward, shared.shape[1], layers, shared, np.ascontiguousarray(actions), result, grain=LANES
-            )
+            layers, actions = (self.first, self.second, self.output), np.ascontiguousarray(actions)
+            spread(_forward, shared.shape[1], layers, shared, actions, result, grain=LANES)
             return result[:, 0]
 
         return score

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.random import Generator
 
 from evopolicy.compiled.gradients import new_layer, padded_width, stop_early, training
-from evopolicy.predictors.boosting import Examples
 from evopolicy.predictors.neural import Neural
 from evopolicy.predictors.perceptron import perceive
+from evopolicy.predictors.trees import Examples
 from evopolicy.runs.record import Array
 
 _UNITS = (48, 32)
@@ -24,7 +24,7 @@ _MOST_STOPPING_ROWS = 16_000
 
 def fit_neural(examples: Examples, stopping: Examples, contexts: int, rng: Generator) -> Neural:
     """Adam on a target of variance about 1. The running average of the weights that does best is kept."""
-    width, rows = examples.features.shape
+    (width, rows), stopping = examples.features.shape, stopping.take(slice(_MOST_STOPPING_ROWS))
     features = np.zeros((rows, padded_width(width)), np.float32)
     features[:, :width] = examples.features.T
     target = examples.target.astype(np.float32)
@@ -42,7 +42,8 @@ def fit_neural(examples: Examples, stopping: Examples, contexts: int, rng: Gener
 
     def scored(layers: list[Array]) -> tuple[Neural, float]:
         model = _as_model(layers, contexts, width)
-        return model, _error(model, stopping, contexts)
+        predicted = model.specialise(stopping.features[:contexts])(stopping.features[None, contexts:])[0]
+        return model, float(np.average((predicted - stopping.target) ** 2, weights=stopping.weights))
 
     rates = np.full((int(np.clip(rows / 150, 40, 300)), _STEPS), _RATE)
     averages = _averaged(layers, training(_loss, layers, rates, draw))
@@ -72,10 +73,3 @@ def _as_model(layers: list[Array], contexts: int, width: int) -> Neural:
     first, second, output = layers
     on_actions = np.ascontiguousarray(np.column_stack([first[:, contexts:width], first[:, -1]]))
     return Neural(context_weights=first[:, :contexts].copy(), first=on_actions, second=second, output=output)
-
-
-def _error(model: Neural, examples: Examples, contexts: int) -> float:
-    features, target = examples.features[:, :_MOST_STOPPING_ROWS], examples.target[:_MOST_STOPPING_ROWS]
-    predicted = model.specialise(features[:contexts])(features[None, contexts:])[0]
-    weights = None if examples.weights is None else examples.weights[:_MOST_STOPPING_ROWS]
-    return float(np.average((predicted - target) ** 2, weights=weights))

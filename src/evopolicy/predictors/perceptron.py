@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from evopolicy.compiled.activation import SATURATION, rational_tanh
+from evopolicy.compiled.layers import SATURATION, rational_tanh
 
 
 def perceive(layers: Any, values: Any) -> Any:

@@ -9,7 +9,7 @@ from pydantic import Field
 from evopolicy.predictors.coding import code_actions, numeric_columns
 from evopolicy.predictors.linear import Linear
 from evopolicy.predictors.neural import Neural
-from evopolicy.predictors.nuisance import Forecast
+from evopolicy.predictors.nuisance import NuisanceModel
 from evopolicy.predictors.propensity import PropensityModel
 from evopolicy.predictors.trees import Trees
 from evopolicy.runs.record import Array, Record
@@ -30,23 +30,23 @@ class Predictor(Protocol):
         """Do once all the work that depends on the contexts alone."""
 
 
-class Inputs(Record):
-    """What models read: context features, then coded actions in standard units.
+class Design(Record):
+    """The design matrix of the effect models: context features, then coded actions in standard units.
 
-    Given a model of practice, what it expects joins the context, and amounts are taken relative to it.
+    Given a propensity model, e(x) = E[A | X = x] joins the context, and amounts enter as residuals a - e(x).
     """
 
     space: ActionSpace
     practice: PropensityModel | None
     means: Array  # (coded columns,)
     spreads: Array  # of the coded columns
-    scales: Array  # of the coded columns less what practice expects
+    scales: Array  # of the coded columns less e(x)
     telling: Array  # the coded columns whose expectation varies enough to be a feature
 
     @classmethod
     def fit(
-        cls, space: ActionSpace, practice: PropensityModel | None, actions: Array, expected: Array | None
-    ) -> "Inputs":
+        cls, space: ActionSpace, model: PropensityModel | None, actions: Array, expected: Array | None
+    ) -> "Design":
         coded = code_actions(space, actions)
         means, spreads = coded.mean(axis=1), coded.std(axis=1)
         spreads[spreads == 0] = 1
@@ -54,9 +54,7 @@ class Inputs(Record):
         scales = np.maximum((coded - expected).std(axis=1), 0.02 * spreads)
         variation = expected.std(axis=1) / spreads
         telling = np.argsort(-variation)[: min(_MOST_EXPECTED_FEATURES, np.count_nonzero(variation > 0.05))]
-        return cls(
-            space=space, practice=practice, means=means, spreads=spreads, scales=scales, telling=telling
-        )
+        return cls(space=space, practice=model, means=means, spreads=spreads, scales=scales, telling=telling)
 
     def expected(self, contexts: Contexts) -> Array:
         if self.practice is None:
@@ -64,38 +62,38 @@ class Inputs(Record):
         return self.practice.propensities(self.space, contexts).expected()
 
     def of_contexts(self, contexts: Contexts, expected: Array) -> Array:
-        own = self.telling
-        standard = (expected[own] - self.means[own, None]) / self.spreads[own, None]
+        columns = self.telling
+        standard = (expected[columns] - self.means[columns, None]) / self.spreads[columns, None]
         return np.concatenate([contexts.features, standard], dtype=np.float32)
 
     def of_actions(self, actions: Array, expected: Array) -> Array:
-        # Marks are centred on constants, so that a tree can still tell 0 from 1 in one split.
+        # One-hot columns are centred on constants, so that a tree can still tell 0 from 1 in one split.
         numeric = np.arange(len(self.means)) < numeric_columns(self.space)
         origins = np.where(numeric[:, None], expected, self.means[:, None])
         return code_actions(self.space, actions, origins, np.where(numeric, self.scales, 1.0))
 
     def plain(self, contexts: Contexts, actions: Array) -> Array:
-        """(features, rows) context features and standardised actions, with no regard to practice."""
+        """(features, rows) context features and standardised actions, with no regard to e(x)."""
         coded = code_actions(self.space, actions, self.means[:, None], self.spreads)
         return np.concatenate([contexts.features, coded])
 
 
 class TargetModel(Record):
-    """A baseline that context alone foretells, plus a weighted sum of models of the actions' effect."""
+    """A nuisance model of E[Y | X], plus a weighted sum of models of the actions' effect."""
 
-    baseline: Forecast
+    baseline: NuisanceModel
     parts: tuple[tuple[float, Model], ...]
 
 
 class FittedPredictor(Record):
-    inputs: Inputs
+    inputs: Design
     targets: dict[str, TargetModel]
 
     def specialise(self, contexts: Contexts) -> Predict:
         expected = self.inputs.expected(contexts)
         features = self.inputs.of_contexts(contexts, expected)
-        own_features = features[: len(contexts.features)]
-        baselines = {target: model.baseline.scores(own_features) for target, model in self.targets.items()}
+        plain = features[: len(contexts.features)]
+        baselines = {target: model.baseline.scores(plain) for target, model in self.targets.items()}
         effects = {
             target: [(weight, part.specialise(features)) for weight, part in model.parts]
             for target, model in self.targets.items()
@@ -103,9 +101,7 @@ class FittedPredictor(Record):
 
         def predict(actions: Array) -> dict[str, Array]:
             coded = self.inputs.of_actions(actions, expected)
-            predicted = {
-                target: np.repeat(baseline, len(actions), axis=0) for target, baseline in baselines.items()
-            }
+            predicted = {target: mean.repeat(len(actions), axis=0) for target, mean in baselines.items()}
             for target, parts in effects.items():
                 for weight, score in parts:
                     predicted[target] += weight * score(coded)
@@ -118,3 +114,6 @@ def predict_rows(predictor: Predictor, contexts: Contexts, actions: Array) -> di
     """Each target (policies, rows) for actions (policies, actions, rows), in chunks of bounded memory."""
     parts = [predictor.specialise(contexts.take(rows))(actions[:, :, rows]) for rows in chunks(len(contexts))]
     return {target: np.concatenate([part[target] for part in parts], axis=1) for target in parts[0]}
+
+
+Inputs = Design  # STUB

@@ -1,4 +1,8 @@
-"""Current practice: which actions a context usually got, and how likely each was."""
+"""Propensity models: how past actions depended on the context.
+
+For discrete actions the propensity is e(a | x) = P(A = a | X = x) (Rosenbaum and Rubin 1983). For an
+amount, only its mean e(x) = E[A | X = x] is modelled.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +13,7 @@ import polars as pl
 from pydantic import Field
 
 from evopolicy.predictors.coding import code_actions, coded_actions
-from evopolicy.predictors.nuisance import Forecast, forecast_amount, forecast_class, softmax
+from evopolicy.predictors.nuisance import NuisanceModel, cross_fit_classes, cross_fit_mean, softmax
 from evopolicy.runs.record import Array, Record
 from evopolicy.spaces import ActionSpace
 from evopolicy.tables.contexts import Contexts
@@ -18,7 +22,7 @@ _MOST_COMBINATIONS = 64
 
 
 class Bundle(Record):
-    """Discrete actions whose chances are modelled jointly, as the combinations of them that were taken."""
+    """Discrete actions whose propensities are modelled jointly, as the combinations of them that were taken."""
 
     members: tuple[int, ...]
     combinations: Array  # (combinations, members)
@@ -26,20 +30,20 @@ class Bundle(Record):
     def find(self, actions: Array) -> Array:
         """Each row's combination, or -1."""
         found = np.full(actions.shape[1], -1)
-        own = actions[list(self.members)]
+        taken = actions[list(self.members)]
         for index, combination in enumerate(self.combinations):
-            found[(own == combination[:, None]).all(axis=0)] = index
+            found[(taken == combination[:, None]).all(axis=0)] = index
         return found
 
 
 @dataclass(frozen=True)
 class Propensities:
-    """What practice does on some rows."""
+    """A propensity model's answers on some rows."""
 
     space: ActionSpace
     bundles: tuple[Bundle, ...]
-    centres: Array  # (continuous actions, rows)
-    chances: list[Array]  # for each bundle (combinations, rows)
+    centres: Array  # (continuous actions, rows) e(x)
+    chances: list[Array]  # for each bundle (combinations, rows) e(a | x)
 
     def expected(self) -> Array:
         """(coded columns, rows) the mean of the coded actions."""
@@ -49,24 +53,22 @@ class Propensities:
         for bundle, chances in zip(self.bundles, self.chances, strict=True):
             actions = np.zeros((len(self.space.actions), len(chances)))
             actions[list(bundle.members)] = bundle.combinations.T
-            own = np.isin(sources, bundle.members)
-            expected[own] = code_actions(self.space, actions)[own] @ chances
+            columns = np.isin(sources, bundle.members)
+            expected[columns] = code_actions(self.space, actions)[columns] @ chances
         return expected
 
     def level_chances(self) -> Array:
-        """(all levels, rows)."""
+        """(all levels, rows) each level's marginal propensity."""
         first_levels = self.space.first_levels
         result = np.zeros((first_levels[-1], self.centres.shape[1]))
         for bundle, chances in zip(self.bundles, self.chances, strict=True):
             for index, levels in zip(bundle.members, bundle.combinations.T, strict=True):
-                for position, own in zip(self.space.actions[index].positions(levels), chances, strict=True):
-                    result[first_levels[index] + position] += own
+                np.add.at(result, first_levels[index] + self.space.actions[index].positions(levels), chances)
         return result
 
     def take(self, chosen: Array | slice) -> "Propensities":
-        return Propensities(
-            self.space, self.bundles, self.centres[:, chosen], [own[:, chosen] for own in self.chances]
-        )
+        chances = [joint[:, chosen] for joint in self.chances]
+        return Propensities(self.space, self.bundles, self.centres[:, chosen], chances)
 
     def usual(self) -> Array:
         """(actions, rows) the mean amounts and the likeliest levels."""
@@ -77,7 +79,7 @@ class Propensities:
         return actions
 
     def chance_of(self, actions: Array) -> Array:
-        """(rows,) the chance of each row's discrete actions; 0 for a combination never taken."""
+        """(rows,) the propensity of each row's discrete actions; 0 for a combination never taken."""
         chance = np.ones(actions.shape[1])
         for bundle, chances in zip(self.bundles, self.chances, strict=True):
             found = bundle.find(actions)
@@ -88,15 +90,13 @@ class Propensities:
 class LearnedPropensity(Record):
     kind: Literal["learned"] = "learned"
     bundles: tuple[Bundle, ...]
-    centres: tuple[Forecast, ...]
-    chances: tuple[Forecast, ...]
+    centres: tuple[NuisanceModel, ...]
+    chances: tuple[NuisanceModel, ...]
 
     def propensities(self, space: ActionSpace, contexts: Contexts) -> Propensities:
         features = np.ascontiguousarray(contexts.features)
-        centres, chances = (
-            [model.scores(features) for model in models] for models in (self.centres, self.chances)
-        )
-        return _from_scores(space, self.bundles, centres, chances, len(contexts))
+        scores = [model.scores(features) for model in (*self.centres, *self.chances)]
+        return _from_scores(space, self.bundles, scores)
 
 
 class RandomizedPropensity(Record):
@@ -114,9 +114,7 @@ class RandomizedPropensity(Record):
         if self.strata and set(self.columns) <= set(contexts.values.columns):
             found = _stratum_names(contexts.values, self.columns).cast(pl.Enum(self.strata), strict=False)
             stratum = found.to_physical().cast(pl.Int64).fill_null(len(self.strata)).to_numpy()
-        return Propensities(
-            space, self.bundles, self.centres[:, stratum], [each[:, stratum] for each in self.chances]
-        )
+        return Propensities(space, self.bundles, self.centres, list(self.chances)).take(stratum)
 
 
 PropensityModel: TypeAlias = Annotated[LearnedPropensity | RandomizedPropensity, Field(discriminator="kind")]
@@ -125,60 +123,44 @@ PropensityModel: TypeAlias = Annotated[LearnedPropensity | RandomizedPropensity,
 def learn_propensity(
     space: ActionSpace, contexts: Contexts, actions: Array, folds: Array, weights: Array | None = None
 ) -> tuple[PropensityModel, Propensities]:
-    """The model for new rows, and these rows' out-of-fold habits."""
-    bundles = _bundles(space, actions)
-    centres = [
-        forecast_amount(contexts.features, actions[index], folds, weights) for index in space.continuous
-    ]
-    chances = [
-        forecast_class(contexts.features, each.find(actions), len(each.combinations), folds, weights)
-        for each in bundles
-    ]
-    practice = LearnedPropensity(
-        bundles=bundles,
-        centres=tuple(model for model, _ in centres),
-        chances=tuple(model for model, _ in chances),
-    )
-    scores = [[own for _, own in fitted] for fitted in (centres, chances)]
-    return practice, _from_scores(space, bundles, scores[0], scores[1], len(contexts))
+    """The model for new rows, and these rows' cross-fitted propensities."""
+    bundles, features, amounts = _bundles(space, actions), contexts.features, len(space.continuous)
+    fitted = [cross_fit_mean(features, actions[index], folds, weights) for index in space.continuous]
+    for bundle in bundles:
+        taken, count = bundle.find(actions), len(bundle.combinations)
+        fitted.append(cross_fit_classes(features, taken, count, folds, weights))
+    models, scores = zip(*fitted, strict=True)
+    model = LearnedPropensity(bundles=bundles, centres=models[:amounts], chances=models[amounts:])
+    return model, _from_scores(space, bundles, scores)
 
 
 def count_propensity(
-    space: ActionSpace,
-    contexts: Contexts,
-    actions: Array,
-    columns: Sequence[str],
-    weights: Array | None = None,
+    space: ActionSpace, contexts: Contexts, actions: Array, by: Sequence[str], weights: Array | None = None
 ) -> tuple[PropensityModel, Propensities]:
-    """Practice where actions were drawn at random within the strata that `columns` make."""
+    """Where actions were randomized within the strata that the columns `by` make: e = (sum + 2 mean) / (n + 2)."""
     bundles = _bundles(space, actions)
     strata, stratum = np.empty(0), np.zeros(len(contexts), np.int64)
-    if columns:
-        strata, stratum = np.unique(_stratum_names(contexts.values, columns).to_numpy(), return_inverse=True)
-
+    if by:
+        strata, stratum = np.unique(_stratum_names(contexts.values, by).to_numpy(), return_inverse=True)
     sizes = np.bincount(stratum, None if weights is None else weights / weights.mean())
 
     def means(values: Array) -> Array:
         """Each stratum's mean of (any, rows), pulled towards the whole table's by two rows' worth."""
         values = values if weights is None else values * weights / weights.mean()
         overall = values.mean(axis=1, keepdims=True)
-        sums = np.array([np.bincount(stratum, own) for own in values]).reshape(len(values), stratum.max() + 1)
+        sums = np.array([np.bincount(stratum, row) for row in values]).reshape(len(values), len(sizes))
         return np.concatenate([((sums + 2 * overall) / (sizes + 2))[:, : len(strata)], overall], axis=1)
 
-    practice = RandomizedPropensity(
-        bundles=bundles,
-        columns=tuple(columns),
-        strata=tuple(strata),
-        centres=means(actions[space.continuous]),
-        chances=tuple(
-            means(each.find(actions) == np.arange(len(each.combinations))[:, None]) for each in bundles
-        ),
+    taken = (bundle.find(actions) == np.arange(len(bundle.combinations))[:, None] for bundle in bundles)
+    centres, chances = means(actions[space.continuous]), tuple(map(means, taken))
+    model = RandomizedPropensity(
+        bundles=bundles, columns=tuple(by), strata=tuple(strata), centres=centres, chances=chances
     )
-    return practice, practice.propensities(space, contexts)
+    return model, model.propensities(space, contexts)
 
 
 def propensity_strata(expected: Array, size: int) -> list[Array]:
-    """Sets of `size` to twice as many rows on which practice is alike, from its `expected` (columns, rows)."""
+    """Sets of `size` to twice as many rows with like propensities `expected` (columns, rows), by a k-d tree."""
     spread = expected.std(axis=1, keepdims=True)
     # A column that barely varies is left small, so that it is split last.
     scaled = expected / np.maximum(spread, 1e-9 * np.abs(expected).max(axis=1, keepdims=True) + 1e-300)
@@ -196,12 +178,10 @@ def propensity_strata(expected: Array, size: int) -> list[Array]:
     return finished
 
 
-def _from_scores(
-    space: ActionSpace, bundles: tuple[Bundle, ...], centres: list[Array], chances: list[Array], rows: int
-) -> Propensities:
-    return Propensities(
-        space, bundles, np.concatenate([np.empty((0, rows)), *centres]), list(map(softmax, chances))
-    )
+def _from_scores(space: ActionSpace, bundles: tuple[Bundle, ...], scores: Sequence[Array]) -> Propensities:
+    """`scores` are each amount's mean, then each bundle's logits."""
+    centres = np.concatenate([scores[0][:0].astype(float), *scores[: len(space.continuous)]])
+    return Propensities(space, bundles, centres, list(map(softmax, scores[len(centres) :])))
 
 
 def _bundles(space: ActionSpace, actions: Array) -> tuple[Bundle, ...]:
@@ -212,7 +192,7 @@ def _bundles(space: ActionSpace, actions: Array) -> tuple[Bundle, ...]:
         else:
             members.append([index])
     return tuple(
-        Bundle(members=tuple(own), combinations=space.combinations(actions, own)[0]) for own in members
+        Bundle(members=tuple(joint), combinations=space.combinations(actions, joint)[0]) for joint in members
     )
 
 

@@ -41,10 +41,8 @@ def likeness(codes: Array, scores: Array, ordered: bool = False) -> Likeness:
         if ordered and len(sums) > 2:
             means = np.pad(sums / sizes, 1, mode="reflect")
             around = (means[:-2] + means[2:]) / 2
-            products, variances = (
-                products - means[1:-1] * around,
-                variances + 2 * squares * (around / sizes) ** 2,
-            )
+            products -= means[1:-1] * around
+            variances += 2 * squares * (around / sizes) ** 2
         total = weights @ products
         found[:, index] = total / weights.sum(), total / np.sqrt(max(weights**2 @ variances, 1e-300))
     return Likeness(*found)
@@ -54,5 +52,5 @@ def others_mean(codes: Array, groups: Array, values: Array) -> tuple[Array, Arra
     """For each row, the mean of `values` (any, rows) over the other groups' rows with its code, and their count."""
     cell = np.unique(codes * (groups.max() + 1) + groups, return_inverse=True)[1]
     count = np.bincount(codes)[codes] - np.bincount(cell)[cell]
-    sums = np.array([np.bincount(codes, own)[codes] - np.bincount(cell, own)[cell] for own in values])
+    sums = np.array([np.bincount(codes, row)[codes] - np.bincount(cell, row)[cell] for row in values])
     return sums / np.maximum(count, 1), count

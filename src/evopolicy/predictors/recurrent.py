@@ -26,9 +26,7 @@ def last_hidden(layer: Array, windows: Array) -> Array:
     windows, rows = np.ascontiguousarray(windows, np.float32), windows.shape[2]
     # Short pieces, so that a thread whose core is shared does not hold up the others at every step.
     size = LANES * min(-(-rows // (LANES * thread_count())), _MOST_BLOCKS)
-    map_threads(
-        lambda first: _read(first, min(first + size, rows), layer, windows, result), range(0, rows, size)
-    )
+    map_threads(lambda row: _read(row, min(row + size, rows), layer, windows, result), range(0, rows, size))
     return result
 
 

@@ -28,69 +28,74 @@ class Process(Record):
         return _kernel(_distances(points, self.inducing), self.settings) @ self.whitener
 
     def posterior(self, points: Array) -> tuple[Array, Array]:
-        """The residuals' mean and variance, noise included."""
+        """The residuals' mean and standard deviation, noise included."""
         features = self.features(points)
         unexplained = np.maximum(self.settings[0] + self.settings[2] - np.square(features).sum(axis=1), 0)
         uncertain = np.sum((features @ self.covariance) * features, axis=1)
-        return features @ self.weights, unexplained + uncertain + self.settings[4]
+        return features @ self.weights, np.sqrt(unexplained + uncertain + self.settings[4])
 
 
-class Rio(Record):
+class Residuals(Record):
+    """A process on a predictor's residuals, and the units that it works in."""
+
     process: Process
     centre: float  # of the predictions
     spread: float
     scale: float  # of the residuals
+
+    def posterior(self, inputs: Array, predicted: Array) -> tuple[Array, Array]:
+        """The residuals' mean and standard deviation, in units of `scale`, for inputs (inputs, rows)."""
+        return self.process.posterior(_points(inputs, (predicted - self.centre) / self.spread))
+
+
+class Rio(Residuals):
     edges: Array  # between bins of predictions: errors often grow with them
     quantiles: Array  # (bins, 2) of errors in the process's standard deviations
     bounds: tuple[float, float]  # what the outcome cannot pass: 0 for amounts, 0 and 1 for events
 
     def intervals(self, inputs: Array, predicted: Array) -> Array:
         """(3, rows) the expected value and the interval's ends, for inputs (inputs, rows)."""
-        mean, variance = self.process.posterior(
-            standard_points(inputs, (predicted - self.centre) / self.spread)
-        )
+        mean, deviation = self.posterior(inputs, predicted)
         expected = predicted + self.scale * mean
-        low, high = (
-            expected
-            + self.scale * np.sqrt(variance) * self.quantiles[np.searchsorted(self.edges, predicted)].T
-        )
+        low, high = expected + self.scale * deviation * self.quantiles[self.edges.searchsorted(predicted)].T
         return np.clip([expected, np.minimum(low, expected), np.maximum(high, expected)], *self.bounds)
 
 
-def fit_rio(inputs: Array, predicted: Array, outcomes: Array, bounds: tuple[float, float]) -> Rio:
+def fit_residuals(inputs: Array, predicted: Array, outcomes: Array) -> Residuals:
     """From rows, in random order, that the predictor was not trained on."""
-    inputs, predicted, outcomes = inputs[:, :_MOST_ROWS], predicted[:_MOST_ROWS], outcomes[:_MOST_ROWS]
-    centre, spread, scale = predicted.mean(), predicted.std() or 1.0, (outcomes - predicted).std() or 1.0
-    points, residuals = standard_points(inputs, (predicted - centre) / spread), (outcomes - predicted) / scale
-    process = _fit_process(points, residuals)
+    residuals = (outcomes - predicted)[:_MOST_ROWS]
+    inputs, predicted = inputs[:, :_MOST_ROWS], predicted[:_MOST_ROWS]
+    centre, spread, scale = predicted.mean(), predicted.std() or 1.0, residuals.std() or 1.0
+    process = _fit_process(_points(inputs, (predicted - centre) / spread), residuals / scale)
+    return Residuals(process=process, centre=centre, spread=spread, scale=scale)
 
-    features = process.features(points)
-    leverage = np.sum((features @ process.covariance) * features, axis=1) / process.settings[4]
-    mean, variance = process.posterior(points)
-    errors = (residuals - mean) / np.maximum(1 - leverage, 0.05) / np.sqrt(variance)
-    bins = int(np.clip(len(errors) // _ROWS_A_BIN, 1, _MOST_BINS))
-    edges = np.unique(np.quantile(predicted, np.arange(1, bins) / bins, method="lower"))
-    edges = edges[edges < predicted.max()]
-    place, tails = np.searchsorted(edges, predicted), [(1 - COVERAGE) / 2, (1 + COVERAGE) / 2]
-    quantiles = [
-        np.quantile(errors[place == index], tails, method="weibull") for index in range(len(edges) + 1)
-    ]
-    return Rio(
-        process=process,
-        centre=centre,
-        spread=spread,
-        scale=scale,
-        edges=edges,
-        quantiles=np.array(quantiles),
-        bounds=bounds,
-    )
+
+def fit_rio(inputs: Array, predicted: Array, outcomes: Array, bounds: tuple[float, float]) -> Rio:
+    inputs, predicted, outcomes = inputs[:, :_MOST_ROWS], predicted[:_MOST_ROWS], outcomes[:_MOST_ROWS]
+    model = fit_residuals(inputs, predicted, outcomes)
+    features = model.process.features(_points(inputs, (predicted - model.centre) / model.spread))
+    leverage = np.sum((features @ model.process.covariance) * features, axis=1) / model.process.settings[4]
+    mean, deviation = model.posterior(inputs, predicted)
+    errors = ((outcomes - predicted) / model.scale - mean) / np.maximum(1 - leverage, 0.05) / deviation
+    edges, binned = bin_errors(errors, predicted, _ROWS_A_BIN, _MOST_BINS)
+    tails = (1 - COVERAGE) / 2, (1 + COVERAGE) / 2
+    quantiles = np.array([np.quantile(part, tails, method="weibull") for part in binned])
+    return Rio(**dict(model), edges=edges, quantiles=quantiles, bounds=bounds)
+
+
+def bin_errors(errors: Array, by: Array, rows_a_bin: int, most: int) -> tuple[Array, list[Array]]:
+    """The edges between quantile bins of `by`, and each bin's errors."""
+    bins = int(np.clip(len(errors) // rows_a_bin, 1, most))
+    edges = np.unique(np.quantile(by, np.arange(1, bins) / bins, method="lower"))
+    edges = edges[edges < by.max()]
+    return edges, [errors[edges.searchsorted(by) == index] for index in range(len(edges) + 1)]
 
 
 def natural_bounds(outcomes: Array) -> tuple[float, float]:
     return (0.0 if outcomes.min() >= 0 else -np.inf, 1.0 if np.isin(outcomes, (0, 1)).all() else np.inf)
 
 
-def standard_points(inputs: Array, outputs: Array) -> Array:
+def _points(inputs: Array, outputs: Array) -> Array:
     return np.column_stack([inputs.T / np.sqrt(len(inputs)), outputs]).astype(float)
 
 
@@ -119,9 +124,8 @@ def _fit_process(points: Array, residuals: Array) -> Process:
     def conditioned(settings: Array, distances: tuple[Array, Array], targets: Array) -> tuple[Process, float]:
         """The process, and minus Titsias's bound on the log marginal likelihood."""
         prior, noise = settings[0] + settings[2], settings[4]
-        whitener = np.linalg.inv(
-            np.linalg.cholesky(_kernel(among, settings) + 1e-6 * prior * np.eye(len(inducing)))
-        ).T
+        jitter = 1e-6 * prior * np.eye(len(inducing))
+        whitener = np.linalg.inv(np.linalg.cholesky(_kernel(among, settings) + jitter)).T
         features = _kernel(distances, settings) @ whitener
         precision = np.eye(len(inducing)) + features.T @ features / noise
         covariance = np.linalg.inv(precision)
@@ -133,10 +137,9 @@ def _fit_process(points: Array, residuals: Array) -> Process:
         )
         return process, loss
 
-    some = slice(_ROWS_FOR_SETTINGS)
-    sampled = _distances(points[some], inducing)
+    sample = _distances(points[:_ROWS_FOR_SETTINGS], inducing), residuals[:_ROWS_FOR_SETTINGS]
     found = minimize(
-        lambda logs: conditioned(np.exp(logs), sampled, residuals[some])[1],
+        lambda logs: conditioned(np.exp(logs), *sample)[1],
         np.log([0.03, 1.0, 0.03, 1.0, 1.0]),
         method="L-BFGS-B",
         bounds=np.log([(1e-4, 10), (0.2, 10), (1e-4, 10), (0.3, 10), (1e-3, 10)]),

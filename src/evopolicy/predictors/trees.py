@@ -1,4 +1,4 @@
-"""Sums of decision trees, scored 64 at a time without branches.
+"""Sums of decision trees: grown by LightGBM, which a saved run never needs, and scored 64 at a time.
 
 A tree's value is that of its leftmost leaf plus, for every split at which a lane turns right, the
 step from the leftmost leaf on the left to the leftmost on the right. So a forest becomes a list of
@@ -7,16 +7,18 @@ the list keeps only the splits on actions that this context reaches.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from evopolicy.compiled.kernel import inlined, kernel
 from evopolicy.compiled.lanes import LANES, above, load, splat, store, where
 from evopolicy.compiled.layers import gather_block, new_block
+from evopolicy.errors import InputError
 from evopolicy.runs.record import Array, Record
-from evopolicy.threads import spread
+from evopolicy.threads import spread, thread_count
 
 # `slot` names the mask of the lanes that reach the split: 0 at the root, then two slots a level.
 _STEP = np.dtype([("slot", "u2"), ("feature", "u2"), ("threshold", "f4"), ("change", "f4")])
@@ -24,6 +26,8 @@ _ALL_LANES = np.uint64(2**LANES - 1)
 _MOST_DEPTH = 1024
 _FEW_POLICIES = 4  # up to here, lanes are better filled with rows
 _STEPS_PER_SUM = 128  # float32 sums move to float64 this often, which keeps the error near 1e-7
+_ROWS_A_THREAD = 20_000
+_MOST_BINS, _FEWEST_BINS = 8192, 15  # in all, and for one feature
 
 
 class Trees(Record):
@@ -45,7 +49,7 @@ class Trees(Record):
         )
         outputs = int(header["num_tree_per_iteration"])
         each = ([_read_tree(tree) for tree in trees[output::outputs]] for output in range(outputs))
-        return [cls.total(own, 1 / len(own) if "average_output" in header else 1.0) for own in each]
+        return [cls.total(parts, 1 / len(parts) if "average_output" in header else 1.0) for parts in each]
 
     @classmethod
     def total(cls, parts: Sequence["Trees"], weight: float = 1.0) -> "Trees":
@@ -77,7 +81,7 @@ class Trees(Record):
 
         def score(actions: Array) -> Array:
             if len(actions) <= _FEW_POLICIES:
-                return np.stack([self.predict(np.concatenate([contexts, own])) for own in actions])
+                return np.stack([self.predict(np.concatenate([contexts, policy])) for policy in actions])
             steps, ends, base = specialised()
             result = np.empty((len(actions), len(base)))
             spread(_score_policies, len(base), steps, ends, base, np.ascontiguousarray(actions), result)
@@ -99,6 +103,43 @@ class Trees(Record):
         if len(steps):
             spread(_list_steps, len(contexts), forest, contexts, steps, ends, base)
         return steps, ends, base
+
+
+@dataclass(frozen=True)
+class Examples:
+    features: Array  # float32 (features, rows)
+    target: Array
+    weights: Array | None = None
+    start: Array | None = None  # scores to boost from
+
+    def take(self, rows: Array | slice) -> "Examples":
+        weights, start = (None if column is None else column[rows] for column in (self.weights, self.start))
+        return Examples(self.features[:, rows], self.target[rows], weights, start)
+
+
+def grow_trees(training: Examples, stopping: Examples | None, rounds: int, **settings: Any) -> list[Trees]:
+    """One sum of trees for each output, cut where the loss on `stopping` was least."""
+    try:
+        import lightgbm
+    except OSError as error:
+        raise InputError(
+            f"LightGBM cannot load ({error}). Install OpenMP: `apt install libgomp1` or `brew install libomp`."
+        ) from error
+
+    def dataset(rows: Examples, reference: Any = None) -> Any:
+        return lightgbm.Dataset(rows.features.T, rows.target, reference, rows.weights, init_score=rows.start)
+
+    threads = max(1, min(thread_count(), len(training.target) // _ROWS_A_THREAD))
+    fixed = {"verbose": -1, "deterministic": True, "force_col_wise": True, "feature_pre_filter": False}
+    if stopping:
+        settings = {"early_stopping_round": 15, **settings}
+    if (features := len(training.features)) > _MOST_BINS // 127:
+        # Each split tries every bin of every feature, which on a wide table costs more than the rows do.
+        settings["max_bin"] = min(settings.get("max_bin", 255), max(_FEWEST_BINS, _MOST_BINS // features))
+    settings, learned = {"objective": "l2", "num_threads": threads, **fixed, **settings}, dataset(training)
+    checked = [dataset(stopping, learned)] if stopping else None
+    booster = lightgbm.train(settings, learned, rounds, checked, keep_training_booster=True)
+    return Trees.from_lightgbm(booster.model_to_string())
 
 
 def _read_tree(fields: dict[str, str]) -> Trees:
@@ -141,13 +182,8 @@ def _list_steps(
             waiting[0, 0], waiting[0, 1], waiting[0, 2], depth = root, 0, -1, 1
             while depth:
                 depth -= 1
-                node, slot, step, before = (
-                    waiting[depth, 0],
-                    waiting[depth, 1],
-                    waiting[depth, 2],
-                    left_value[depth],
-                )
-                first_new = depth
+                node, slot, step = waiting[depth, 0], waiting[depth, 1], waiting[depth, 2]
+                before, first_new = left_value[depth], depth
                 while node >= 0:
                     if feature[node] < fixed:
                         node = children[node, np.int64(contexts[row, feature[node]] > threshold[node])]
@@ -156,11 +192,8 @@ def _list_steps(
                         steps[count]["slot"], steps[count]["feature"] = slot, feature[node] - fixed
                         steps[count]["threshold"] = threshold[node]
                     slot = _left_slot(slot)
-                    waiting[depth, 0], waiting[depth, 1], waiting[depth, 2] = (
-                        children[node, 1],
-                        slot + 1,
-                        count,
-                    )
+                    right = children[node, 1]
+                    waiting[depth, 0], waiting[depth, 1], waiting[depth, 2] = right, slot + 1, count
                     node, depth, count = children[node, 0], depth + 1, count + 1
                 for level in range(first_new, depth):
                     left_value[level] = leaves[~node]

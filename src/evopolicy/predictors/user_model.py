@@ -52,10 +52,8 @@ class UserPredictor:
             )
 
     def specialise(self, contexts: Contexts) -> Predict:
-        spelt = (
-            contexts.values[name].replace(self.labels[name]) for name in self.context if name in self.labels
-        )
-        values = contexts.values.with_columns(spelt)
+        texts = [contexts.values[name] for name in self.context if name in self.labels]
+        values = contexts.values.with_columns(text.replace(self.labels[text.name]) for text in texts)
 
         def predict(actions: Array) -> dict[str, Array]:
             frame = with_actions(self.space, values, actions, [*self.context, *self.space.names], spelt=True)
@@ -115,7 +113,7 @@ class UserPredictor:
                 f"classifies {len(classes)} outcomes, but must give each of {listed(self.names.values())}."
             )
         each = zip(self.names, classes, chances, strict=True)
-        return np.column_stack([np.asarray(own) @ _worth(target, kinds) for target, kinds, own in each])
+        return np.column_stack([np.asarray(row) @ _values(target, kinds) for target, kinds, row in each])
 
     def _by_target(self, answer: Any, rows: int) -> dict[str, Array]:
         wanted = list(self.names.values())
@@ -152,13 +150,13 @@ def knowing_labels(predictor: Predictor, cells: pl.DataFrame, values: pl.DataFra
     return replace(predictor, labels=labels)
 
 
-def _worth(target: str, classes: Any) -> Array:
+def _values(target: str, classes: Any) -> Array:
     """What each class counts as. Unless they are true and false, a target such as `grade = 2` tests them."""
     keys, tree = pl.Series([key_of(each) for each in np.asarray(classes).tolist()]), from_sql(target).unnest()
     truths, amounts = keys.replace_strict(LOOSE_TRUTH, default=None), keys.cast(pl.Float64, strict=False)
     tested = columns_of(tree) if isinstance(tree, exp.Predicate | exp.Connector | exp.Not) else []
     if len(tested) == 1 and not keys.is_in(["0", "1", "false", "true"]).all():
-        as_read = next(own for own in (amounts, truths, keys) if not own.has_nulls())
+        as_read = next(way for way in (amounts, truths, keys) if not way.has_nulls())
         return numbers(tree, as_read.to_frame(tested[0]))
     if truths.has_nulls() and amounts.has_nulls():
         raise InputError(

@@ -86,8 +86,8 @@ def portray(harness: Harness, front: Sequence[Policy], contexts: Contexts, taken
     encoder = harness.encoder
     columns = [_column(harness, encoding, contexts.values[encoding.name]) for encoding in encoder.columns]
     visible = (column for column in columns if column.encoding.name not in encoder.hidden)
-    grouped = {column.encoding.name: own for column in visible if len(own := _groups(column)) > 1}
-    telling = _telling(grouped, [measures[1:] for _, measures in measured])
+    grouped = {column.encoding.name: masks for column in visible if len(masks := _groups(column)) > 1}
+    telling = _explained_variance(grouped, [measures[1:] for _, measures in measured])
     shown = sorted(telling, key=lambda name: -np.mean(telling[name]))[:_MOST_COLUMNS]
     groups = [("", "All rows", np.ones(len(contexts), bool))]
     groups += [(name, label, inside) for name in shown for label, inside in grouped[name].items()]
@@ -107,50 +107,45 @@ def portray(harness: Harness, front: Sequence[Policy], contexts: Contexts, taken
     )
 
 
-def _measure(action: Action, amounts: Array, most: int) -> tuple[list[str], Array]:
+def _measure(action: Action, amounts: Array, most: int) -> tuple[tuple[str, ...], Array]:
     """The levels shown, and (1 + policies, levels or 1, rows): marks of those levels, or the amounts."""
     if not action.discrete:
-        return [], amounts[:, None].astype(np.float32)
-    positions, labels = action.positions(amounts), [str(label) for label in action.labels]
+        return (), amounts[:, None].astype(np.float32)
+    positions, labels = action.positions(amounts), tuple(map(str, action.labels))
     counts = np.bincount(positions[1:].ravel(), minlength=len(labels))
     if len(labels) > most or not counts.all():  # a level that no policy gives is not named
         commonest = np.sort(np.argsort(-counts, kind="stable")[: min(most - 1, np.count_nonzero(counts))])
-        positions = np.where(
-            np.isin(positions, commonest), np.searchsorted(commonest, positions), len(commonest)
-        )
-        labels = [*(labels[position] for position in commonest), "other"]
+        shown = np.isin(positions, commonest)
+        positions = np.where(shown, np.searchsorted(commonest, positions), len(commonest))
+        labels = (*(labels[position] for position in commonest), "other")
     return labels, (positions[:, None] == np.arange(len(labels))[:, None]).astype(np.float32)
 
 
-def _portrait(action: Action, labels: list[str], measures: Array, weights: Array) -> ActionPortrait:
+def _portrait(action: Action, labels: tuple[str, ...], measures: Array, weights: Array) -> ActionPortrait:
     by_group = (measures @ weights.T).transpose(0, 2, 1)
-    if labels:
-        return ActionPortrait(
-            name=action.name, labels=tuple(labels), edges=(), shares=by_group[:, 0], by_group=by_group
-        )
+    edges, shares = ((), by_group[:, 0]) if labels else _histogram(action, measures)
+    return ActionPortrait(name=action.name, labels=labels, edges=edges, shares=shares, by_group=by_group)
+
+
+def _histogram(action: Action, measures: Array) -> tuple[tuple[float, ...], Array]:
     # Edges are round, and the outer bins take in the far ends, so that no single row's amount is an edge.
     low, high = np.quantile(measures[:: max(1, len(measures) // 8)], [0.005, 0.995]).astype(float)
     step = round_step(max((high - low) / _BINS, action.kind == "integer") or 1.0)
     low = step * np.floor(low / step + _EDGE)
     count = int((high - low) / step + _EDGE) + 1
     bins = np.clip((measures[:, 0] - low) / step + _EDGE, 0, count - 1).astype(np.int64)
-    shares = np.array([np.bincount(own, minlength=count) for own in bins]) / bins.shape[1]
-    edges = tuple(clean(low + step * index) for index in range(count + 1))
-    return ActionPortrait(name=action.name, labels=(), edges=edges, shares=shares, by_group=by_group)
+    shares = np.array([np.bincount(row, minlength=count) for row in bins]) / bins.shape[1]
+    return tuple(clean(low + step * index) for index in range(count + 1)), shares
 
 
 def _column(harness: Harness, encoding: Encoding, values: pl.Series) -> _Column:
     kind = harness.encoder.readings[encoding.name].kind
     if encoding.kind == "label":
         known = values.cast(pl.Enum(encoding.keys), strict=False).to_physical().cast(pl.Float64)
-        numbers = np.where(
-            values.is_null().to_numpy(), np.nan, known.fill_null(len(encoding.keys)).to_numpy()
-        )
-    else:
-        numbers = values.to_physical().cast(pl.Float64).to_numpy() / (
-            MICROSECONDS_A_DAY if kind == "date" else 1
-        )
-    return _Column(encoding, kind, numbers)
+        positions = known.fill_null(len(encoding.keys)).to_numpy()
+        return _Column(encoding, kind, np.where(values.is_null().to_numpy(), np.nan, positions))
+    unit = MICROSECONDS_A_DAY if kind == "date" else 1
+    return _Column(encoding, kind, values.to_physical().cast(pl.Float64).to_numpy() / unit)
 
 
 def _groups(column: _Column) -> dict[str, Array]:
@@ -159,9 +154,7 @@ def _groups(column: _Column) -> dict[str, Array]:
     distinct, counts = np.unique(numbers[~gaps], return_counts=True)
     if column.kind == "text" or len(distinct) <= _MOST_LABELS:
         commonest = np.sort(distinct[np.argsort(-counts, kind="stable")[:_MOST_LABELS]])
-        groups = {
-            column.words(value): numbers == value for value in commonest if column.cell(value) is not None
-        }
+        groups = {column.words(top): numbers == top for top in commonest if column.cell(top) is not None}
         groups["(other)"] = ~gaps & ~np.any([gaps, *groups.values()], axis=0)
     else:
         cuts = np.unique(column.rounded(np.quantile(numbers[~gaps], [0.25, 0.5, 0.75], method="lower")))
@@ -183,10 +176,12 @@ def _stretch(column: _Column, above: float, last: float, step: int, least: float
     return f"{'up' if above == -np.inf else column.words(above + step)} to {column.words(last)}"
 
 
-def _telling(grouped: dict[str, dict[str, Array]], measures: list[Array]) -> dict[str, tuple[float, ...]]:
+def _explained_variance(
+    grouped: dict[str, dict[str, Array]], measures: list[Array]
+) -> dict[str, tuple[float, ...]]:
     """For each column and policy, the share of the actions' variance that lies between the column's groups."""
-    centred = [own - own.mean(axis=2, keepdims=True) for own in measures]
-    scaled = [own / (np.sqrt(np.square(own).sum(axis=(1, 2), keepdims=True)) + 1e-4) for own in centred]
+    centred = [each - each.mean(axis=2, keepdims=True) for each in measures]
+    scaled = [each / (np.sqrt(np.square(each).sum(axis=(1, 2), keepdims=True)) + 1e-4) for each in centred]
     joined = np.concatenate(scaled, axis=1)
     flat, telling = joined.reshape(-1, joined.shape[2]), {}
     for name, groups in grouped.items():
@@ -199,7 +194,7 @@ def _telling(grouped: dict[str, dict[str, Array]], measures: list[Array]) -> dic
 def _typical(columns: Sequence[_Column], inside: Array) -> dict[str, Label | None]:
     context = {}
     for column in columns:
-        present = (own := column.numbers[inside])[~np.isnan(own)]
+        present = column.numbers[inside & ~np.isnan(column.numbers)]
         if len(present) < FEWEST_ROWS_A_GROUP:
             typical = np.nan
         elif column.kind == "text":

@@ -33,12 +33,10 @@ class Page:
     served: bool = False  # whether it may call the server that it came from
 
     def html(self) -> str:
-        environment = _environment(self.assets)
+        environment, names = _environment(self.assets), ("common.js", *self.scripts)
         assert environment.loader is not None
-        own = "\n".join(
-            environment.loader.get_source(environment, name)[0] for name in ("common.js", *self.scripts)
-        )
-        scripts = [_plotly(), _with_hash(own)]
+        sources = (environment.loader.get_source(environment, name)[0] for name in names)
+        scripts = [_plotly(), _with_hash("\n".join(sources))]
         allowed = " ".join(digest for _, digest in scripts)
         policy = f"default-src 'none'; script-src {allowed}; style-src 'unsafe-inline'; img-src data: blob:"
         # No `<` is left, so nothing in the data can end its element.

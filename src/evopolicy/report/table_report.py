@@ -11,6 +11,7 @@ from evopolicy.runs.record import Array
 from evopolicy.tables.roles import Roles
 from evopolicy.tabular.schema import TableSummary, UpdateSummary
 
+_SCRIPTS = ("front.js", "portraits.js", "rules.js", "experts.js", "table_report.js")
 _MOST_MOMENTS = 1000
 _LEAST_TELLING = 0.005  # of a policy's variation, for a column to be shown
 
@@ -32,19 +33,14 @@ def table_report(summary: TableSummary, roles: Roles, portraits: Portraits | Non
         "portraits": portraits and _plain(portraits),
     }
     title = f"{'Updated policies' if 'update' in summary else 'Policies'} for {', '.join(roles.action)}"
-    return Page(
-        title,
-        "table_report.html",
-        ("front.js", "portraits.js", "rules.js", "experts.js", "table_report.js"),
-        data,
-    )
+    return Page(title, "table_report.html", _SCRIPTS, data)
 
 
 def front_data(summary: TableSummary, roles: Roles) -> dict[str, Any]:
     """What front.js draws."""
     goals, run = roles.goals, {name: value for name, value in summary.items() if name != "progress"}
     if rules := summary.get("rules"):
-        # No page shows the rule sets that were passed over, and they have labels of their own.
+        # No page shows the rule sets that were passed over, and they have labels of their shares.
         run["rules"] = {name: value for name, value in rules.items() if name not in ("front", "lists")}
     return {
         "run": run,
@@ -54,12 +50,8 @@ def front_data(summary: TableSummary, roles: Roles) -> dict[str, Any]:
 
 def _design(roles: Roles, update: UpdateSummary | None) -> str:
     if update:
-        known = (
-            "were randomized, or their probabilities logged"
-            if update["chances_known"]
-            else "were not randomized"
-        )
-        return f"Only rows gathered since the last run are test rows, and their actions {known}."
+        known = "randomized, or their probabilities logged" if update["chances_known"] else "not randomized"
+        return f"Only rows gathered since the last run are test rows, and their actions were {known}."
     if roles.propensity:
         return "Each action's probability was logged."
     if roles.randomized:
@@ -70,12 +62,11 @@ def _design(roles: Roles, update: UpdateSummary | None) -> str:
 def _plain(portraits: Portraits) -> dict[str, Any]:
     def short(numbers: Array) -> Any:
         """To a thousandth of the largest, which keeps the page small."""
-        digits = 3 - int(np.floor(np.log10(np.abs(numbers).max() or 1.0)))
-        return (
-            numbers.astype(float).round(min(digits, 3) if np.abs(numbers).max() >= 0.1 else digits).tolist()
-        )
+        largest = np.abs(numbers).max()
+        digits = 3 - int(np.floor(np.log10(largest or 1.0)))
+        return numbers.astype(float).round(min(digits, 3) if largest >= 0.1 else digits).tolist()
 
-    telling = {name: own for name, own in portraits.telling.items() if max(own) >= _LEAST_TELLING}
+    telling = {name: shares for name, shares in portraits.telling.items() if max(shares) >= _LEAST_TELLING}
     shown = [place for place, (name, *_) in enumerate(portraits.groups) if not place or name in telling]
     return {
         "groups": [portraits.groups[place] for place in shown],

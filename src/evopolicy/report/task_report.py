@@ -70,15 +70,15 @@ def _search_plots(summary: Mapping[str, Any], moments: Sequence[Moment]) -> list
 def _species(moments: Sequence[Moment]) -> dict[str, Any]:
     """Members over time: of the largest species, in order of founding, and then of all others."""
     places = np.linspace(0, len(moments) - 1, min(len(moments), _MOST_SPECIES_MOMENTS)).astype(int)
-    some, totals = [moments[place] for place in places], Counter[int]()
-    for moment in some:
+    sampled, totals = [moments[place] for place in places], Counter[int]()
+    for moment in sampled:
         totals.update(moment.species)
     largest = sorted(name for name, _ in totals.most_common(_MOST_SPECIES))
-    members = {f"species {name}": [moment.species.get(name, 0) for moment in some] for name in largest}
+    members = {f"species {name}": [moment.species.get(name, 0) for moment in sampled] for name in largest}
     if len(totals) > len(largest):
         shown = np.sum(list(members.values()), axis=0)
-        members["others"] = ([sum(moment.species.values()) for moment in some] - shown).tolist()
-    return {"generation": [moment.generation for moment in some], "members": members}
+        members["others"] = ([sum(moment.species.values()) for moment in sampled] - shown).tolist()
+    return {"generation": [moment.generation for moment in sampled], "members": members}
 
 
 def _network(policy: TaskPolicy, names: Sequence[str]) -> dict[str, Any] | None:
@@ -99,10 +99,6 @@ def _network(policy: TaskPolicy, names: Sequence[str]) -> dict[str, Any] | None:
     return {"nodes": nodes, "links": strongest, "left_out": len(links) - len(strongest)}
 
 
-def _outline(space: Space) -> tuple[str, int]:
-    return space.kind, space.width
-
-
 def _replay(
     summary: Mapping[str, Any], champion: TaskPolicy, states: Array, actions: Array, rewards: Array
 ) -> dict[str, Any] | None:
@@ -112,14 +108,11 @@ def _replay(
         task = import_module(f"evopolicy.tasks.builtin.{summary['task']}")
         # A task of the user's own may have the same name.
         spaces = (champion.coding.observations, champion.coding.actions)
-        alike = [_outline(each) for each in spaces] == [
-            _outline(Space.of(each)) for each in (task.TASK.observations, task.TASK.actions)
-        ]
+        builtin = map(Space.of, (task.TASK.observations, task.TASK.actions))
+        alike = [(each.kind, each.width) for each in spaces] == [(each.kind, each.width) for each in builtin]
         if alike and states.shape[1] in (0, task.TASK.state):
-            scene, constants = (
-                summary["task"],
-                {name: getattr(task, name) for name in _SCENES[summary["task"]]},
-            )
+            scene = summary["task"]
+            constants = {name: getattr(task, name) for name in _SCENES[scene]}
     if scene == "castle":
         constants["TILES"] = task.TILES[0].tolist()
         constants["HAZARDS"] = task.HAZARDS[: task.NEARBY[0, -1, 1]].tolist()

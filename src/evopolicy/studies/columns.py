@@ -14,6 +14,10 @@ from evopolicy.tables.files import Table, check_table_name
 from evopolicy.tables.values import usual_decimal_mark
 
 
+def as_tables(given: Table | Sequence[Table] | None) -> list[Table]:
+    return list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
+
+
 def label_of(table: Table, otherwise: str) -> str:
     return str(table) if isinstance(table, str | PathLike) else otherwise
 

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from evopolicy.errors import InputError, unknown
-from evopolicy.predictors.boosting import Examples, grow_trees
+from evopolicy.predictors.trees import Examples, grow_trees
 from evopolicy.progress import progress_bar
 from evopolicy.runs.record import Array
 from evopolicy.studies.columns import table_to_write

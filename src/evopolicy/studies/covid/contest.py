@@ -15,7 +15,7 @@ from evopolicy.policies.timed_policy import Window, choose_levels
 from evopolicy.progress import say, warn
 from evopolicy.runs.record import Array
 from evopolicy.search.fronts import front_of, spread_evenly
-from evopolicy.studies.columns import table_to_write
+from evopolicy.studies.columns import as_tables, table_to_write
 from evopolicy.studies.covid.course import GENOME, Epidemics
 from evopolicy.studies.covid.experts import GREEDY, blind_greedy
 from evopolicy.studies.covid.history import MAXIMA, NAMES, PER, SPACE, History, Place, as_date, name_of
@@ -25,7 +25,6 @@ from evopolicy.studies.covid.oxford import (
     PREDICTED,
     DailyRows,
     as_rows,
-    as_tables,
     key_of_place,
     positions_of,
     read_costs,

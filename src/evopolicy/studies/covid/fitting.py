@@ -19,7 +19,7 @@ from evopolicy.runs.record import Array
 from evopolicy.search.fronts import front_of
 from evopolicy.search.nsga2 import Nsga2, Rhea
 from evopolicy.search.parts import Population
-from evopolicy.studies.columns import label_of
+from evopolicy.studies.columns import as_tables, label_of
 from evopolicy.studies.covid.course import GENOME, Epidemics
 from evopolicy.studies.covid.experts import GREEDY, Experts, stand_ins
 from evopolicy.studies.covid.history import (
@@ -36,7 +36,6 @@ from evopolicy.studies.covid.history import (
 from evopolicy.studies.covid.lstm import worst_hit
 from evopolicy.studies.covid.models import PRESETS, check_training, fit_model
 from evopolicy.studies.covid.oxford import (
-    as_tables,
     positions_of,
     read_costs,
     read_history,
@@ -48,7 +47,8 @@ from evopolicy.tables.encoding import decodes
 from evopolicy.tables.files import Table
 from evopolicy.threads import reproducible_threads
 
-PLACES, MOST_EXPERTS, MOST_POLICIES = 128, 300, 100
+PLACES = 128  # those with most cases, which the search is run on
+MOST_EXPERTS, MOST_POLICIES = 300, 100
 _POPULATIONS = {"default": 128, "paper": 200}
 _NO_EFFECT = 1.05  # below this ratio of no measures to all, the model has found no effect
 
@@ -93,7 +93,8 @@ def fit(
             history = read_history(data, populations)
         if last and not 0 <= history.day_of(last) < history.days:
             raise InputError(
-                f"--until is {last}, but the data run from {history.first} to {history.last}. Choose a day between them."
+                f"--until is {last}, but the data run from {history.first} to {history.last}. "
+                "Choose a day between them."
             )
         known = history.before(history.day_of(last) + 1 if last else history.days)
         prices = _random_costs(known) if costs is None else read_costs(costs, known.places, partial=True)

@@ -4,8 +4,6 @@ The response is fitted first. The networks then learn the rest of what followed 
 response to the rules that really came is part of their loss, so they do not count it a second time.
 """
 
-from dataclasses import dataclass
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,7 +15,7 @@ from evopolicy.predictors.rio_draws import RioDraws, fit_draws
 from evopolicy.runs.record import Array
 from evopolicy.studies.covid.forecaster import KNOTS, WEEKS, Forecaster, error_inputs, ramps, recent_features
 from evopolicy.studies.covid.history import PER, History, Outcome, weekly_means
-from evopolicy.studies.covid.response import fit_response
+from evopolicy.studies.covid.response import Response, fit_response
 
 _NETWORKS, _UNITS = 5, 32
 _STEPS, _BATCH, _RATE, _DECAY = 1000, 128, 6e-3, 1e-3
@@ -29,17 +27,19 @@ _RIO_MORNINGS = 240  # for each network
 _DAYS = 7 * WEEKS
 
 
-@dataclass(frozen=True)
 class _Mornings:
     """Every (origin, place) with at least a week after it, flattened."""
 
-    features: Array
-    anchor: Array
-    origin: Array
-    place: Array
-    means: Array  # (days, places) of the week up to each day
-    pressure: Array  # (places, days + _DAYS)
-    spread: Array
+    def __init__(self, history: History, outcome: Outcome, response: Response, first_day: int) -> None:
+        origins, pressure = np.arange(max(first_day, 14), history.days - 6), response.pressure(history.levels)
+        features, anchor = recent_features(history, outcome, pressure, origins)
+        self.features, self.anchor = features.reshape(anchor.size, -1), anchor.ravel()
+        self.origin, self.place = map(np.ravel, np.meshgrid(origins, range(anchor.shape[1]), indexing="ij"))
+        reported = np.arange(history.days)[:, None] < history.reported(outcome)
+        self.ample = (np.minimum(anchor / _AMPLE[outcome], 1) * reported[origins + 6]).ravel()
+        self.means = np.where(reported, weekly_means(history.daily(outcome)), np.nan)  # (days, places)
+        self.pressure = np.pad(pressure.T, ((0, 0), (0, _DAYS)), mode="edge")  # (places, days + _DAYS)
+        self.spread = response.spread_over(_DAYS)
 
     def examples(self, chosen: Array) -> tuple[Array, Array, Array, Array]:
         """Features, the response's fall by day, each week's mean over the anchor, and which weeks are known."""
@@ -54,29 +54,16 @@ class _Mornings:
 
 def fit_forecaster(history: History, outcome: Outcome, first_day: int, rng: Generator) -> Forecaster:
     response = fit_response(history, outcome, first_day)
-    pressure = response.pressure(history.levels)
-    origins, places = np.arange(max(first_day, 14), history.days - 6), len(history.places)
-    features, anchor = recent_features(history, outcome, pressure, origins)
-    reported = np.arange(history.days)[:, None] < history.reported(outcome)
-    mornings = _Mornings(
-        features.reshape(-1, features.shape[-1]),
-        anchor.ravel(),
-        np.repeat(origins, places),
-        np.tile(np.arange(places), len(origins)),
-        np.where(reported, weekly_means(history.daily(outcome)), np.nan),
-        np.pad(pressure.T, ((0, 0), (0, _DAYS)), mode="edge"),
-        response.spread_over(_DAYS),
-    )
+    mornings = _Mornings(history, outcome, response, first_day)
     # Errors count per person, so the worst-hit matter most; the root keeps them from being all that does.
-    ample = np.minimum(anchor / _AMPLE[outcome], 1) * reported[origins + 6]
-    chances = (np.sqrt(anchor / history.populations * PER) * ample).ravel()
+    chances = np.sqrt(mornings.anchor / history.populations[mornings.place] * PER) * mornings.ample
     # Each network is kept from a fifth of the places, quarter by quarter: its errors there are RIO's data.
     fold = (mornings.place + mornings.origin // _DAYS) % _NETWORKS
     networks, unseen = [], []
     for number in range(_NETWORKS):
         seen, kept_back = np.where(fold != number, 1, 1e-9), np.where(fold == number, 1, 1e-9)
         networks.append(_train(mornings, _draw(chances * seen, _STEPS * _BATCH, rng), rng))
-        unseen.append(_draw(ample.ravel() * kept_back, _RIO_MORNINGS, rng))
+        unseen.append(_draw(mornings.ample * kept_back, _RIO_MORNINGS, rng))
     errors = _fit_errors(mornings, networks, unseen, rng)
     return Forecaster(outcome=outcome, response=response, networks=tuple(networks), errors=errors)
 

@@ -14,7 +14,7 @@ import polars as pl
 from evopolicy.errors import InputError, listed
 from evopolicy.progress import warn
 from evopolicy.runs.record import Array
-from evopolicy.studies.columns import column_called, label_of, numbers_in, require_columns
+from evopolicy.studies.columns import as_tables, column_called, label_of, numbers_in, require_columns
 from evopolicy.studies.covid.history import MAXIMA, NAMES, History, Place, name_of
 from evopolicy.tables.cells import GAPS, keys_of, loose_key, to_dates
 from evopolicy.tables.files import Table, read_table
@@ -25,10 +25,6 @@ POPULATION = "Population"
 MOST_DAYS = 3660
 INDEX, PREDICTED = "PrescriptionIndex", "PredictedDailyNewCases"
 MOST_PRESCRIPTIONS = 200
-
-
-def as_tables(given: Table | Sequence[Table] | None) -> list[Table]:
-    return list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
 
 
 def read_rows(

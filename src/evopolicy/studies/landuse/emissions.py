@@ -19,7 +19,7 @@ RATE_SCALE, BASE_SCALE = 50.0, 0.02  # tC/ha for an output of 1
 _WAVES = (2, 5, 11)  # around the globe
 
 
-class Lens(Record):
+class CellFeatures(Record):
     """What networks see of a cell. A later year counts as the last one trained on."""
 
     years: tuple[float, float]
@@ -58,7 +58,7 @@ def adjusted_rates(coefficients: Any, outputs: Any) -> Rates:
 
 
 class Bookkeeper(Record):
-    lens: Lens
+    lens: CellFeatures
     intercept: float
     coefficients: Array  # (uses,) of least squares; only their differences mean anything
     layers: tuple[Array, ...] = ()  # none for the linear predictor
@@ -75,7 +75,7 @@ class Bookkeeper(Record):
         return self.rates(table[CONTEXTS]).emissions(table[CHANGES])
 
 
-def fit_linear(products: Array, lens: Lens) -> Bookkeeper:
+def fit_linear(products: Array, lens: CellFeatures) -> Bookkeeper:
     """From the summed products of 1, the changes and ELUC. Changes add up to 0, so the rates are made to as well."""
     means = products[0, 1:] / products[0, 0]
     covariance = products[1:, 1:] / products[0, 0] - np.outer(means, means)

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.random import Generator
 
 from evopolicy.compiled.gradients import cosine_rates, new_layer, train
-from evopolicy.predictors.boosting import Examples, grow_trees
 from evopolicy.predictors.perceptron import perceive
+from evopolicy.predictors.trees import Examples, grow_trees
 from evopolicy.runs.record import Array
 from evopolicy.studies.landuse.cells import (
     CHANGES,
@@ -24,7 +24,7 @@ from evopolicy.studies.landuse.cells import (
     USES,
     Cells,
 )
-from evopolicy.studies.landuse.emissions import Bookkeeper, Lens, adjusted_rates, fit_linear
+from evopolicy.studies.landuse.emissions import Bookkeeper, CellFeatures, adjusted_rates, fit_linear
 
 FEWEST_ROWS = 200
 _UNITS, _BATCH, _STEPS, _RATE = 64, 256, 250, 5e-3
@@ -44,7 +44,7 @@ def train_predictors(cells: Cells, wanted: str, rng: Generator) -> tuple[Bookkee
         if sample.rows < FEWEST_ROWS:
             continue
         table = sample.table()
-        linear = fit_linear(sample.products, Lens(years=(table[TIME].min(), table[TIME].max())))
+        linear = fit_linear(sample.products, CellFeatures(years=(table[TIME].min(), table[TIME].max())))
         neural = _fit_neural(linear, table, rng)
         models = {"linear": linear.predict, "forest": _fit_forest(table, rng), "neural": neural.predict}
         errors += [
