@@ -147,7 +147,7 @@ def test_rules_win_within_one_standard_error(ahead, winner):
 
     class Scored:
         def __init__(self):
-            self.rows = rows
+            self.aipw = rows
 
         def value(self, policy):
             return AipwScores(np.array([scores[policy], noise]), np.ones(400))
