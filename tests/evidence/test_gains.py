@@ -62,7 +62,7 @@ def test_one_right_model_is_enough_for_choices(wrong):
         taken = 1.0 * (rng.random(1000) < 0.5 + 0.3 * x)
         outcome = taken - 3 * x + rng.standard_normal(1000)
         propensities = two_arms(np.full(1000, 0.5) if wrong == "chances" else 0.5 + 0.3 * x)
-        aipw = held_out(
+        rows = held_out(
             propensities,
             taken,
             outcome,
@@ -80,7 +80,7 @@ def test_rows_correct_a_predictor_that_is_wrong_about_a_dose(logged):
         x, noise = rng.standard_normal((2, 4000))
         outcome = 0.3 * noise - x + rng.standard_normal(4000)
         propensities = Propensities(ActionSpace(actions=(DOSE,)), (), 2 * x[None], [])
-        aipw = held_out(
+        rows = held_out(
             propensities,
             2 * x + noise,
             outcome,
@@ -99,7 +99,7 @@ def test_copies_of_a_row_in_one_group_add_no_certainty():
     gains = []
     for copies in (1, 10):
         same = np.repeat(np.arange(200), copies)
-        aipw = held_out(
+        rows = held_out(
             two_arms(np.full(len(same), 0.5)), taken[same], outcome[same], np.zeros_like, groups=same
         )
         gains.append(gain_of(rows, np.ones(len(same))).model_dump())
@@ -190,7 +190,7 @@ def test_intervals_hold_with_rare_events_and_heavy_tails_in_a_small_arm(share, d
     for rng in map(np.random.default_rng, range(300)):
         outcome = draw(rng)
         taken = 1.0 * (rng.random(len(outcome)) < share)
-        aipw = held_out(
+        rows = held_out(
             two_arms(np.full(len(taken), share)), taken, outcome, lambda a, y=outcome: 0 * a + y.mean()
         )
         gains.append(gain_of(rows, np.ones(len(taken))))
