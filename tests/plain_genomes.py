@@ -7,6 +7,7 @@ import numpy as np
 from plain_networks import PlainNetwork
 
 from evopolicy.genomes.dense import DenseGenome
+from evopolicy.genomes.graph.description import describe
 from evopolicy.genomes.graph.genome import GraphGenome
 from evopolicy.genomes.rules.genome import RulesGenome
 from evopolicy.genomes.rules.grammar import Column, Vocabulary
@@ -64,7 +65,7 @@ def plain_policy(genome, population, index):
         case DenseGenome():
             return lambda inputs: _dense(individual["hidden"][0], individual["output"][0], inputs)
         case GraphGenome():
-            return PlainNetwork(genome.describe(individual)).step
+            return PlainNetwork(describe(genome.graphs(individual))).step
     return _rules(genome.unpack(individual)[0], genome.vocabulary)
 
 

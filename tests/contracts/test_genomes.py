@@ -11,8 +11,7 @@ from evopolicy.exports.task_program import task_program
 from evopolicy.policies.task_policy import TaskPolicies
 from evopolicy.policies.task_rules import task_vocabulary
 from evopolicy.runs.record import pack, unpack
-from evopolicy.tasks.coding import Coding
-from evopolicy.tasks.spaces import Space
+from evopolicy.tasks.coding import Coding, Space
 
 CODING = Coding.of(*(Space.of(gymnasium.spaces.Box(-1, 1, (size,))) for size in (3, 2)))
 COUNT = 5

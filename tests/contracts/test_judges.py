@@ -8,9 +8,11 @@ import pytest
 from plain_genomes import KINDS, bred, genome_of, plain_policy
 
 from evopolicy.compiled.lean import draw_seeds
+from evopolicy.control.options import rules_genome
+from evopolicy.judges.episodes import calibrate
 from evopolicy.judges.rollout import RolloutJudge
+from evopolicy.judges.rollout_workers import open_worker
 from evopolicy.judges.task import TaskJudge
-from evopolicy.judges.task_setup import calibrate, open_worker, rules_genome
 from evopolicy.policies.task_rules import task_vocabulary, unscaled
 from evopolicy.policies.timed_policy import Window
 from evopolicy.spaces import Action, ActionSpace

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from plain_networks import PlainNetwork, genomes, grown, on_a_path
 
 from evopolicy.genomes.graph import gates, layout
+from evopolicy.genomes.graph.description import describe
 from evopolicy.genomes.graph.genome import GraphGenome
 from evopolicy.genomes.graph.layout import OUTPUT_DEPTH, depth_of, network_of, neuron_id
-from evopolicy.genomes.graph.mutation import Mutations, MutationSettings, acceptance
+from evopolicy.genomes.graph.mutation import Mutations, acceptance
 from evopolicy.runs.record import pack, unpack
 from evopolicy.threads import use_threads
 
@@ -30,7 +31,7 @@ def children_of(genome, network, count, fitness, **more):
 def test_compiled_networks_agree_with_a_plain_evaluation(genome, seed, rows):
     rng = np.random.default_rng(seed)
     population, state = grown(genome, 4, rng), {}
-    plain = [PlainNetwork(genome.describe(network)) for network in each(genome, population)]
+    plain = [PlainNetwork(describe(genome.graphs(network))) for network in each(genome, population)]
     for _ in range(4):
         observations = rng.uniform(-1, 1, (genome.inputs, rows)).astype(np.float32)
         expected = [network.step(observations[:, -1]) for network in plain]
@@ -50,7 +51,7 @@ def test_breeding_keeps_networks_well_formed(genome, seed):
             assert source in targets or depth_of(source) in (0, OUTPUT_DEPTH)
             assert genome.recurrent or depth_of(source) < depth_of(target)
         if genome.mutations.living:
-            description = genome.describe(network)
+            description = describe(genome.graphs(network))
             hidden = {index for index, neuron in enumerate(description.neurons) if neuron.output is None}
             assert hidden <= on_a_path(description)
 
@@ -80,7 +81,7 @@ def test_the_thread_count_changes_nothing():
 
 
 def test_equation_one():
-    rules = MutationSettings(**dict(Mutations()), recurrent=False)
+    rules = Mutations()
     assert acceptance(rules, 2, 4, 0.5) == 0.25
     assert acceptance(rules._replace(alpha=2.0, beta=3.0), 3, 4, 0.2) == pytest.approx(0.75**2 * 0.8**3)
     assert acceptance(rules, 4, 4, 1.0) == rules.floor

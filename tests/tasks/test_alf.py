@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 import evopolicy
 from evopolicy.genomes.graph.genome import GraphGenome
 from evopolicy.runs.record import pack, unpack
-from evopolicy.search.alf import Alf, AlfState
+from evopolicy.search.alf import Alf, AlfState, attainment, pairs, quotas
 from evopolicy.search.loop import Budget, Search, run_search, start_search
 from evopolicy.search.maes import MaEs
 from evopolicy.search.parts import Scores
-from evopolicy.search.species import PAPER, AlfSettings, attainment, pairs, quotas, speciate
+from evopolicy.search.species import PAPER, AlfSettings, speciate
 
 GENOME = GraphGenome(inputs=3, outputs=1)
 PRESETS = pytest.mark.parametrize("preset", ["default", "paper"])

@@ -6,7 +6,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from evopolicy.tasks.builtin import NAMES, builtin_task, castle, make_environment, snake
-from evopolicy.tasks.builtin.angles import sin_cos
+from evopolicy.tasks.builtin.cartpole import sin_cos
 
 
 @pytest.mark.parametrize("name", NAMES)

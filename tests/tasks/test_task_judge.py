@@ -10,10 +10,10 @@ from plain_networks import genomes, grown
 
 from evopolicy.genomes.dense import DenseGenome
 from evopolicy.genomes.graph.genome import GraphGenome
-from evopolicy.judges.rollout_workers import LocalWorker
+from evopolicy.judges.episodes import calibrate
+from evopolicy.judges.rollout_workers import LocalWorker, open_worker
 from evopolicy.judges.task import Played, TaskJudge
 from evopolicy.judges.task_lanes import LaneWorker
-from evopolicy.judges.task_setup import calibrate, open_worker
 from evopolicy.tasks.builtin import NAMES
 from evopolicy.tasks.catalog import open_task
 from evopolicy.threads import use_threads

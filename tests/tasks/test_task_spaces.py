@@ -9,8 +9,7 @@ from evopolicy.genomes.dense import DenseGenome
 from evopolicy.genomes.graph.genome import GraphGenome
 from evopolicy.policies.task_policy import TaskPolicies, TaskPolicy
 from evopolicy.runs.record import pack, unpack
-from evopolicy.tasks.coding import Coding
-from evopolicy.tasks.spaces import Space
+from evopolicy.tasks.coding import Coding, Space
 
 LEAVES = [
     lambda: spaces.Box(-0.1, 0.3, (2, 2)),

@@ -2,47 +2,43 @@
 
 from collections import Counter
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Generic
 
 import numpy as np
 from gymnasium import Space as GymSpace
 from gymnasium.spaces import Box
-from numpy.random import Generator
-from pydantic import ConfigDict
+from pydantic import Field
 
 from evopolicy.compiled.notice import compiling_announced
 from evopolicy.control.options import Options, Parts
 from evopolicy.errors import InputError, check_range
-from evopolicy.judges.episodes import Episode, fitness_table, play_episode
+from evopolicy.judges.episodes import NO_REPLAY, calibrate, fitness_table, replay_of
+from evopolicy.judges.rollout_workers import open_worker
 from evopolicy.judges.task import TaskJudge
-from evopolicy.judges.task_setup import calibrate, check_spaces, open_worker
 from evopolicy.policies.task_policy import TaskPolicies, TaskPolicy
 from evopolicy.progress import say
-from evopolicy.results.task_run import NO_REPLAY, History, Replay, TaskRun, summarise
+from evopolicy.results.task_run import History, TaskRun, summarise
 from evopolicy.runs.driver import Driver, resumable
 from evopolicy.runs.folder import read_part, read_summary, write_run
-from evopolicy.runs.record import Array, Record
+from evopolicy.runs.record import Record
 from evopolicy.search.alf import Alf, AlfState
-from evopolicy.search.fronts import front_of
 from evopolicy.search.loop import ASK, JUDGE, Budget, Search, drive_search, run_search, start_search
-from evopolicy.search.parts import Genome, Population, Scores
+from evopolicy.search.parts import Scores, State
 from evopolicy.search.settings import GenomeChoice, StrategyChoice, checked
-from evopolicy.search.strategy import Result, State
 from evopolicy.search.target import Confirming
 from evopolicy.tasks.catalog import MOST_UNITS, OpenedTask, open_task
-from evopolicy.tasks.coding import Coding
-from evopolicy.tasks.environment import TaskEnvironment
-from evopolicy.tasks.spaces import Space
+from evopolicy.tasks.coding import Coding, Space
 from evopolicy.threads import reproducible_threads, thread_count
 from evopolicy.workers.placement import Placement
 
 # Without a budget: a search that can tell when it is done gets longer than one that cannot.
 SECONDS_TO_SOLVE, SECONDS_TO_IMPROVE = 300.0, 60.0
 _DRIVER = Driver("search", "Evolving")
-_PLAY_OFF_EPISODES, _REPLAY_STEPS = 10, 2000
 
 
 @resumable("evolve", code=("task",))
@@ -77,11 +73,8 @@ def evolve(
     `cluster`, if that is given: a Dask scheduler's address, cluster or client.
     """
     chosen = Options(**checked(Options, options))
-    parts, budget, placement = (
-        Parts(chosen, genome, strategy),
-        Budget(generations, seconds),
-        Placement(cluster, timeout),
-    )
+    parts, placement = Parts(chosen, genome, strategy), Placement(cluster, timeout)
+    budget = Budget(generations, seconds)
     check_range("--seed", seed, 0, 2**128)
     check_range("--episodes", episodes, 1, 10_000)
     check_range("--confirmations", confirmations, 1, 1_000_000)
@@ -91,22 +84,21 @@ def evolve(
         if seconds is None and generations is None:
             can_finish = opened.target is not None and not chosen.minimize_size
             budget = Budget(seconds=SECONDS_TO_SOLVE if can_finish else SECONDS_TO_IMPROVE)
-        tally = _tally(opened, seed)
-        (evolved, coding), failures = parts.genome_for(opened, tally.coding, seed), Counter(tally.failures)
+        counts = _counts(opened, seed)
+        evolved, coding = parts.genome_for(opened, counts.coding, seed)
         # A fitness function may keep state of its own, so it leaves this process only if asked to.
         workers = 1 if opened.function and threads is None else min(thread_count(), chosen.size)
-        with closing(open_worker(opened, evolved, coding, workers, placement, failures)) as worker:
-            repeats = episodes or opened.episodes
-            judge = TaskJudge(
-                opened, evolved, worker, repeats, chosen.minimize_size, tally.episodes, tally.steps
-            )
-            searcher, founders, settings = parts.strategy_for(judge, seed)
-            search = _search(searcher, judge, founders, seed, budget, tally.coding, failures)
+        with closing(open_worker(opened, evolved, coding, workers, placement, counts.failures)) as worker:
+            judge = TaskJudge(opened, evolved, worker, episodes or opened.episodes, chosen.minimize_size)
+            judge.episodes, judge.steps = counts.episodes, counts.steps
+            searcher, start, settings = parts.strategy_for(judge, seed)
+            search = _search(searcher, judge, start, budget, counts)
             result, rng = searcher.result(search.state), search.stream(JUDGE)
-            population, fitness, solved = _final_check(judge, result, rng)
+            population, fitness, solved = judge.final_check(result, rng)
             policies = TaskPolicies(genome=evolved, population=population, coding=coding)
-            exams = judge.examine(policies.policy(0).individual, rng)
-        replay = _replay(opened, policies.policy(0), seed)
+            champion = policies.policy(0)
+            exams = {exam.name: judge.examine(champion.individual, exam, rng) for exam in opened.exams}
+        replay = replay_of(opened, champion, seed)
     summary = summarise(
         policies,
         fitness,
@@ -116,103 +108,60 @@ def evolve(
         **search.model_dump(exclude={"state"}),
         episodes=judge.episodes,
         steps=judge.steps,
-        failures=dict(failures),
-        exams={name: exam.model_dump() for name, exam in exams.items()},
+        failures=dict(counts.failures),
+        exams=exams,
     )
     return TaskRun(summary, policies, History(settings=settings, moments=result.history), replay)
 
 
-class Tally(Record):
-    """What a checkpoint holds beside the search: the task's coding and the judge's counts."""
-
-    model_config = ConfigDict(
-        extra="ignore"
-    )  # it is read before the strategy, and so the search's type, is known
+class Counts(Record, extra="ignore"):
+    """What a checkpoint holds beside the search. It is read before the search's type is known."""
 
     coding: Coding
     episodes: int
     steps: int
-    failures: dict[str, int] = {}  # noqa: RUF012  (evaluations that hung or crashed, by cause)
+    failures: Counter[str] = Field(default_factory=Counter)  # by cause; the worker adds to it
 
 
-class TaskSearch(Tally, Generic[State]):
+class TaskSearch(Counts, Generic[State]):
     search: Search[State]
 
 
-def _tally(task: OpenedTask, seed: int) -> Tally:
+def _counts(task: OpenedTask, seed: int) -> Counts:
     """Where a resumed run stood, or the start of a new one."""
-    if tally := _DRIVER.recall(Tally):
-        check_spaces(task, tally.coding)
-        return tally
+    if counts := _DRIVER.recall(Counts):
+        task.check_spaces(counts.coding)
+        return counts
     coding, episodes, steps = calibrate(task, seed)
-    return Tally(coding=coding, episodes=episodes, steps=steps)
+    return Counts(coding=coding, episodes=episodes, steps=steps)
 
 
 def _search(
-    strategy: Alf | Confirming,
-    judge: TaskJudge,
-    founders: Population,
-    seed: int,
-    budget: Budget,
-    coding: Coding,
-    failures: Counter[str],
+    strategy: Alf | Confirming, judge: TaskJudge, start: Search[Any], budget: Budget, counts: Counts
 ) -> Search[Any]:
-    goal = "" if strategy.target is None else f" to a fitness of {strategy.target:,.6g}"
     limits = [f"{limit:,g} {unit}" for unit, limit in vars(budget).items() if limit]
-    say(f"Evolving {judge.task.name}{goal}, for at most {' or '.join(limits)}.")
-    kind = TaskSearch[strategy.state_type]  # type: ignore[name-defined]
+    say(f"Evolving {judge.task.goal}, for at most {' or '.join(limits)}.")
+    kind: Any = TaskSearch[strategy.state_type]  # type: ignore[name-defined]
 
     def checkpoint(search: Search[Any]) -> Record:
-        return kind(
-            coding=coding, episodes=judge.episodes, steps=judge.steps, failures=failures, search=search
-        )
+        return kind(**vars(counts) | {"episodes": judge.episodes, "steps": judge.steps, "search": search})
 
-    start: Search[Any] = (
-        saved.search if (saved := _DRIVER.recall(kind)) else start_search(strategy, founders, seed)
-    )
+    start = saved.search if (saved := _DRIVER.recall(kind)) else start
     return drive_search(strategy, judge, start, budget, _DRIVER, checkpoint, strategy.status)
 
 
-def _final_check(judge: TaskJudge, result: Result, rng: Generator) -> tuple[Population, Array, bool]:
-    """The policies to keep, the champion first; their fitness on fresh episodes; and whether it is solved."""
-    genome, task, finalists = judge.genome, judge.task, result.finalists or result.population
-    if result.objectives.shape[1] > 1:
-        population = finalists
-        played = judge.play(population, task.confirmations, rng)
-        objectives = judge.objectives(population, played)
-        kept = front_of(objectives, np.zeros(len(objectives)))
-        kept = kept[np.argsort(objectives[kept, 0], kind="stable")]
-        population, fitness = genome.take(population, kept), played.means[kept]
-    elif result.confirmed is not None:
-        return result.population, np.array([[result.confirmed]]), True
-    else:
-        # The best score of a noisy search is mostly luck, so a play-off chooses and new episodes measure.
-        means = judge.play(finalists, min(_PLAY_OFF_EPISODES, task.confirmations), rng).means[:, 0]
-        population = genome.take(
-            finalists, np.where(np.isfinite(means), means, -np.inf).argmax(0, keepdims=True)
-        )
-        fitness = judge.play(population, task.confirmations, rng).means
-    reached = task.target is not None and bool(task.target <= fitness[0, 0] < np.inf)
-    return population, fitness, reached and judge.passes_exams(genome.take(population, np.array([0])), rng)
+class _Progress(Record):
+    """All that an `Evolution` knows."""
 
-
-def _replay(task: OpenedTask, policy: TaskPolicy, seed: int) -> Replay:
-    if not task.compiled:
-        return NO_REPLAY
-    episode = Episode(most_states=_REPLAY_STEPS + 1)
-    play_episode(TaskEnvironment(task.compiled, task.steps), policy, seed, _REPLAY_STEPS, record=episode)
-    actions = np.array(episode.actions, np.float32).reshape(len(episode.actions), -1)
-    return Replay(
-        states=np.array(episode.states, np.float32), actions=actions, rewards=np.array(episode.rewards)
-    )
-
-
-class _Saved(Record):
     options: Options
     coding: Coding
     target: float | None
     search: Search[AlfState]
-    objectives: int | None
+    objectives: int | None = None  # how many are told, once any are
+
+    @cached_property
+    def alf(self) -> Alf:
+        return self.options.alf(self.coding, self.target)
 
 
 class Evolution:
@@ -222,6 +171,8 @@ class Evolution:
 
     `inputs` and `outputs` are numbers or Gymnasium spaces. `options` are the fields of `Options`.
     """
+
+    _asked: tuple[TaskPolicy, ...] = ()
 
     def __init__(
         self,
@@ -235,80 +186,71 @@ class Evolution:
         check_range("seed", seed, 0, 2**128)
         check_range("target", target, -1e300, 1e300)
         coding = Coding.of(_space("inputs", inputs), _space("outputs", outputs))
-        self._begin(Options(**checked(Options, options)), coding, target)
-        self._search = start_search(self._strategy, {}, seed)
-
-    def _begin(self, options: Options, coding: Coding, target: float | None) -> None:
-        self._options, self._coding = options, coding
-        self._genome = genome = options.genome(coding.inputs, coding.outputs, memory=False)
-        self._strategy = Alf(genome, options.settings(genome, memory=False), target)
-        self._asked: list[TaskPolicy] = []
-        self._objectives: int | None = None
+        chosen = Options(**checked(Options, options))
+        search = start_search(chosen.alf(coding, target), {}, seed)
+        self._progress = _Progress(options=chosen, coding=coding, target=target, search=search)
 
     @classmethod
     def open(cls, folder: str | PathLike[str]) -> "Evolution":
         """The search that `save` wrote. It asks for the generation that was not yet told."""
         if read_summary(Path(folder)).get("kind") != "evolution":
             raise InputError(f"{folder} holds no search. Give a folder that Evolution.save wrote.")
-        saved, evolution = read_part(Path(folder), "search", _Saved), cls.__new__(cls)
-        evolution._begin(saved.options, saved.coding, saved.target)
-        evolution._search, evolution._objectives = saved.search, saved.objectives
+        evolution = cls.__new__(cls)
+        evolution._progress = read_part(Path(folder), "search", _Progress)
         return evolution
 
     def save(self, folder: str | PathLike[str], overwrite: bool = False) -> None:
         """Keep the whole search, so that it can go on another day."""
-        saved = _Saved(
-            options=self._options,
-            coding=self._coding,
-            target=self._strategy.target,
-            search=self._search,
-            objectives=self._objectives,
-        )
-        summary = {"kind": "evolution", "generations": self._search.generations}
-        write_run(Path(folder), summary, {"search": saved}, overwrite=overwrite)
-
-    def _policies(self, population: Population) -> TaskPolicies:
-        return TaskPolicies(genome=self._genome, population=population, coding=self._coding)
+        summary = {"kind": "evolution", "generations": self._progress.search.generations}
+        write_run(Path(folder), summary, {"search": self._progress}, overwrite=overwrite)
 
     def ask(self) -> list[TaskPolicy]:
         """The generation to try. Its size varies; until `tell`, asking again gives the same policies."""
         if not self._asked:
-            population = self._strategy.ask(self._search.state, self._search.stream(ASK)).population
-            self._asked = list(map(self._policies(population).policy, range(self._genome.count(population))))
+            search, alf = self._progress.search, self._progress.alf
+            population = alf.ask(search.state, search.stream(ASK)).population
+            policies = TaskPolicies(genome=alf.genome, population=population, coding=self._progress.coding)
+            self._asked = tuple(map(policies.policy, range(alf.genome.count(population))))
         return list(self._asked)
 
     def tell(self, fitness: Any) -> None:
         """One number for each policy, in order, or several for a front. NaN ranks last."""
         if not self._asked:
             raise InputError("Call ask() before each tell().")
-        table = fitness_table(list(fitness))
-        expected = (len(self._asked), self._objectives or table.shape[1])
-        if table.shape != expected:
-            raise InputError(f"tell() needs (policies, objectives) to be {expected}, not {table.shape}.")
-        activity = np.concatenate([policy.network.activity() for policy in self._asked if policy.network])
-        judge = _Told(-table, activity, self._genome if self._options.minimize_size else None)
+        progress, costs = self._progress, -fitness_table(list(fitness))
+        if costs.shape != (expected := (len(self._asked), progress.objectives or costs.shape[1])):
+            raise InputError(f"tell() needs (policies, objectives) to be {expected}, not {costs.shape}.")
+        if progress.options.minimize_size:
+            costs = np.hstack([costs, [policy.genome.sizes(policy.individual) for policy in self._asked]])
+        activity = np.concatenate([policy.activity() for policy in self._asked])
+        told = SimpleNamespace(score=lambda *_: Scores.unconstrained(costs, activity=activity))
         # The loop asks again, and the same stream gives the same generation.
-        self._search = run_search(self._strategy, judge, self._search, Budget(self._search.generations + 1))
-        self._asked, self._objectives = [], table.shape[1]
+        search = run_search(progress.alf, told, progress.search, Budget(progress.search.generations + 1))
+        self._progress = progress.model_copy(update={"search": search, "objectives": expected[1]})
+        self._asked = ()
 
     def result(self) -> TaskRun:
         """The best so far by the fitness told. Nothing confirms it, so `solved` is never true."""
-        if not self._search.generations:
+        progress, search, alf = self._progress, self._progress.search, self._progress.alf
+        if not search.generations:
             raise InputError("There is no result before the first tell().")
-        result = self._strategy.result(self._search.state)
+        result = alf.result(search.state)
         order = np.argsort(result.objectives[:, 0], kind="stable")
-        population, fitness = (
-            self._genome.take(result.population, order),
-            -result.objectives[order, : self._objectives],
-        )
-        policies, counts = self._policies(population), self._search.model_dump(exclude={"state"})
-        facts = {"task": "ask and tell", "code": None, "solved": False, "target": self._strategy.target}
+        population = alf.genome.take(result.population, order)
+        policies = TaskPolicies(genome=alf.genome, population=population, coding=progress.coding)
         summary = summarise(
-            policies, fitness, **facts, **counts, episodes=counts["evaluations"], steps=0, exams={}
+            policies,
+            -result.objectives[order, : progress.objectives],
+            task="ask and tell",
+            code=None,
+            solved=False,
+            target=progress.target,
+            **search.model_dump(exclude={"state"}),
+            episodes=search.evaluations,
+            steps=0,
+            exams={},
         )
-        return TaskRun(
-            summary, policies, History(settings=self._strategy.settings, moments=result.history), NO_REPLAY
-        )
+        return TaskRun(summary, policies, History(settings=alf.settings, moments=result.history), NO_REPLAY)
 
 
 def _space(name: str, given: int | GymSpace[Any]) -> Space:
@@ -316,18 +258,3 @@ def _space(name: str, given: int | GymSpace[Any]) -> Space:
         return Space.of(given)
     check_range(name, given, 1, MOST_UNITS)
     return Space.of(Box(-np.inf, np.inf, (given,)))
-
-
-@dataclass(frozen=True)
-class _Told:
-    """A judge that hands over the scores it was told."""
-
-    costs: Array
-    activity: Array
-    sized_by: Genome | None
-
-    def score(self, population: Population, rng: Generator) -> Scores:
-        costs = (
-            np.column_stack([self.costs, self.sized_by.sizes(population)]) if self.sized_by else self.costs
-        )
-        return Scores(objectives=costs, violation=np.zeros(len(costs)), trace={"activity": self.activity})

@@ -5,8 +5,6 @@ That is the cycle of ESP. `Learner` is its form by ask and tell, where the calle
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from copy import deepcopy
-from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from time import perf_counter
@@ -16,38 +14,29 @@ import gymnasium
 import numpy as np
 
 from evopolicy.compiled.notice import compiling_announced
-from evopolicy.control.experience import blank_coding, read_episode
-from evopolicy.control.plan import (
-    Episode,
-    LearnSettings,
-    Purpose,
-    checks_of,
-    has_short_episodes,
-    is_last_round,
-    is_solved,
-    next_step,
-)
+from evopolicy.control import plan
+from evopolicy.control.told_episodes import blank_coding, read_episode
+from evopolicy.control.plan import Episode, LearnSettings, Purpose
 from evopolicy.control.rounds import Round, alf_settings, next_round
 from evopolicy.errors import InputError
-from evopolicy.judges.task_setup import check_spaces
+from evopolicy.judges.episodes import NO_REPLAY, Replay, Trajectory, play_episode
 from evopolicy.policies.exploring import NoisyPolicy, RandomPolicy, has_amounts
 from evopolicy.policies.task_policy import TaskPolicy
 from evopolicy.predictors.episodes.experience import Experience
 from evopolicy.progress import say, warn
-from evopolicy.results.task_run import NO_REPLAY, History, Replay, TaskRun, summarise
+from evopolicy.results.task_run import History, TaskRun, summarise
 from evopolicy.runs.driver import Driver, Step, resumable
 from evopolicy.runs.folder import read_part, read_summary, write_run
-from evopolicy.runs.record import Array, Record
+from evopolicy.runs.record import Record
 from evopolicy.search.settings import checked
-from evopolicy.tasks.catalog import OpenedTask, open_task
+from evopolicy.tasks.catalog import OpenedTask, TaskFacts, open_task
 from evopolicy.tasks.coding import Coding
-from evopolicy.tasks.environment import Environment, TaskEnvironment
+from evopolicy.tasks.environment import Environment
 from evopolicy.threads import reproducible_threads, use_threads
 
-_REPLAY_STEPS = 2000
 _DRIVER = Driver("learning", "Learning")
 _REPEATS = (0.0, 0.8, 0.5)  # the chance that a random episode keeps its action, episode by episode
-_JITTER, _LAPSE = 0.1, 0.3
+_SIGMA, _EPSILON = 0.1, 0.3  # of exploration. Choices are randomised only where episodes are short
 _ACT = 6  # the random stream, after those of a round
 
 
@@ -72,14 +61,12 @@ def learn(
     """
     with use_threads(threads), compiling_announced():
         opened = open_task(task, target=target, steps=steps)
-        assert opened.make is not None
         options |= {"episodes": episodes, "target": opened.target, "seed": seed, "seconds": seconds}
         learner = Learner(opened.observations, opened.actions, **options)
-        goal = "" if opened.target is None else f" to a fitness of {opened.target:,.6g}"
-        say(f"Learning {opened.name}{goal}, from at most {episodes:,} real episodes.")
+        say(f"Learning {opened.goal}, from at most {episodes:,} real episodes.")
         if opened.memory:
             warn("This task needs memory, which `learn` does not give a policy. `evolve` does.")
-        return _cycle(learner, opened, np.random.default_rng(seed))
+        return _cycle(learner, opened)
 
 
 class Progress(Record):
@@ -150,7 +137,7 @@ class Learner:
             return policies.policy(0)
         # The champion goes first, and the elites follow in a random order.
         chosen = int(rng.integers(1, policies.genome.count(policies.population))) if self._played() else 0
-        return NoisyPolicy(policies.policy(chosen), _JITTER, self._lapse(), rng)
+        return NoisyPolicy(policies.policy(chosen), _SIGMA, self._epsilon(), rng)
 
     def tell(
         self, observations: Sequence[Any], actions: Sequence[Any], rewards: Sequence[float], terminated: bool
@@ -161,28 +148,31 @@ class Learner:
         """
         steps = read_episode(self.progress.coding, observations, actions, rewards, terminated)
         purpose, progress = self._purpose(), self.progress
-        episode = Episode(
-            round=self._rounds(), purpose=purpose, reward=float(steps.rewards.sum()), steps=len(steps.rewards)
-        )
+        reward, length = float(steps.rewards.sum()), len(steps.rewards)
+        episode = Episode(round=self._rounds(), purpose=purpose, reward=reward, steps=length)
         experience = progress.experience.extended(steps) if progress.experience else steps
         self._change(log=(*progress.log, episode), experience=experience)
 
     def result(self, task: str = "ask and tell") -> TaskRun:
         """The latest policy. Its `fitness` is the mean of its checks, or None if it has had none."""
+        return self._result({"task": task, "code": None}, NO_REPLAY)
+
+    def _result(self, task: TaskFacts, replay: Replay, cut_off: Trajectory | None = None) -> TaskRun:
+        """`replay` is of the last whole episode. One that Ctrl-C `cut_off` was still real, so it counts."""
         if self.progress.round is None:
             if not self.progress.log:
                 raise InputError("There is no result before the first tell().")
             self._advance()
         progress, settings, latest = self.progress, self.progress.settings, self.progress.round
         assert latest is not None
-        checks = checks_of(progress.log, latest.number)
-        solved = self.done and is_solved(settings, checks)
+        checks = plan.checks_of(progress.log, latest.number)
+        solved = self.done and plan.is_solved(settings, checks)
         champion = latest.policies.model_copy(update={"population": latest.policies.policy(0).individual})
+        lengths = [episode.steps for episode in progress.log] + ([len(cut_off.rewards)] if cut_off else [])
         summary = summarise(
             champion,
             np.array([[np.mean(checks) if checks else np.nan]]),
-            task=task,
-            code=None,
+            **task,
             solved=solved,
             target=settings.target,
             seed=settings.seed,
@@ -190,8 +180,8 @@ class Learner:
             evaluations=latest.moments[-1].evaluations,
             seconds=progress.seconds,
             stopped="solved" if solved else "budget" if self.done else "interrupted",
-            episodes=len(progress.log),
-            steps=sum(episode.steps for episode in progress.log),
+            episodes=len(lengths),
+            steps=sum(lengths),
             exams={},
             learning={
                 "settings": settings.model_dump(),
@@ -201,7 +191,9 @@ class Learner:
             },
         )
         history = History(settings=alf_settings(settings), moments=latest.moments)
-        return TaskRun(summary, champion, history, NO_REPLAY)
+        # Only an episode that was paid for can be replayed: the last, if it checked the final policy.
+        shown = checks and progress.log[-1].purpose == "check"
+        return TaskRun(summary, champion, history, replay if shown else NO_REPLAY)
 
     def _change(self, **changes: Any) -> None:
         self.progress = self.progress.model_copy(update=changes)
@@ -214,10 +206,10 @@ class Learner:
         return self.progress.log[-1].round == self._rounds()
 
     def _next(self) -> str:
-        return next_step(self.progress.settings, self.progress.log, self._rounds(), self.progress.final)
+        return plan.next_step(self.progress.settings, self.progress.log, self._rounds(), self.progress.final)
 
-    def _lapse(self) -> float:
-        return _LAPSE if has_short_episodes(self.progress.log) else 0.0
+    def _epsilon(self) -> float:
+        return _EPSILON if plan.has_short_episodes(self.progress.log) else 0.0
 
     def _purpose(self) -> Purpose:
         """What the next episode is for, after a new round if one is due."""
@@ -227,53 +219,16 @@ class Learner:
             self._advance()
         if self._next() == "random":
             return "random"
-        differs = self._played() or has_amounts(self.progress.coding).any() or self._lapse()
+        differs = self._played() or has_amounts(self.progress.coding).any() or self._epsilon()
         return "explore" if self._next() == "explore" and differs else "check"
 
     def _advance(self) -> None:
         progress, settings, started = self.progress, self.progress.settings, perf_counter()
         assert progress.experience is not None
-        final = is_last_round(settings, len(progress.log), self._rounds(), progress.seconds)
+        final = plan.is_last_round(settings, len(progress.log), self._rounds(), progress.seconds)
         with reproducible_threads(None):
             latest = next_round(settings, progress.coding, progress.experience, progress.round, final)
         self._change(round=latest, seconds=progress.seconds + perf_counter() - started, final=final)
-
-
-@dataclass
-class _Trial:
-    """One real episode, filled in as it goes."""
-
-    observations: list[Any] = field(default_factory=list)
-    actions: list[Any] = field(default_factory=list)
-    rewards: list[Any] = field(default_factory=list)
-    ended: bool = False
-    states: list[Array] = field(default_factory=list)  # of a compiled task, for the replay
-
-    def play(self, environment: Environment, policy: Any, seed: int, steps: int) -> None:
-        self._see(environment, environment.reset(seed=seed)[0])
-        policy.reset()
-        cut_short = False
-        while not (self.ended or cut_short) and len(self.actions) < steps:
-            self.actions.append(policy.act(self.observations[-1]))
-            observation, reward, self.ended, cut_short, _ = environment.step(deepcopy(self.actions[-1]))
-            self.rewards.append(reward)
-            self._see(environment, observation)
-
-    def _see(self, environment: Environment, observation: Any) -> None:
-        # An environment may reuse the array that it returns.
-        self.observations.append(deepcopy(observation))
-        if isinstance(environment, TaskEnvironment) and len(self.states) <= _REPLAY_STEPS:
-            self.states.append(environment.state.copy())
-
-    def replay(self) -> Replay:
-        if not self.states:
-            return NO_REPLAY
-        steps = len(self.states) - 1
-        return Replay(
-            states=np.array(self.states, np.float32),
-            actions=np.array(self.actions[:steps], np.float32).reshape(steps, -1),
-            rewards=np.array(self.rewards[:steps]),
-        )
 
 
 class LearnCheckpoint(Record):
@@ -281,10 +236,18 @@ class LearnCheckpoint(Record):
     replay: Replay  # of the last episode
 
 
-def _cycle(learner: Learner, task: OpenedTask, rng: np.random.Generator) -> TaskRun:
+def _cycle(learner: Learner, task: OpenedTask) -> TaskRun:
+    """Play the episodes that the learner asks for, from where a resumed run stood."""
     assert task.make is not None
-    replay = _go_on(learner, task, rng)
-    trial: _Trial | None = None
+    replay, rng = NO_REPLAY, np.random.default_rng(learner.progress.settings.seed)
+    if saved := _DRIVER.recall(LearnCheckpoint):
+        task.check_spaces(saved.progress.coding)
+        past, settings, replay = saved.progress, learner.progress.settings, saved.replay
+        final = past.final and settings == past.settings  # a larger budget allows more rounds
+        learner.progress = past.model_copy(update={"settings": settings, "final": final})
+        for _ in past.log:  # the seeds of the episodes so far
+            rng.integers(2**31)
+    trial: Trajectory | None = None
 
     def step() -> Step:
         progress, log = learner.progress, learner.progress.log
@@ -298,33 +261,13 @@ def _cycle(learner: Learner, task: OpenedTask, rng: np.random.Generator) -> Task
         while not learner.done:
             policy = learner.ask()
             yield step()
-            trial = _Trial()
+            trial = Trajectory()
             with task.blamed():
-                trial.play(environment, policy, int(rng.integers(2**31)), task.steps)
+                play_episode(environment, policy, int(rng.integers(2**31)), task.steps, record=trial)
             learner.tell(trial.observations, trial.actions, trial.rewards, trial.ended)
             replay, trial = trial.replay(), None
             yield step()
 
     with closing(task.make()) as environment:
         _DRIVER.drive(steps(environment))
-    run = learner.result(task.name)
-    summary: dict[str, Any] = run.summary | task.facts
-    if trial:  # an episode that Ctrl-C cut off was still a real one
-        summary["episodes"] += 1
-        summary["steps"] += len(trial.rewards)
-    # Only an episode that was paid for can be replayed: the last, if it checked the final policy.
-    shown = summary["learning"]["checks"] and learner.progress.log[-1].purpose == "check"
-    return replace(run, summary=summary, replay=replay if shown else NO_REPLAY)
-
-
-def _go_on(learner: Learner, task: OpenedTask, rng: np.random.Generator) -> Replay:
-    """Bring a new learner, and the stream of episodes, to where a resumed run stood."""
-    if not (checkpoint := _DRIVER.recall(LearnCheckpoint)):
-        return NO_REPLAY
-    progress, settings = checkpoint.progress, learner.progress.settings
-    check_spaces(task, progress.coding)
-    final = progress.final and settings == progress.settings  # a larger budget allows more rounds
-    learner.progress = progress.model_copy(update={"settings": settings, "final": final})
-    for _ in progress.log:
-        rng.integers(2**31)
-    return checkpoint.replay
+    return learner._result(task.facts, replay, trial)

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 import numpy as np
 
+from evopolicy.judges.task import margin_of
 from evopolicy.predictors.episodes.predictor import Kind
 from evopolicy.runs.record import Record
 from evopolicy.search.settings import Between
@@ -16,7 +17,6 @@ _RANDOM_EPISODES, _RANDOM_STEPS = (2, 10), 60  # the fewest and most; they end o
 _ROUND_SHARE = 0.1  # a round adds this share to the episodes so far, so rounds grow only with their log
 _SHORT = 10  # steps. Longer episodes meet enough states to tell choices apart without random ones
 _FEWEST_CHECKS, _CHECK_SHARE = 3, 0.25
-_MARGIN = 2.5  # standard errors by which checks must clear the target, since many policies are tried
 
 
 class LearnSettings(Record):
@@ -55,10 +55,8 @@ def is_solved(settings: LearnSettings, checks: list[float]) -> bool:
 
 def _checks_needed(settings: LearnSettings, log: Sequence[Episode], number: int) -> int:
     """Each earlier policy that passed a check and then failed shows how easily luck gives a good run."""
-    checked = Counter(
-        episode.round for episode in log if episode.purpose == "check" and episode.round < number
-    )
-    disappointments = sum(count > 1 for count in checked.values())
+    checked = Counter(episode.round for episode in log if episode.purpose == "check")
+    disappointments = sum(count > 1 for earlier, count in checked.items() if earlier < number)
     return min(settings.confirmations + 2 * disappointments, 4 * settings.confirmations)
 
 
@@ -66,7 +64,7 @@ def _is_confirmed(settings: LearnSettings, checks: list[float], needed: int) -> 
     """Whether checks clear the target so plainly that learning can stop early."""
     if settings.target is None or len(checks) < needed:
         return False
-    return bool(np.mean(checks) - _MARGIN * np.std(checks, ddof=1) / np.sqrt(len(checks)) >= settings.target)
+    return bool(np.mean(checks) - margin_of(np.array(checks)) >= settings.target)
 
 
 def has_short_episodes(log: Sequence[Episode]) -> bool:

@@ -16,9 +16,8 @@ from evopolicy.runs.record import Array, Record
 from evopolicy.search.alf import Alf, AlfState
 from evopolicy.search.loop import Budget, Search, run_search, start_search
 from evopolicy.search.maes import MaEs, WeightSearch
-from evopolicy.search.parts import Population
+from evopolicy.search.parts import Judge, Moment, Population, Result
 from evopolicy.search.species import AlfSettings
-from evopolicy.search.strategy import Moment, Result
 from evopolicy.tasks.coding import Coding
 
 _UNITS = {"dense": 16, "graph": 8}  # hidden neurons; a graph only starts with them
@@ -102,15 +101,10 @@ def next_round(
 class _Breeder:
     """Evolves either genome against one judge, and counts the work."""
 
-    def __init__(
-        self, settings: LearnSettings, genome: GraphGenome, judge: ModelJudge, rng: Generator
-    ) -> None:
+    def __init__(self, settings: LearnSettings, genome: GraphGenome, judge: Judge, rng: Generator) -> None:
         self.settings, self.judge, self.genome, self.rng = settings, judge, genome, rng
-        self.strategy: Any = (
-            WeightSearch(self.genome, settings.population)
-            if settings.genome == "dense"
-            else Alf(self.genome, alf_settings(settings))
-        )
+        maes, alf = WeightSearch(genome, settings.population), Alf(genome, alf_settings(settings))
+        self.strategy: Any = maes if settings.genome == "dense" else alf
         self.generations = self.evaluations = 0
 
     def fresh(self) -> AnySearch:
@@ -120,9 +114,8 @@ class _Breeder:
 
     def evolved(self, search: Any) -> AnySearch:
         start = search.model_copy(update={"state": self.strategy.restarted(search.state)})
-        end = run_search(
-            self.strategy, self.judge, start, Budget(start.generations + self.settings.generations)
-        )
+        budget = Budget(start.generations + self.settings.generations)
+        end = run_search(self.strategy, self.judge, start, budget)
         self.generations += end.generations - start.generations
         self.evaluations += end.evaluations - start.evaluations
         return end

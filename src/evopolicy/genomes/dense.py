@@ -1,6 +1,6 @@
 """Networks of one hidden layer, evolved as flat weight vectors: ESP's prescriptors."""
 
-from typing import Literal, final
+from typing import ClassVar, Literal, final
 
 import numpy as np
 from numpy.random import Generator
@@ -13,7 +13,7 @@ from evopolicy.runs.record import Array, Arrays, Record
 from evopolicy.search.parts import Genome, Graphs, Population, by_individual
 from evopolicy.threads import spread
 
-_USUAL_INPUTS = 64
+_USUAL_INPUTS = 64  # with more, the hidden layer is mutated less often
 
 
 @final
@@ -26,6 +26,7 @@ class DenseGenome(Record):
     units: int = 32
     # The published operators only rescale weights, so they can neither move a zero nor flip a sign.
     operators: Literal["default", "paper"] = "default"
+    recurrent: ClassVar[bool] = False
 
     @staticmethod
     def of(population: Population) -> "DenseGenome":
@@ -33,15 +34,9 @@ class DenseGenome(Record):
         hidden, output = layers(population)
         return DenseGenome(inputs=hidden.shape[2] - 1, outputs=output.shape[1], units=hidden.shape[1])
 
-    @property
-    def recurrent(self) -> bool:
-        return False
-
     def create(self, count: int, rng: Generator) -> Population:
-        return self.from_layers(
-            _orthogonal(count, self.units, self.inputs, rng),
-            _orthogonal(count, self.outputs, self.units, rng),
-        )
+        hidden = _orthogonal(count, self.units, self.inputs, rng)
+        return self.from_layers(hidden, _orthogonal(count, self.outputs, self.units, rng))
 
     def from_layers(self, hidden: Array, output: Array) -> Population:
         return {
@@ -145,11 +140,8 @@ def _variation(first: Population, second: Population, rng: Generator) -> list[Ar
 def _forward(
     start: int, stop: int, hidden: Array, output: Array, order: Array, observations: Array, result: Array
 ) -> None:
-    inputs, units, outputs = (
-        new_block(observations.shape[1]),
-        new_block(hidden.shape[1]),
-        new_block(output.shape[1]),
-    )
+    inputs = new_block(observations.shape[1])
+    units, outputs = new_block(hidden.shape[1]), new_block(output.shape[1])
     shared, repeats = len(observations) == 1, np.zeros(len(order), np.bool_)
     for turn in range(1, len(order)):
         repeats[turn] = shared and _equal(hidden[order[turn]], hidden[order[turn - 1]])

@@ -1,22 +1,27 @@
 """Playing a task: one episode at a time, or many in step for policies that act on many rows at once."""
 
 from collections.abc import Callable
+from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from evopolicy.compiled.lanes import LANES
 from evopolicy.errors import InputError
-from evopolicy.runs.record import Array
-from evopolicy.tasks.catalog import OpenedTask
-from evopolicy.tasks.coding import Coding
+from evopolicy.runs.record import Array, Record
+from evopolicy.tasks.catalog import MOST_UNITS, OpenedTask
+from evopolicy.tasks.coding import Coding, Space
 from evopolicy.tasks.compiler import ACTION, ENDED, OBSERVE, RESET, REWARD, STEP, STREAM, compile_task
 from evopolicy.tasks.environment import Environment, TaskEnvironment
 from evopolicy.tasks.task import Task
 
-Driver: TypeAlias = Callable[[Array, Array], Array]
+REPLAY_STEPS = 2000
+_CALIBRATION_EPISODES, _CALIBRATION_STEPS = 10, 2000
+
+Controller: TypeAlias = Callable[[Array, Array], Array]
 """From observations (inputs, episodes) and which episodes still run, to actions (numbers, episodes)."""
 
 
@@ -26,12 +31,22 @@ class Agent(Protocol):
     def act(self, observation: Any) -> object: ...
 
 
+class Replay(Record):
+    """One episode of the champion on a compiled task, cut off after REPLAY_STEPS."""
+
+    states: Array  # (steps + 1, state), or (0, 0) where the task is not compiled
+    actions: Array  # (steps, action numbers)
+    rewards: Array
+
+
+NO_REPLAY = Replay(states=np.empty((0, 0)), actions=np.empty((0, 0)), rewards=np.empty(0))
+
+
 @dataclass
-class Episode:
+class Trajectory:
     """What `play_episode` records, filled in as it goes so that an interrupt loses nothing."""
 
     keep: Callable[[Any], Any] = deepcopy  # of an observation, whose array an environment may reuse
-    most_states: int = 0
     observations: list[Any] = field(default_factory=list)  # one more than there are steps
     actions: list[Any] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
@@ -40,8 +55,15 @@ class Episode:
 
     def observe(self, environment: Environment, observation: Any) -> None:
         self.observations.append(self.keep(observation))
-        if isinstance(environment, TaskEnvironment) and len(self.states) < self.most_states:
+        if isinstance(environment, TaskEnvironment) and len(self.states) <= REPLAY_STEPS:
             self.states.append(environment.state.copy())
+
+    def replay(self) -> Replay:
+        if not self.states:
+            return NO_REPLAY
+        states, steps = np.array(self.states, np.float32), len(self.states) - 1
+        actions = np.array(self.actions[:steps], np.float32).reshape(steps, -1)
+        return Replay(states=states, actions=actions, rewards=np.array(self.rewards[:steps]))
 
 
 def play_episode(
@@ -50,7 +72,7 @@ def play_episode(
     seed: int,
     steps: int,
     start: Array | None = None,
-    record: Episode | None = None,
+    record: Trajectory | None = None,
 ) -> tuple[float, int]:
     """The return and length of one episode."""
     observation, _ = environment.reset(seed=seed, options=None if start is None else {"state": start})
@@ -73,6 +95,13 @@ def play_episode(
     return total, length
 
 
+def replay_of(task: OpenedTask, policy: Agent, seed: int) -> Replay:
+    record = Trajectory()
+    if task.compiled:
+        play_episode(TaskEnvironment(task.compiled, task.steps), policy, seed, REPLAY_STEPS, record=record)
+    return record.replay()
+
+
 def evaluate(
     task: OpenedTask,
     environment: Environment | None,
@@ -87,6 +116,34 @@ def evaluate(
     assert task.function is not None
     policy.reset()
     return task.function(policy), 0
+
+
+def calibrate(task: OpenedTask, seed: int) -> tuple[Coding, int, int]:
+    """A task's coding, and the episodes and steps of random play that normalising its inputs took."""
+    observations, actions = Space.of(task.observations), Space.of(task.actions)
+    if max(observations.width, actions.width) > MOST_UNITS:
+        raise InputError(
+            f"{task.name} needs {observations.width:,} inputs and {actions.width:,} outputs, and the limit "
+            f"is {MOST_UNITS:,} of each. Wrap it so that its spaces are smaller."
+        )
+    if not (task.normalise and task.make):
+        return Coding.of(observations, actions), 0, 0
+    seen, episodes = random_play(task, observations, seed)
+    return Coding.of(observations, actions, seen), episodes, len(seen) - episodes
+
+
+def random_play(task: OpenedTask, observations: Space, seed: int) -> tuple[list[Array], int]:
+    """The features that random actions come to, and in how many episodes."""
+    assert task.make is not None
+    record = Trajectory(keep=lambda observation: observations.features(observation).copy())
+    episodes, rng, steps = 0, np.random.default_rng(seed), min(task.steps, _CALIBRATION_STEPS // 2)
+    with task.blamed(), closing(task.make()) as environment:
+        environment.action_space.seed(seed)
+        sampler = SimpleNamespace(reset=lambda: None, act=lambda _: environment.action_space.sample())
+        while episodes < _CALIBRATION_EPISODES and len(record.observations) < _CALIBRATION_STEPS:
+            play_episode(environment, sampler, int(rng.integers(2**31)), steps, record=record)
+            episodes += 1
+    return record.observations, episodes
 
 
 def fitness_table(results: Any) -> Array:
@@ -111,19 +168,23 @@ class VectorEnvironment(Protocol):
     def step(self, actions: Array, running: Array) -> tuple[Array, Array, Array]:
         """Observations, rewards and which have ended. Only the running ones mean anything."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release what it holds, if anything."""
+        return
 
 
 def open_vector_environment(task: OpenedTask, coding: Coding) -> VectorEnvironment:
     return CompiledVector(task.compiled) if task.compiled else _GymnasiumVector(task, coding)
 
 
-def drive(environments: VectorEnvironment, driver: Driver, seeds: Array, steps: int) -> tuple[Array, int]:
+def drive(
+    environments: VectorEnvironment, controller: Controller, seeds: Array, steps: int
+) -> tuple[Array, int]:
     """Each episode's return, and the steps that they took in all."""
     observations, running = environments.reset(seeds), np.ones(len(seeds), bool)
     returns, taken = np.zeros(len(seeds)), 0
     for _ in range(steps):
-        observations, rewards, ended = environments.step(driver(observations, running), running)
+        observations, rewards, ended = environments.step(controller(observations, running), running)
         returns += np.where(running, rewards, 0)
         taken += int(np.count_nonzero(running))
         running = running & ~ended
@@ -132,7 +193,7 @@ def drive(environments: VectorEnvironment, driver: Driver, seeds: Array, steps: 
     return returns, taken
 
 
-class CompiledVector:
+class CompiledVector(VectorEnvironment):
     """`starts` (episodes, state) replace the states that the seeds give."""
 
     def __init__(self, task: Task, starts: Array | None = None) -> None:
@@ -153,9 +214,6 @@ class CompiledVector:
         self._advance(STEP)
         rewards, ended = (self.blocks[:, row].ravel()[: self.count] for row in (REWARD, ENDED))
         return self._observations(), rewards, ended != 0
-
-    def close(self) -> None:
-        """It holds nothing to release."""
 
     def _write(self, first_row: int, values: Array) -> None:
         padded = np.zeros((len(values), len(self.blocks) * LANES))
@@ -182,9 +240,7 @@ class _GymnasiumVector:
         with self.task.blamed():
             while len(self.environments) < len(seeds):
                 self.environments.append(self.task.make())
-            firsts = [
-                copy.reset(seed=int(seed))[0] for copy, seed in zip(self.environments, seeds, strict=False)
-            ]
+            firsts = [self.environments[index].reset(seed=int(seed))[0] for index, seed in enumerate(seeds)]
         self.seen = np.array([self.coding.observations.features(first) for first in firsts], np.float32).T
         return self.seen
 

@@ -1,6 +1,6 @@
 """Scores networks on a model learned from real episodes, 64 imagined episodes side by side."""
 
-from typing import final
+from typing import NamedTuple, final
 
 import numpy as np
 from numpy.random import Generator
@@ -9,21 +9,21 @@ from evopolicy.compiled.kernel import borrowing, kernel
 from evopolicy.compiled.lanes import LANES, above, clip, load, splat, store, where
 from evopolicy.compiled.layers import new_block
 from evopolicy.errors import InputError
-from evopolicy.genomes.graph.forward import (
-    INPUTS,
-    NEURONS,
-    OUTPUTS,
-    forward,
-    new_values,
-    outputs_at,
-    program_room,
-    wire,
-)
+from evopolicy.genomes.graph.forward import forward, outputs_at, wired
 from evopolicy.predictors.episodes.experience import Experience
-from evopolicy.predictors.episodes.networks import MEMBERS, Layers, probability, respond
-from evopolicy.predictors.episodes.predictor import END, FIRST_MODE, MODES, WORTH, EpisodePredictor
+from evopolicy.predictors.episodes.predictor import (
+    END,
+    FIRST_MODE,
+    MEMBERS,
+    MODES,
+    REWARD,
+    EpisodePredictor,
+    Layers,
+    probability,
+    respond,
+)
 from evopolicy.runs.record import Array
-from evopolicy.search.parts import Genome, Population, Scores
+from evopolicy.search.parts import Genome, Graphs, Population, Scores
 from evopolicy.tasks.coding import CHOICE, Coding, decode
 from evopolicy.threads import spread
 
@@ -40,33 +40,44 @@ _ONE, _ZERO = np.float32(1.0), np.float32(0.0)
 LEAST, MOST, NEAR_FENCE, FAR_FENCE = range(4)
 
 
+class _World(NamedTuple):
+    """An `EpisodePredictor` as the kernel takes it."""
+
+    outcome: Layers
+    dynamics: Layers
+    scaling: Array
+    change: Array
+    std: Array
+    limits: Array
+    reward: Array  # REWARD's centre and unit, and the bonus for being far from the usual states
+
+
 @final
 class ModelJudge:
     """With a predictor of the next state it rolls out; with one of the return it looks one step ahead."""
 
     def __init__(
         self,
-        predictor: EpisodePredictor,
+        model: EpisodePredictor,
         experience: Experience,
         genome: Genome,
         coding: Coding,
         curious: bool = False,
     ) -> None:
-        self.predictor, self.experience, self.coding = predictor, experience, coding
-        self.genome = genome
-        rolls = predictor.kind == "next-state"
+        self.experience, self.genome, self.coding = experience, genome, coding
+        rolls = model.kind == "next-state"
         self.horizon = min(HORIZON, experience.time_limit or HORIZON) if rolls else 1
         self.blocks = max(1, _STATE_BLOCKS // self.horizon)
-        self._limits, self._firsts = _limits(experience, coding), experience.firsts
         # While nothing tells good states from bad, the way to learn is to go where no episode has been.
-        wanders = curious and rolls and _is_featureless(predictor, experience)
-        self._reward_scale = np.array([0, 0, 1] if wanders else [*predictor.worth, 0], np.float32)
+        wanders = curious and rolls and _is_featureless(model, experience)
+        reward = np.array([0, 0, 1] if wanders else [*model.reward_scale, 0], np.float32)
+        std, limits = np.exp(model.log_std), _limits(experience, coding)
+        self._world = _World(model.outcome, model.dynamics, model.scaling, model.change, std, limits, reward)
 
     def score(self, population: Population, rng: Generator) -> Scores:
         """All individuals meet the same starts and the same noise."""
         totals = self._imagine(population, self._starts(rng), self.horizon, rng, _NO_TRACE)
-        earned = totals.mean(axis=(1, 2), dtype=np.float64)
-        return Scores(objectives=-earned[:, None], violation=np.zeros(len(earned)))
+        return Scores.unconstrained(-totals.mean(axis=(1, 2), dtype=np.float64)[:, None])
 
     def imagine(
         self, individual: Population, start: Array, steps: int, rng: Generator
@@ -80,34 +91,20 @@ class ModelJudge:
         rows = rng.integers(len(self.experience.before), size=(self.blocks, LANES))
         if self.horizon > 1:
             fresh = int(_FROM_FIRST_STEPS * LANES)
-            rows[:, :fresh] = rng.choice(self._firsts, (self.blocks, fresh))
+            rows[:, :fresh] = rng.choice(self.experience.firsts, (self.blocks, fresh))
         return np.ascontiguousarray(self.experience.before[rows].transpose(0, 2, 1), np.float32)
 
     def _imagine(
         self, population: Population, starts: Array, steps: int, rng: Generator, trace: Array
     ) -> Array:
-        predictor, count = self.predictor, self.genome.count(population)
         if (graphs := self.genome.graphs(population)) is None:
-            raise InputError(
-                f"A learned model can only judge networks, and {type(self.genome).__name__} has none."
-            )
+            name = type(self.genome).__name__
+            raise InputError(f"A learned model can only judge networks, and {name} has none.")
         noise = rng.gumbel(size=(steps, MODES, LANES)), rng.standard_normal((steps, starts.shape[1], LANES))
-        totals = np.empty((count, len(starts), LANES), np.float32)
-        spread(
-            _imagine_in_lanes,
-            count,
-            tuple(graphs),
-            (self.coding.scaling, self.coding.plan),
-            (predictor.outcome, predictor.motion),
-            (predictor.scaling, predictor.change, np.exp(predictor.scatter)),
-            self._limits,
-            self._reward_scale,
-            starts,
-            np.concatenate(noise, axis=1, dtype=np.float32),
-            int(rng.integers(MEMBERS)),
-            totals,
-            trace,
-        )
+        draws = (starts, np.concatenate(noise, axis=1, dtype=np.float32), int(rng.integers(MEMBERS)))
+        totals = np.empty((self.genome.count(population), len(starts), LANES), np.float32)
+        coding = (self.coding.scaling, self.coding.plan)
+        spread(_roll_out, len(totals), graphs, coding, self._world, draws, totals, trace)
         return totals
 
 
@@ -141,45 +138,33 @@ def _limits(experience: Experience, coding: Coding) -> Array:
 
 
 @kernel
-def _imagine_in_lanes(
+def _roll_out(
     first: int,
     end: int,
-    graphs: tuple[Array, Array, Array, Array],
+    graphs: Graphs,
     coding: tuple[Array, Array],
-    ensembles: tuple[Layers, Layers],
-    scales: tuple[Array, Array, Array],
-    limits: Array,
-    reward_scale: Array,
-    starts: Array,
-    noise: Array,
-    first_member: int,
+    world: _World,
+    draws: tuple[Array, Array, int],
     totals: Array,
     trace: Array,
 ) -> None:
-    """Add to `totals` (individuals, blocks, LANES) what individuals `first` to `end` earn.
+    """Write to `totals` (individuals, blocks, LANES) what individuals `first` to `end` earn.
 
-    `starts` is (blocks, features, LANES) and `noise` (steps, MODES + features, LANES): Gumbel noise, then
-    normal. `reward_scale` are WORTH's centre and unit, and the reward for being far from the usual states.
+    `draws` are the starts (blocks, features, LANES); the noise (steps, MODES + features, LANES), Gumbel and
+    then normal; and the ensemble's first member.
     `trace` is empty, or (steps, features + 1, LANES) for one rollout's states and chances of running.
     """
-    (edges, links, weights, shape), (outcome, dynamics), (scaling, change, deviations) = (
-        graphs,
-        ensembles,
-        scales,
-    )
-    features, units = starts.shape[1], outcome[0].shape[1]
+    scaling, plan = coding
+    starts, noise, first_member = draws
+    features, units = starts.shape[1], world.outcome[0].shape[1]
     state, running, earned = new_block(features), new_block(1), new_block(1)
-    inputs, scratch = new_block(scaling.shape[1] + units), new_block(units)
+    inputs, scratch = new_block(world.scaling.shape[1] + units), new_block(units)
     answers, moves = new_block(FIRST_MODE + MODES), new_block(MODES * features)
-    numbers = np.zeros(len(coding[1]) * LANES)
+    numbers = np.zeros(len(plan) * LANES)
     for individual in range(first, end):
-        span = slice(edges[individual], edges[individual + 1])
-        program, ids = (
-            np.empty(program_room(len(links[span])), np.int64),
-            np.empty(len(links[span]), np.int64),
-        )
-        wire(links[span], shape, program, ids)
-        values = new_values(shape[INPUTS], shape[OUTPUTS], program[NEURONS])
+        span = slice(graphs.starts[individual], graphs.starts[individual + 1])
+        program, _, values = wired(graphs.links[span], graphs.shape)
+        weights = graphs.weights[span]
         for block in range(len(starts)):
             for feature in range(features):
                 store(state, feature * LANES, load(starts[block], feature * LANES))
@@ -191,14 +176,14 @@ def _imagine_in_lanes(
                     for feature in range(features):
                         store(trace[step], feature * LANES, load(state, feature * LANES))
                     store(trace[step], features * LANES, load(running, 0))
-                _act(program, weights[span], values, state, coding[0], coding[1], numbers)
-                _show(state, features, numbers, coding[1], scaling, inputs)
-                respond(outcome, member, inputs, scratch, answers)
-                _earn(answers, inputs, features, reward_scale, running, earned)
+                _act(program, weights, values, state, scaling, plan, numbers)
+                _write_inputs(state, features, numbers, plan, world.scaling, inputs)
+                respond(world.outcome, member, inputs, scratch, answers)
+                _earn(answers, inputs, features, world.reward, running, earned)
                 if step + 1 == len(noise) or not (len(trace) or above(load(running, 0), _GONE)):
                     break
-                respond(dynamics, member, inputs, scratch, moves)
-                _move(answers, moves, deviations[member], noise[step], change, limits, state, running)
+                respond(world.dynamics, member, inputs, scratch, moves)
+                _move(world, member, answers, moves, noise[step], state, running)
             store(totals[individual], block * LANES, load(earned, 0))
 
 
@@ -214,7 +199,9 @@ def _act(
 
 
 @borrowing
-def _show(state: Array, features: int, numbers: Array, plan: Array, scaling: Array, inputs: Array) -> None:
+def _write_inputs(
+    state: Array, features: int, numbers: Array, plan: Array, scaling: Array, inputs: Array
+) -> None:
     """Write the predictor's inputs: the state, then the action with its choices one-hot."""
     for feature in range(features):
         store(inputs, feature * LANES, load(state, feature * LANES))
@@ -233,14 +220,12 @@ def _show(state: Array, features: int, numbers: Array, plan: Array, scaling: Arr
 
 
 @borrowing
-def _earn(
-    answers: Array, inputs: Array, features: int, reward_scale: Array, running: Array, earned: Array
-) -> None:
-    reward = load(answers, WORTH * LANES) * reward_scale[1] + reward_scale[0]
-    if reward_scale[2]:
+def _earn(answers: Array, inputs: Array, features: int, scale: Array, running: Array, earned: Array) -> None:
+    reward = load(answers, REWARD * LANES) * scale[1] + scale[0]
+    if scale[2]:
         for feature in range(features):
             distance = load(inputs, feature * LANES)
-            reward = reward + distance * distance * reward_scale[2]
+            reward = reward + distance * distance * scale[2]
     store(earned, 0, load(earned, 0) + reward * load(running, 0))
     # An ending is weighed in, not drawn, so that a near miss scores worse than a safe pass.
     store(running, 0, load(running, 0) * (_ONE - probability(load(answers, END * LANES))))
@@ -248,15 +233,9 @@ def _earn(
 
 @borrowing
 def _move(
-    answers: Array,
-    moves: Array,
-    deviations: Array,
-    noise: Array,
-    change: Array,
-    limits: Array,
-    state: Array,
-    running: Array,
+    world: _World, member: int, answers: Array, moves: Array, noise: Array, state: Array, running: Array
 ) -> None:
+    std, change, limits = world.std[member], world.change, world.limits
     features = limits.shape[1]
     # The largest of logit + Gumbel noise is a draw from the softmax.
     first = load(answers, FIRST_MODE * LANES) + load(noise, 0)
@@ -267,15 +246,9 @@ def _move(
     outside = np.uint64(0)
     for feature in range(features):
         normal = load(noise, (MODES + feature) * LANES)
-        extra = where(
-            in_third,
-            load(moves, (2 * features + feature) * LANES) + normal * deviations[2, feature],
-            where(
-                in_second,
-                load(moves, (features + feature) * LANES) + normal * deviations[1, feature],
-                normal * deviations[0, feature],
-            ),
-        )
+        by_second = load(moves, (features + feature) * LANES) + normal * std[1, feature]
+        by_third = load(moves, (2 * features + feature) * LANES) + normal * std[2, feature]
+        extra = where(in_third, by_third, where(in_second, by_second, normal * std[0, feature]))
         moved = (load(moves, feature * LANES) + extra) * change[1, feature] + change[0, feature]
         value = load(state, feature * LANES) + moved
         value = clip(value, limits[LEAST, feature], limits[MOST, feature])

@@ -1,7 +1,9 @@
-"""Rollout workers for any genome. Each gives the same result, as does the fused one in `task_lanes`."""
+"""Rollout workers for any genome, and the choice among them. All give the same result."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import final
 
 import numpy as np
@@ -9,7 +11,8 @@ import numpy as np
 from evopolicy.errors import InputError
 from evopolicy.genomes.graph.forward import merged, unwatched
 from evopolicy.judges.episodes import CompiledVector, drive, evaluate, fitness_table
-from evopolicy.judges.task import Played
+from evopolicy.judges.task import Played, RolloutWorker
+from evopolicy.judges.task_lanes import LaneWorker
 from evopolicy.policies.task_policy import TaskPolicy, act_in_step
 from evopolicy.progress import warn
 from evopolicy.runs.record import Array
@@ -18,7 +21,7 @@ from evopolicy.tasks.catalog import OpenedTask
 from evopolicy.tasks.coding import Coding
 from evopolicy.tasks.task import Task
 from evopolicy.workers.child import Failure, Job, next_evaluation
-from evopolicy.workers.placement import Workers, pieces
+from evopolicy.workers.placement import HERE, Placement, Workers, pieces
 
 _FEWEST_RETRIES = 8  # at a time
 _HOPELESS = 3  # failures for each success
@@ -53,38 +56,39 @@ class LocalWorker:
 
 
 @final
-class VectorWorker:
+@dataclass
+class VectorWorker(RolloutWorker):
     """Plays all of a population's episodes of a compiled task in step, through the genome's `act`."""
 
-    def __init__(self, task: Task, genome: Genome, coding: Coding) -> None:
-        self.task, self.genome, self.coding = task, genome, coding
+    task: Task
+    genome: Genome
+    coding: Coding
 
     def play(self, population: Population, seeds: Array, steps: int, starts: Array | None = None) -> Played:
         count, memory = self.genome.count(population), dict[str, Array]()
 
-        def driver(observations: Array, running: Array) -> Array:
+        def controller(observations: Array, running: Array) -> Array:
             return act_in_step(self.genome, population, self.coding, observations.T, memory).T
 
         environments = CompiledVector(self.task, None if starts is None else np.tile(starts, (count, 1)))
-        returns, total = drive(environments, driver, np.tile(seeds, count), steps)
+        returns, total = drive(environments, controller, np.tile(seeds, count), steps)
         return Played(returns.reshape(count, -1, 1), total, unwatched(0))
-
-    def close(self) -> None:
-        """It holds nothing to release."""
 
 
 @final
+@dataclass
 class RemoteWorker:
     """Shares the episodes among other processes.
 
     An evaluation that hangs or crashes twice has no fitness, and `failures` counts it under its cause.
     """
 
-    def __init__(
-        self, name: str, genome: Genome, coding: Coding, workers: Workers, failures: Counter[str]
-    ) -> None:
-        self.name, self.genome, self.coding, self.workers = name, genome, coding, workers
-        self.failures, self._failed, self._succeeded, self._objectives = failures, 0, 0, 1
+    name: str
+    genome: Genome
+    coding: Coding
+    workers: Workers
+    failures: Counter[str]
+    _failed, _succeeded, _objectives = 0, 0, 1
 
     def play(self, population: Population, seeds: Array, steps: int, starts: Array | None = None) -> Played:
         # Individuals are shared out or, if there is only one, its episodes.
@@ -125,9 +129,7 @@ class RemoteWorker:
             if cause not in self.failures:
                 warn(f"An evaluation of {self.name} {cause}. Such a policy ranks last.")
             self.failures[cause] += 1
-        return [
-            job if isinstance(result, Failure) else result for job, result in zip(jobs, results, strict=True)
-        ]
+        return [job if isinstance(got, Failure) else got for job, got in zip(jobs, results, strict=True)]
 
     def _joined(self, results: Sequence[Played | Job], axis: int) -> Played:
         objectives = {result.returns.shape[2] for result in results if isinstance(result, Played)}
@@ -148,3 +150,48 @@ class RemoteWorker:
 
     def close(self) -> None:
         self.workers.close()
+
+
+def open_worker(
+    task: OpenedTask,
+    genome: Genome,
+    coding: Coding,
+    workers: int,
+    placement: Placement = HERE,
+    failures: Counter[str] | None = None,
+) -> RolloutWorker:
+    """The fastest worker for this task and genome, ready to play. Close it after use."""
+    if not placement.isolated and (task.compiled or workers == 1 or not task.portable):
+        return _worker_here(task, genome, coding)
+    if not task.portable:
+        raise InputError(
+            f"A copy of this {task.name} in another process would lack whatever was set on it after it was "
+            "made. Give a function that makes the environment."
+        )
+    # Here first, so that the workers find the kernels compiled.
+    _load_kernels(genome, coding)
+    assert task.reopen is not None
+    team = placement.open(task.name, partial(_playing, task.reopen, genome, coding), task.code, workers)
+    return RemoteWorker(task.name, genome, coding, team, Counter() if failures is None else failures)
+
+
+def _worker_here(task: OpenedTask, genome: Genome, coding: Coding) -> RolloutWorker:
+    if not task.compiled:
+        _load_kernels(genome, coding)
+        return LocalWorker(task, genome, coding)
+    individual = genome.create(1, np.random.default_rng(0))
+    worker = (LaneWorker if genome.graphs(individual) else VectorWorker)(task.compiled, genome, coding)
+    worker.play(individual, np.zeros(1), 1)  # compiles or loads its kernels
+    return worker
+
+
+def _load_kernels(genome: Genome, coding: Coding) -> None:
+    """Compile or load what a policy needs, so that no episode waits for it."""
+    policy = TaskPolicy(genome, genome.create(1, np.random.default_rng(0)), coding)
+    policy.reset()
+    policy.act(coding.observations.example())
+    policy.activity()
+
+
+def _playing(reopen: Callable[[], OpenedTask], genome: Genome, coding: Coding) -> Callable[..., Played]:
+    return _worker_here(reopen(), genome, coding).play

@@ -115,9 +115,8 @@ class TableJudge:
         """(individuals, objectives) in the objectives' own units and senses."""
         everyone = np.arange(self.genome.count(population))
         batches = chunks(len(everyone), _POLICIES_A_BATCH)
-        return np.concatenate(
-            [self._means(self.genome.take(population, everyone[batch])) for batch in batches]
-        )
+        parts = [self._means(self.genome.take(population, everyone[batch])) for batch in batches]
+        return np.concatenate(parts)
 
     def _means(self, batch: Population) -> Array:
         def share(strip: _Strip) -> Array:

@@ -4,17 +4,19 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple, Protocol, final
+from typing import NamedTuple, Protocol, TypedDict, final
 
 import numpy as np
 from numpy.random import Generator
 
 from evopolicy.compiled.lean import draw_seeds
-from evopolicy.runs.record import Array, Record
-from evopolicy.search.parts import Genome, Population, Scores
+from evopolicy.runs.record import Array
+from evopolicy.search.fronts import front_of
+from evopolicy.search.parts import Genome, Population, Result, Scores
 from evopolicy.tasks.catalog import OpenedTask
 from evopolicy.tasks.task import Exam
 
+_PLAY_OFF_EPISODES = 10  # on which finalists are compared
 _UNTRAINED = 8  # random networks, the worst of which shows what a failed episode costs
 # Many candidates are tried in a search, so one is believed only if it clears the target by this
 # many standard errors. An independent check then almost always agrees.
@@ -39,10 +41,12 @@ class RolloutWorker(Protocol):
     def play(self, population: Population, seeds: Array, steps: int, starts: Array | None = None) -> Played:
         """Every individual plays one episode of at most `steps` for each seed, from `starts` if given."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release what it holds, if anything."""
+        return
 
 
-class ExamResult(Record):
+class ExamResult(TypedDict):
     fitness: float
     passed: int
     starts: int
@@ -76,27 +80,28 @@ class TaskJudge:
         played = self.play(population, self.repeats * self.effort, rng)
         objectives = self.objectives(population, played)
         trace = {"activity": played.activity}
-        if any(exam.needed for exam in self.task.exams):
+        if self._required_exams:
             trace["merit"] = -objectives[:, 0]
             if len(ready := np.flatnonzero(trace["merit"] >= self.task.target)):
                 trace["merit"][ready] += self._exam_progress(self.genome.take(population, ready), rng)
-        return Scores(objectives=objectives, violation=np.zeros(len(objectives)), trace=trace)
+        return Scores.unconstrained(objectives, **trace)
 
     def objectives(self, population: Population, played: Played) -> Array:
-        objectives = -played.means
-        return (
-            np.column_stack([objectives, self.genome.sizes(population)]) if self.minimise_size else objectives
-        )
+        costs = -played.means
+        return np.column_stack([costs, self.genome.sizes(population)]) if self.minimise_size else costs
+
+    @property
+    def _required_exams(self) -> list[Exam]:
+        return [exam for exam in self.task.exams if exam.needed]
+
+    def _sit(self, exam: Exam, population: Population, rng: Generator) -> tuple[Array, Array]:
+        """The returns (individuals, starts), and how many starts each individual passes."""
+        returns = self.play(population, len(exam.starts), rng, exam).returns[:, :, 0]
+        return returns, (returns >= exam.goal).sum(axis=1)
 
     def _exam_progress(self, population: Population, rng: Generator) -> Array:
         """(individuals,) the least share that each passes of what an exam needs."""
-        progress = [
-            (self.play(population, len(exam.starts), rng, exam).returns[:, :, 0] >= exam.goal).sum(axis=1)
-            / exam.needed
-            for exam in self.task.exams
-            if exam.needed
-        ]
-        return np.min(progress, axis=0)
+        return np.min([self._sit(exam, population, rng)[1] / exam.needed for exam in self._required_exams], 0)
 
     def confirm(self, individual: Population, rng: Generator) -> float | None:
         """Its mean on fresh episodes, if that clearly reaches the target and it passes the exams.
@@ -107,7 +112,7 @@ class TaskJudge:
         assert target is not None
         if not self.passes_exams(individual, rng):
             return None
-        failure = cache(lambda: self._failure(rng))
+        failure = cache(lambda: self.play(self.genome.create(_UNTRAINED, rng), 1, rng).returns[:, :, 0].min())
         for look in looks(most):
             returns = np.append(returns, self.play(individual, look - len(returns), rng).returns[0, :, 0])
             if is_hopeless(returns, target, most):
@@ -116,23 +121,33 @@ class TaskJudge:
                 return float(returns.mean())
         return None
 
-    def _failure(self, rng: Generator) -> float:
-        return float(self.play(self.genome.create(_UNTRAINED, rng), 1, rng).returns[:, :, 0].min())
-
     def passes_exams(self, individual: Population, rng: Generator) -> bool:
-        return bool(
-            not any(exam.needed for exam in self.task.exams) or self._exam_progress(individual, rng)[0] >= 1
-        )
+        return not self._required_exams or bool(self._exam_progress(individual, rng)[0] >= 1)
 
-    def examine(self, individual: Population, rng: Generator) -> dict[str, ExamResult]:
-        results = {}
-        for exam in self.task.exams:
-            returns = self.play(individual, len(exam.starts), rng, exam).returns[0, :, 0]
-            passed = int((returns >= exam.goal).sum())
-            results[exam.name] = ExamResult(
-                fitness=returns.mean(), passed=passed, starts=len(returns), needed=exam.needed
-            )
-        return results
+    def examine(self, individual: Population, exam: Exam, rng: Generator) -> ExamResult:
+        (returns,), (passed,) = self._sit(exam, individual, rng)
+        fitness = float(returns.mean())
+        return ExamResult(fitness=fitness, passed=int(passed), starts=len(returns), needed=exam.needed)
+
+    def final_check(self, result: Result, rng: Generator) -> tuple[Population, Array, bool]:
+        """The policies to keep, the champion first; their fitness on fresh episodes; and whether it is solved."""
+        genome, task, finalists = self.genome, self.task, result.finalists or result.population
+        if result.objectives.shape[1] > 1:
+            played = self.play(finalists, task.confirmations, rng)
+            objectives = self.objectives(finalists, played)
+            kept = front_of(objectives, np.zeros(len(objectives)))
+            kept = kept[np.argsort(objectives[kept, 0], kind="stable")]
+            fitness = played.means[kept]
+        elif result.confirmed is not None:
+            return result.population, np.array([[result.confirmed]]), True
+        else:
+            # The best score of a noisy search is mostly luck, so a play-off chooses and new episodes measure.
+            means = self.play(finalists, min(_PLAY_OFF_EPISODES, task.confirmations), rng).means[:, 0]
+            kept = np.where(np.isfinite(means), means, -np.inf).argmax(0, keepdims=True)
+            fitness = self.play(genome.take(finalists, kept), task.confirmations, rng).means
+        reached = task.target is not None and bool(task.target <= fitness[0, 0] < np.inf)
+        solved = reached and self.passes_exams(genome.take(finalists, kept[:1]), rng)
+        return genome.take(finalists, kept), fitness, solved
 
 
 def looks(most: int) -> list[int]:
@@ -143,6 +158,11 @@ def looks(most: int) -> list[int]:
 
 def _deviation(returns: Array) -> float:
     return float(returns.std(ddof=1)) if np.ptp(returns) else 0.0
+
+
+def margin_of(returns: Array, errors: float = _MARGIN) -> float:
+    """So many standard errors of the mean. A mean that clears the target by this much solves a task."""
+    return errors * _deviation(returns) / math.sqrt(len(returns))
 
 
 def is_hopeless(returns: Array, target: float, most: int) -> bool:
@@ -160,7 +180,7 @@ def is_clear(returns: Array, target: float, most: int, failure: Callable[[], flo
     more episode, whose return is `failure()`.
     """
     count = len(returns)
-    margin = (_MARGIN if count == most else _EARLY_MARGIN) * _deviation(returns) / math.sqrt(count)
+    margin = margin_of(returns, _MARGIN if count == most else _EARLY_MARGIN)
     if returns.mean() - margin < target:
         return False
     if count == most:

@@ -12,28 +12,11 @@ from evopolicy.compiled.kernel import borrowing, kernel
 from evopolicy.compiled.lanes import LANES
 from evopolicy.compiled.layers import new_block
 from evopolicy.compiled.lean import lean
-from evopolicy.genomes.graph.forward import (
-    INPUTS,
-    LEAST,
-    MOST,
-    NEURONS,
-    NOW,
-    OUTPUTS,
-    forward,
-    merged,
-    neurons_at,
-    new_values,
-    note_activity,
-    outputs_at,
-    program_room,
-    unite,
-    unwatched,
-    wire,
-)
-from evopolicy.genomes.graph.layout import compare
-from evopolicy.judges.task import Played
+from evopolicy.genomes.graph import forward
+from evopolicy.genomes.graph.forward import Network
+from evopolicy.judges.task import Played, RolloutWorker
 from evopolicy.runs.record import Array
-from evopolicy.search.parts import Genome, Population
+from evopolicy.search.parts import Genome, Graphs, Population
 from evopolicy.tasks.coding import Coding, decode, encode
 from evopolicy.tasks.compiler import ACTION, ENDED, OBSERVE, RESET, REWARD, STEP, STREAM, compile_task
 from evopolicy.tasks.task import Task
@@ -46,7 +29,7 @@ _RETURN, _AGE, _EPISODE = range(3)  # rows of a batch's tally
 
 
 @final
-class LaneWorker:
+class LaneWorker(RolloutWorker):
     def __init__(self, task: Task, genome: Genome, coding: Coding) -> None:
         self.physics, self.genome, self.coding = compile_task(task), genome, coding
         self._pace = float(task.steps)  # recent steps an episode; it only decides how work is shared out
@@ -55,36 +38,31 @@ class LaneWorker:
         count, graphs = self.genome.count(population), self.genome.graphs(population)
         assert graphs is not None
         returns, lengths = np.empty((count, len(seeds))), np.empty((count, len(seeds)), np.int64)
-        physics, coding = self.physics, self.coding
+        physics, coding = self.physics, (self.coding.scaling, self.coding.plan)
         states = np.empty((0, 0)) if starts is None else np.ascontiguousarray(starts, np.float64)
-        activity = unwatched(len(graphs.weights))
+        activity = forward.unwatched(len(graphs.weights))
 
         def play_batch(batch: tuple[int, int]) -> Array:
             # Batches that split one individual's episodes must not write to the same activity.
             watched = activity if count > 1 else activity.copy()
-            task = (physics.pointer, physics.new_block().ravel(), physics.observation_row, physics.state_row)
-            episodes = (coding.scaling, coding.plan, seeds, states, steps)
-            arguments: tuple[Any, ...] = (*graphs, *task, *episodes, returns, lengths, watched)
+            task = (physics.new_block().ravel(), physics.observation_row, physics.state_row)
+            episodes, results = (seeds, states, steps), (returns, lengths, watched)
             first, end = batch
             while first < end:
-                first = _play(first, end, *arguments)
+                first = _play(first, end, graphs, physics.pointer, task, coding, episodes, results)
             return watched
 
         seen = map_threads(play_batch, self._batches(count, len(seeds), steps))
         if count == 1:
-            activity = merged(seen)
+            activity = forward.merged(seen)
         total = int(lengths.sum())
         self._pace = total / lengths.size
         return Played(returns[:, :, None], total, activity)
 
-    def close(self) -> None:
-        """It holds nothing to release."""
-
     def _batches(self, count: int, episodes: int, steps: int) -> list[tuple[int, int]]:
         total = count * episodes
-        threads = max(
-            1, min(thread_count(), int(total * min(self._pace, steps) / _LEAST_STEPS), total // _VECTOR)
-        )
+        worthwhile = int(total * min(self._pace, steps) / _LEAST_STEPS)
+        threads = max(1, min(thread_count(), worthwhile, total // _VECTOR))
         batches = threads * -(-total // (threads * _MOST_EPISODES))
         grain = episodes if count > 1 else 1
         size = -(-total // (batches * grain)) * grain
@@ -95,34 +73,26 @@ class LaneWorker:
 def _play(
     first: int,
     end: int,
-    starts: Array,
-    links: Array,
-    weights: Array,
-    shape: Array,
+    graphs: Graphs,
     advance: Any,
-    block: Array,
-    observation_row: int,
-    state_row: int,
-    scaling: Array,
-    plan: Array,
-    seeds: Array,
-    states: Array,
-    limit: int,
-    returns: Array,
-    lengths: Array,
-    activity: Array,
+    task: tuple[Array, int, int],
+    coding: tuple[Array, Array],
+    episodes: tuple[Array, Array, int],
+    results: tuple[Array, Array, Array],
 ) -> int:
     """Play episodes from `first`, numbered individual by individual, and return where it stopped.
 
     That is before `end` if the networks differ so much that a step of their union would be mostly zeros.
     """
-    own_starts = starts[first // len(seeds) : (end - 1) // len(seeds) + 2]
-    union = np.empty((own_starts[-1] - own_starts[0], 2), np.int64)
-    count, individuals = unite(links, own_starts, union, -(-LANES // len(seeds)))
+    starts, links, weights, shape = graphs
+    block, observation_row, state_row = task
+    seeds, states, limit = episodes
+    returns, lengths, activity = results
+    batch = starts[first // len(seeds) : (end - 1) // len(seeds) + 2]
+    union = np.empty((batch[-1] - batch[0], 2), np.int64)
+    count, individuals = forward.unite(links, batch, union, -(-LANES // len(seeds)))
     union, end = union[:count], min(end, (first // len(seeds) + individuals) * len(seeds))
-    program, ids = np.empty(program_room(len(union)), np.int64), np.empty(len(union), np.int64)
-    wire(union, shape, program, ids)
-    values = new_values(shape[INPUTS], shape[OUTPUTS], program[NEURONS])
+    network = forward.wired(union, shape)
     lane_weights, tally = new_block(len(union)), np.zeros(3 * LANES)
     for lane in range(LANES):
         block[ENDED * LANES + lane] = 1.0
@@ -132,7 +102,7 @@ def _play(
         while waiting < end and busy < LANES:
             individual, episode = divmod(waiting, len(seeds))
             span = slice(starts[individual], starts[individual + 1])
-            _seat(links[span], weights[span], union, program, lane_weights, values, busy)
+            forward.seat(network, busy, links[span], weights[span], union, lane_weights)
             block[STREAM * LANES + busy] = seeds[episode]
             advance(block, busy, busy + 1, RESET)
             if len(states):
@@ -146,7 +116,7 @@ def _play(
         lanes = min(-(-busy // _VECTOR) * _VECTOR, LANES)
         observations, actions = block[observation_row * LANES :], block[ACTION * LANES :]
         while True:
-            _choose_actions(program, lane_weights, values, observations, scaling, plan, lanes, actions)
+            _act(network, lane_weights, coding, observations, lanes, actions)
             advance(block, 0, lanes, STEP)
             if _count_step(block, tally, busy, limit):
                 break
@@ -157,53 +127,30 @@ def _play(
                 returns[individual, episode] = tally[_RETURN * LANES + lane]
                 lengths[individual, episode] = tally[_AGE * LANES + lane]
                 span = slice(starts[individual], starts[individual + 1])
-                note_activity(program, values, lane, ids, links[span], activity[span])
+                forward.note_activity(network, lane, links[span], activity[span])
                 # The last busy lane moves in, so that the busy ones stay together.
                 busy -= 1
                 _move_lane(block, busy, lane)
                 _move_lane(tally, busy, lane)
-                _move_lane(values, busy, lane)
+                _move_lane(network.values, busy, lane)
                 _move_lane(lane_weights, busy, lane)
                 block[ENDED * LANES + busy] = 1.0
     return end
 
 
 @lean
-def _seat(
-    links: Array, weights: Array, union: Array, program: Array, lane_weights: Array, values: Array, lane: int
+def _act(
+    network: Network, weights: Array, coding: tuple[Array, Array], seen: Array, lanes: int, actions: Array
 ) -> None:
-    link = 0
-    for shared in range(len(union)):
-        has_it = link < len(links) and compare(union, shared, links, link) == 0
-        lane_weights[shared * LANES + lane] = weights[link] if has_it else 0.0
-        link += has_it
-    for neuron in range(program[NEURONS]):
-        place = neuron * LANES + lane
-        values[neurons_at(program, NOW) + place] = 0.0
-        values[neurons_at(program, LEAST) + place], values[neurons_at(program, MOST) + place] = (
-            np.inf,
-            -np.inf,
-        )
-
-
-@lean
-def _choose_actions(
-    program: Array,
-    lane_weights: Array,
-    values: Array,
-    observations: Array,
-    scaling: Array,
-    plan: Array,
-    lanes: int,
-    actions: Array,
-) -> None:
+    program, _, values = network
+    scaling, plan = coding
     for index in range(len(scaling)):
-        seen, given = observations[index * LANES :], values[(index + 1) * LANES :]
+        features, given = seen[index * LANES :], values[(index + 1) * LANES :]
         centre, scale = scaling[index, 0], scaling[index, 1]
         for lane in range(LANES):
-            given[lane] = encode(seen[lane], centre, scale)
-    forward(program, lane_weights, True, True, values)
-    decode(plan, values[outputs_at(program) :], lanes, actions)
+            given[lane] = encode(features[lane], centre, scale)
+    forward.forward(program, weights, True, True, values)
+    decode(plan, values[forward.outputs_at(program) :], lanes, actions)
 
 
 @borrowing

@@ -8,8 +8,7 @@ from numpy.random import Generator
 
 from evopolicy.policies.task_policy import TaskPolicy
 from evopolicy.runs.record import Array
-from evopolicy.tasks.coding import OPEN, SPAN, WHOLE_SPAN, Coding
-from evopolicy.tasks.spaces import Member
+from evopolicy.tasks.coding import OPEN, SPAN, WHOLE_SPAN, Coding, Member
 
 
 def _spans(coding: Coding) -> tuple[Array, Array, Array]:
@@ -21,7 +20,7 @@ def _spans(coding: Coding) -> tuple[Array, Array, Array]:
     return (reading == SPAN) | (reading == OPEN), low, high
 
 
-def _any_numbers(coding: Coding, rng: Generator) -> Array:
+def _random_action(coding: Coding, rng: Generator) -> Array:
     real, low, high = _spans(coding)
     return np.where(real, rng.uniform(low, high), np.floor(rng.uniform(low, high + 1)))
 
@@ -45,15 +44,17 @@ class RandomPolicy:
 
     def act(self, observation: Any) -> Member:
         if self._numbers is None or self.rng.random() >= self.repeat:
-            self._numbers = _any_numbers(self.coding, self.rng)
+            self._numbers = _random_action(self.coding, self.rng)
         return self.coding.actions.member(self._numbers)
 
 
 @dataclass
 class NoisyPolicy:
+    """Gaussian noise on amounts, and epsilon-greedy choices."""
+
     policy: TaskPolicy
-    jitter: float  # the sd added to an amount, as a share of its range
-    lapse: float  # the chance that a choice is drawn at random
+    sigma: float  # the sd added to an amount, as a share of its range
+    epsilon: float  # the chance that a choice is drawn at random
     rng: Generator
 
     def reset(self) -> None:
@@ -63,8 +64,7 @@ class NoisyPolicy:
         coding = self.policy.coding
         numbers = self.policy.act_on_rows(coding.observations.features(observation)[None])[0]
         real, low, high = _spans(coding)
-        moved = np.clip(self.rng.normal(numbers, self.jitter * (high - low)), *coding.plan.T[1:])
-        drawn = np.where(self.rng.random(len(real)) < self.lapse, _any_numbers(coding, self.rng), numbers)
-        return coding.actions.member(
-            np.where(real, moved, np.where(has_amounts(coding), moved.round(), drawn))
-        )
+        moved = np.clip(self.rng.normal(numbers, self.sigma * (high - low)), *coding.plan.T[1:])
+        drawn = np.where(self.rng.random(len(real)) < self.epsilon, _random_action(coding, self.rng), numbers)
+        whole = np.where(has_amounts(coding), moved.round(), drawn)
+        return coding.actions.member(np.where(real, moved, whole))

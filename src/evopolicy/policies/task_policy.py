@@ -9,12 +9,14 @@ from evopolicy.compiled.kernel import kernel
 from evopolicy.compiled.lanes import LANES
 from evopolicy.errors import InputError
 from evopolicy.genomes.graph.description import Description, describe
-from evopolicy.genomes.graph.forward import Network, forget, forward, outputs_at, unwatched
+from evopolicy.genomes.graph.forward import forget, forward, note_activity, outputs_at, unwatched, wired
 from evopolicy.genomes.graph.layout import count_neurons
 from evopolicy.genomes.saving import AnyGenome
 from evopolicy.runs.record import Array, Arrays, Record
 from evopolicy.search.parts import Genome, Population
 from evopolicy.tasks.coding import Coding, decode, encode
+
+_forget, _note_activity = kernel(forget), kernel(note_activity)  # compiled for calls from Python
 
 
 class TaskPolicies(Record):
@@ -32,7 +34,7 @@ class TaskPolicies(Record):
         return self
 
     def with_genome(self, genome: Genome) -> "TaskPolicies":
-        """With a genome of the user's own given again, since a saved run keeps only its name."""
+        """With a custom genome given again, since a saved run keeps only its name."""
         return TaskPolicies(genome=genome, population=self.population, coding=self.coding)
 
     def neurons(self) -> Array:
@@ -52,18 +54,17 @@ class TaskPolicy:
         self.genome, self.individual, self.coding = genome, individual, coding
         # A network is stepped by the very code that judged it. Anything else goes through its `act`.
         self._graph = genome.graphs(individual)
-        self.network = Network(self._graph) if self._graph else None
         self._memory: Arrays = {}
         self._features = np.zeros(coding.inputs, np.float32)
         self._lanes = np.zeros(len(coding.plan) * LANES)
         self._numbers = self._lanes[::LANES]
         space = coding.observations
-        self._flat_shape = (
-            space.bounds[0].shape if space.kind == "box" and space.bounds[0].ndim == 1 else None
-        )
+        is_flat = space.kind == "box" and space.bounds[0].ndim == 1
+        self._flat_shape = space.bounds[0].shape if is_flat else None
         self._is_discrete = coding.actions.kind == "choice" and not coding.actions.bounds[0].shape
-        if self.network:
-            wiring = (self.network.program, self.network.weights, self.network.values)
+        if self._graph:
+            self._network = network = wired(self._graph.links, self._graph.shape)
+            wiring = (network.program, self._graph.weights, network.values)
             self._arguments = (*wiring, self._features, coding.scaling, coding.plan, self._lanes)
 
     def describe(self) -> Description | None:
@@ -72,18 +73,21 @@ class TaskPolicy:
 
     def activity(self) -> Array:
         """(links, 2) the least and most value that each link's target has had, if it is a network."""
-        return self.network.activity() if self.network else unwatched(0)
+        activity = unwatched(len(self._graph.links) if self._graph else 0)
+        if self._graph:
+            _note_activity(self._network, 0, self._graph.links, activity)
+        return activity
 
     def reset(self) -> None:
         self._memory = {}
-        if self.network:
-            _forget(self.network.program, self.network.values)
+        if self._graph:
+            _forget(self._network.program, self._network.values)
 
     def act(self, observation: Any) -> Any:
         """An action of the task's space."""
         is_flat = type(observation) is np.ndarray and observation.shape == self._flat_shape
         self._features[:] = observation if is_flat else self.coding.observations.features(observation)
-        if self.network:
+        if self._graph:
             first = _step(*self._arguments)
             if self._is_discrete:
                 return int(first)
@@ -109,16 +113,10 @@ def act_in_step(
     count, inputs = genome.count(population), _encode_rows(np.ascontiguousarray(rows), coding.scaling)
     outputs = genome.act(population, inputs.reshape(len(inputs), count, -1).swapaxes(0, 1), memory)
     if outputs.shape != (shape := (count, coding.outputs, len(rows) // count)):
-        raise InputError(
-            f"`act` of {type(genome).__name__} must give the shape {shape}, not {outputs.shape}."
-        )
+        name = type(genome).__name__
+        raise InputError(f"`act` of {name} must give the shape {shape}, not {outputs.shape}.")
     by_output = np.ascontiguousarray(outputs.swapaxes(0, 1), np.float32).reshape(coding.outputs, -1)
     return _decode_rows(by_output, coding.plan)
-
-
-@kernel
-def _forget(program: Array, values: Array) -> None:
-    forget(program, values)
 
 
 @kernel

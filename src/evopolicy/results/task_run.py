@@ -2,20 +2,23 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NotRequired, TypedDict, cast, final
+from typing import Any, Literal, NotRequired, TypedDict, Unpack, final
 
 import numpy as np
 
 from evopolicy.errors import InputError
 from evopolicy.genomes.graph.description import Description
+from evopolicy.judges.episodes import Replay
+from evopolicy.judges.task import ExamResult
 from evopolicy.policies.task_policy import TaskPolicies, TaskPolicy
 from evopolicy.report.shell import Page
 from evopolicy.report.task_report import task_report
 from evopolicy.results.run import Run
 from evopolicy.runs.folder import FORMAT, read_part
 from evopolicy.runs.record import Array, Record
+from evopolicy.search.parts import Moment
 from evopolicy.search.species import AlfSettings
-from evopolicy.search.strategy import Moment
+from evopolicy.tasks.catalog import TaskFacts
 
 
 class TaskPolicySummary(TypedDict):
@@ -26,15 +29,16 @@ class TaskPolicySummary(TypedDict):
     connections: int  # for rules, their conditions
 
 
-class TaskSummary(TypedDict):
-    """The keys of a task's summary.json. `fitness`, `neurons` and `connections` are the champion's."""
+class LearningSummary(TypedDict):
+    settings: dict[str, Any]
+    rounds: int
+    checks: int  # real episodes of the final policy, whose mean is its fitness
+    history: list[dict[str, Any]]  # one entry a real episode
 
-    format: int
-    kind: Literal["task"]
-    task: str
-    code: dict[str, str | None] | None
-    task_in_memory: NotRequired[bool]
-    step_limit: NotRequired[int | None]
+
+class SearchSummary(TaskFacts):
+    """What `evolve` or `learn` knows of its search."""
+
     solved: bool
     target: float | None
     seed: int
@@ -45,8 +49,15 @@ class TaskSummary(TypedDict):
     episodes: int
     steps: int
     failures: NotRequired[dict[str, int]]  # evaluations that hung or crashed, by cause
-    exams: dict[str, dict[str, float]]
-    learning: NotRequired[dict[str, Any]]
+    exams: dict[str, ExamResult]
+    learning: NotRequired[LearningSummary]
+
+
+class TaskSummary(SearchSummary):
+    """The keys of a task's summary.json. `fitness`, `neurons` and `connections` are the champion's."""
+
+    format: int
+    kind: Literal["task"]
     fitness: float | None
     neurons: int
     connections: int
@@ -57,17 +68,6 @@ class TaskSummary(TypedDict):
 class History(Record):
     settings: AlfSettings | None  # ALF's, if that was the strategy
     moments: tuple[Moment, ...]  # at most about 1,000, evenly spaced, and always the last
-
-
-class Replay(Record):
-    """One episode of the champion on a compiled task, cut off after 2,000 steps."""
-
-    states: Array  # (steps + 1, state), or (0, 0) where the task is not compiled
-    actions: Array  # (steps, action numbers)
-    rewards: Array
-
-
-NO_REPLAY = Replay(states=np.empty((0, 0)), actions=np.empty((0, 0)), rewards=np.empty(0))
 
 
 @final
@@ -115,12 +115,10 @@ class TaskRun(Run[TaskSummary]):
         return described
 
     def __str__(self) -> str:
-        summary = self.summary
-        verdict = (
-            "Solved" if summary["solved"] else "Searched" if summary["target"] is None else "Did not solve"
-        )
+        summary, learning = self.summary, self.summary.get("learning")
+        unsolved = "Searched" if summary["target"] is None else "Did not solve"
+        verdict = "Solved" if summary["solved"] else unsolved
         fitness = "no finite fitness" if summary["fitness"] is None else f"fitness {summary['fitness']:,.6g}"
-        learning = summary.get("learning")
         fitness = "fitness not checked" if learning and not learning["checks"] else fitness
         target = "" if summary["target"] is None else f" (target {summary['target']:,.6g})"
         failures = "".join(
@@ -128,26 +126,20 @@ class TaskRun(Run[TaskSummary]):
             for name, exam in summary["exams"].items()
             if exam["passed"] < exam["needed"] and not summary["solved"]
         )
-        size = (
-            "neurons {neurons:,}, connections {connections:,}"
-            if summary["neurons"]
-            else "size {connections:,}"
-        )
+        size = f"neurons {summary['neurons']:,}, connections" if summary["neurons"] else "size"
+        ending = ", then interrupted" if summary["stopped"] == "interrupted" else ""
         lines = [
-            f"{verdict} {summary['task']}: {failures}{fitness}{target}, {size.format_map(summary)}.",
+            f"{verdict} {summary['task']}: {failures}{fitness}{target}, {size} {summary['connections']:,}.",
             f"{summary['evaluations']:,} evaluations in {summary['generations']:,} generations and "
-            f"{summary['seconds']:.2f} s"
-            + (", then interrupted." if summary["stopped"] == "interrupted" else "."),
+            f"{summary['seconds']:.2f} s{ending}.",
         ]
         if learning:
             basis = f"; the fitness is the mean of the {learning['checks']:,} that checked this policy"
-            lines.append(
-                f"{summary['episodes']:,} real episodes of {summary['steps']:,} steps in all"
-                f"{basis if learning['checks'] else ''}."
-            )
+            played = f"{summary['episodes']:,} real episodes of {summary['steps']:,} steps in all"
+            lines.append(f"{played}{basis if learning['checks'] else ''}.")
         for name, exam in summary["exams"].items():
             lines.append(
-                f"Exam {name!r}: fitness {exam['fitness']:,.6g}, passed {exam['passed']} of {exam['starts']}."
+                "Exam {!r}: fitness {fitness:,.6g}, passed {passed} of {starts}.".format(name, **exam)
             )
         for cause, count in summary.get("failures", {}).items():
             lines.append(f"Evaluations that failed and ranked last: {count:,}. Each {cause}.")
@@ -158,21 +150,21 @@ class TaskRun(Run[TaskSummary]):
     __repr__ = __str__
 
 
-def summarise(policies: TaskPolicies, fitness: Array, **facts: Any) -> TaskSummary:
-    """For `fitness` (policies, objectives) with the champion first. `facts` are the keys that the search knows."""
-    sizes = zip(policies.neurons(), policies.genome.sizes(policies.population), strict=True)
-    entries = []
-    for index, (neurons, connections) in enumerate(sizes):
-        objectives = [value if np.isfinite(value) else None for value in fitness[index].tolist()]
-        size = {"neurons": int(neurons), "connections": int(connections)}
-        entries.append({"id": f"p{index:02}", "fitness": objectives[0], "objectives": objectives, **size})
-    champion = {key: entries[0][key] for key in ("fitness", "neurons", "connections")}
-    summary = {
+def summarise(policies: TaskPolicies, fitness: Array, **search: Unpack[SearchSummary]) -> TaskSummary:
+    """For `fitness` (policies, objectives) with the champion first."""
+    neurons, sizes = policies.neurons().tolist(), policies.genome.sizes(policies.population).tolist()
+    scores = [[value if np.isfinite(value) else None for value in row] for row in fitness.tolist()]
+    entries = [
+        TaskPolicySummary(id=f"p{n:02}", fitness=row[0], objectives=row, neurons=units, connections=size)
+        for n, (row, units, size) in enumerate(zip(scores, neurons, sizes, strict=True))
+    ]
+    return {
         "format": FORMAT,
         "kind": "task",
-        **facts,
-        **champion,
-        "recommended": "p00",
+        **search,
+        "fitness": scores[0][0],
+        "neurons": neurons[0],
+        "connections": sizes[0],
+        "recommended": entries[0]["id"],
         "policies": entries,
     }
-    return cast(TaskSummary, summary)

@@ -6,30 +6,18 @@ each species' best structure: its "tuned" children, beside those that are bred b
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Annotated, Any
 
 import numpy as np
 from numpy.random import Generator
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from evopolicy.runs.record import Array, Record
 from evopolicy.search.fronts import front_of, spread_evenly
-from evopolicy.search.parts import Population, Scores
-from evopolicy.search.species import (
-    AlfSettings,
-    GrowingGenome,
-    LifeCycle,
-    Species,
-    attainment,
-    pairs,
-    quotas,
-    relative_ranks,
-    speciate,
-    steered,
-)
-from evopolicy.search.strategy import Brood, Judged, Lineage, Moment, Result
+from evopolicy.search.parts import Brood, Judged, Lineage, Moment, Population, Result, Scores
+from evopolicy.search.species import AlfSettings, GrowingGenome, LifeCycle, Species, speciate, steered
 from evopolicy.search.target import Confirm, fitness_of, recorded
 
 _PROBES = 32
@@ -42,19 +30,15 @@ _MOST_HIDDEN, _MOST_EFFORT = 16, 8
 _SHRINK = 0.95
 
 
-class Generation(Record):
+class Generation(Record, validate_by_name=True, serialize_by_alias=True):
     """The judged individuals that may become parents: by species, and within one the best first."""
-
-    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     judged: Judged
     fitness: Annotated[Array, Field(alias="merit")]
     starts: Array  # (species + 1,)
 
 
-class AlfState(Record):
-    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
-
+class AlfState(Record, validate_by_name=True, serialize_by_alias=True):
     size: int
     threshold: float = 0.6  # of similarity, to join a species
     probes: Array
@@ -120,10 +104,15 @@ class Alf:
             by_rank = self.settings.selection == "rank"
             appeal = relative_ranks(last.starts) ** (_PRESSURE - 1) if by_rank else attained
             chosen = pairs(appeal, last.starts, children, rng)
-            bred, bred_parents = self._bred(state, last.judged, chosen, attained[chosen], rng)
-            leaders = last.judged.ids[last.starts[:-1]].repeat([1 + len(noise) for noise in draws])
-            parts.append(bred)
-            parents = [np.column_stack([leaders, leaders]), bred_parents]
+            pool, fitness = last.judged, attained[chosen]
+            leaders = pool.ids[last.starts[:-1]].repeat([1 + len(noise) for noise in draws])
+            if state.front:
+                # Every other child comes from the front, whose members selection by fitness would lose.
+                chosen[::2] = len(pool.ids) + rng.integers(len(state.front.ids), size=(len(chosen[::2]), 1))
+                pool = pool.join(genome, state.front)
+            learned = genome.join(state.learned) if state.learned else None
+            parts.append(genome.breed(pool.population, chosen, rng, fitness, learned))
+            parents = [np.column_stack([leaders, leaders]), pool.ids[chosen]]
         newcomers = genome.count(state.founders) if state.founders else state.newcomers
         if newcomers:
             parts.append(state.founders or self._newcomers(state, rng))
@@ -140,16 +129,14 @@ class Alf:
         population, ids = brood.population, state.born + np.arange(len(brood.parents))
         if "activity" in scores.trace:
             population = self.genome.watched(population, scores.trace["activity"])
-        judged = Judged(
-            population=population, objectives=scores.objectives, violation=scores.violation, ids=ids
-        )
-        fitness = fitness_of(scores)
+        judged, fitness = scores.judged(population, ids), fitness_of(scores)
 
         least, most = self.settings.species or (_room(state.size),) * 2
         labels = self._labels(state, brood, fitness, 2 * most if self.settings.species else most)
         order, ends = np.lexsort((-fitness, labels)), np.bincount(labels).cumsum().tolist()
         members = [order[first:end] for first, end in pairwise([0, *ends])]
-        species = [self._species(state, brood, population, fitness, *entry) for entry in enumerate(members)]
+        watched = brood.model_copy(update={"population": population})
+        species = [self._species(state, watched, fitness, *entry) for entry in enumerate(members)]
         best = max(species, key=lambda one: one.fitness)
         sizes = {one.id: len(indices) for one, indices in zip(species, members, strict=True)}
         changes: dict[str, Any] = {
@@ -178,14 +165,8 @@ class Alf:
         assert state.champion is not None
         if front:
             finalists = genome.join([state.champion, front.population])
-            return Result(
-                front.population,
-                front.objectives,
-                front.ids,
-                state.lineage,
-                finalists=finalists,
-                history=history,
-            )
+            found = Result(front.population, front.objectives, front.ids, state.lineage)
+            return replace(found, finalists=finalists, history=history)
         centres = [species.centre(genome) for species in state.species if species.maes]
         others = [species.leader for species in state.species] + [network for _, network in state.retired]
         finalists, record = genome.join([state.champion, *centres, *others]), np.array([[-state.record]])
@@ -209,9 +190,7 @@ class Alf:
         state, rng = rehearsal.init({}, 0), np.random.default_rng(0)
         for _ in range(2):
             brood = rehearsal.ask(state, rng)
-            scores = Scores(
-                objectives=rng.random((len(brood.parents), 1)), violation=np.zeros(len(brood.parents))
-            )
+            scores = Scores.unconstrained(rng.random((len(brood.parents), 1)))
             state = rehearsal.tell(state, brood, scores, rng)
 
     def _attained(self, state: AlfState, last: Generation) -> Array:
@@ -228,16 +207,6 @@ class Alf:
             return quotas(np.add.reduceat(attained, last.starts[:-1]) / np.diff(last.starts), total, 1)
         places = np.argsort(-last.fitness[last.starts[:-1]], kind="stable").argsort()
         return quotas(1 / (places + 1.0), total, _LEAST_CHILDREN)
-
-    def _bred(
-        self, state: AlfState, pool: Judged, chosen: Array, attained: Array, rng: Generator
-    ) -> tuple[Population, Array]:
-        if state.front:
-            # Every other child comes from the front, whose members selection by fitness would lose.
-            chosen[::2] = len(pool.ids) + rng.integers(len(state.front.ids), size=(len(chosen[::2]), 1))
-            pool = pool.join(self.genome, state.front)
-        learned = self.genome.join(state.learned) if state.learned else None
-        return self.genome.breed(pool.population, chosen, rng, attained, learned), pool.ids[chosen]
 
     def _newcomers(self, state: AlfState, rng: Generator) -> Population:
         hidden, feedback = self.settings.hidden, self.settings.feedback
@@ -261,15 +230,9 @@ class Alf:
         return labels
 
     def _species(
-        self,
-        state: AlfState,
-        brood: AlfBrood,
-        population: Population,
-        fitness: Array,
-        index: int,
-        members: Array,
+        self, state: AlfState, brood: AlfBrood, fitness: Array, index: int, members: Array
     ) -> Species:
-        life, leader = LifeCycle(self.genome, self.settings), self.genome.take(population, members[:1])
+        life, leader = LifeCycle(self.genome, self.settings), self.genome.take(brood.population, members[:1])
         if index >= len(state.species):
             return life.founded(state.founded + index - len(state.species), leader, fitness[members])
         old, maes = state.species[index], state.species[index].maes
@@ -296,9 +259,7 @@ class Alf:
             if before and (entry := self.genome.innovation(best.leader, before)):
                 changes["learned"] = (*state.learned, entry)[-_LEARNED:]
         if self.confirm and self.target is not None and best.fitness >= self.target:
-            centres = [
-                start + 1 for start, noise in zip(brood.starts, brood.draws, strict=False) if len(noise)
-            ]
+            centres = [brood.starts[index] + 1 for index, noise in enumerate(brood.draws) if len(noise)]
             # Where returns have a ceiling, several reach it, and trying another costs less than a generation.
             tied = np.flatnonzero(fitness == best.fitness)[:_TIED]
             for index in dict.fromkeys([*centres, *tied]):
@@ -330,10 +291,8 @@ class Alf:
                 # The species that holds the best never dies, but its MA-ES has stalled and starts afresh.
                 # Noise may be what hides its progress, so evaluations also get more episodes.
                 start = retired[-1][1] if state.noisy else _roomiest(genome, judged.population, indices)
-                afresh: dict[str, Any] = {
-                    "stagnant": 0,
-                    "maes": LifeCycle(genome, settings).maes_around(start),
-                }
+                maes = LifeCycle(genome, settings).maes_around(start)
+                afresh: dict[str, Any] = {"stagnant": 0, "maes": maes}
                 if state.noisy and effort < _MOST_EFFORT:
                     effort *= 2
                     afresh |= {"record": one.level, "best_level": one.level}
@@ -370,11 +329,49 @@ def _noisy_majority(state: AlfState, fitness: Array) -> int:
     """`state.noisy_majority` after this generation. A leader on a plateau, tied with most others, shows nothing."""
     if _is_noisy(state, fitness):
         return state.noisy_majority + 1
-    return state.noisy_majority - int(
-        bool(state.species) and 2 * np.count_nonzero(fitness == fitness[0]) < len(fitness)
-    )
+    repeated = bool(state.species) and 2 * np.count_nonzero(fitness == fitness[0]) < len(fitness)
+    return state.noisy_majority - int(repeated)
 
 
 def _room(size: int) -> int:
     """Tuning needs many children in one species, so species multiply more slowly than individuals."""
     return max(1, min(10, math.isqrt(size // 16)))
+
+
+def attainment(fitness: Array, worst: float, goal: float) -> Array:
+    """The paper's F / F_th, from 0 to 1, with both shifted so that no fitness is negative."""
+    if not goal > worst:
+        return np.isfinite(fitness).astype(np.float64)
+    return np.clip((fitness / 2 - worst / 2) / (goal / 2 - worst / 2), 0.0, 1.0)
+
+
+def relative_ranks(starts: Array) -> Array:
+    """Each member's rank within its species, from 1 for the best down towards 0."""
+    sizes = starts[1:] - starts[:-1]
+    return (starts[1:].repeat(sizes) - np.arange(starts[-1])) / sizes.repeat(sizes)
+
+
+def quotas(claims: Array, total: int, least: int) -> Array:
+    """Whole numbers that add up to `total`: `least` each if possible, and the rest in proportion."""
+    least = min(least, total // len(claims))
+    edges = np.cumsum(claims + 1e-12)
+    edges = np.rint(edges / edges[-1] * (total - least * len(claims))).astype(np.int64)
+    edges[1:] -= edges[:-1].copy()
+    return least + edges
+
+
+def pairs(appeal: Array, starts: Array, children: Array, rng: Generator) -> Array:
+    """(children, 2) two different members of one species, each drawn in proportion to its appeal.
+
+    A species of one mates with itself. Members are sorted, so the lower index is the better parent.
+    """
+    appeal = appeal + 1e-9
+    edges = np.concatenate([[0.0], appeal.cumsum()])
+    low, high = starts[:-1].repeat(children), starts[1:].repeat(children)
+    base, width = edges[low], edges[high] - edges[low]
+    first = np.minimum(edges.searchsorted(base + rng.random(len(low)) * width, "right"), high) - 1
+    # The second is drawn from what is left when the first is cut out.
+    point = base + rng.random(len(low)) * (width - appeal[first])
+    point += (point >= edges[first]) * appeal[first]
+    second = np.maximum(np.minimum(edges.searchsorted(point, "right"), high) - 1, low)
+    return np.column_stack([np.minimum(first, second), np.maximum(first, second)])

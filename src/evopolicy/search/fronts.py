@@ -14,18 +14,14 @@ def ranks(objectives: Array, violation: Array) -> Array:
     violation = np.where(np.isfinite(objectives).all(axis=1) & ~np.isnan(violation), violation, np.inf)
     feasible = violation <= 0
     result = np.zeros(len(objectives), dtype=np.int64)
-    if feasible.any():
-        result[feasible] = _pareto_ranks(objectives[feasible])
+    if objectives.shape[1] == 1:
+        result[feasible] = np.unique(objectives[feasible, 0], return_inverse=True)[1]
+    elif feasible.any():
+        found = moocore.pareto_rank(objectives[feasible])
+        result[feasible] = found - found.min()
     first_infeasible = result.max(initial=0) + feasible.any()
     result[~feasible] = first_infeasible + np.unique(violation[~feasible], return_inverse=True)[1]
     return result
-
-
-def _pareto_ranks(objectives: Array) -> Array:
-    if objectives.shape[1] == 1:
-        return np.unique(objectives[:, 0], return_inverse=True)[1]
-    found = moocore.pareto_rank(objectives)
-    return found - found.min()
 
 
 def front_of(objectives: Array, violation: Array) -> Array:

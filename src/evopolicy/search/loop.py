@@ -10,9 +10,8 @@ import numpy as np
 
 from evopolicy.runs.driver import Driver, Step
 from evopolicy.runs.record import Record
-from evopolicy.search.parts import Judge, Population
+from evopolicy.search.parts import Judge, Population, State, Strategy
 from evopolicy.search.settings import Between, checked
-from evopolicy.search.strategy import State, Strategy
 
 ASK, JUDGE, TELL = range(3)
 
@@ -88,9 +87,8 @@ def drive_search(
         nonlocal search
         for search in _generations(strategy, judge, start, budget):
             detail = status(search.state) if status else f"generation {search.generations}"
-            yield Step(
-                checkpoint(search), search.seconds, budget.spent(search), detail, search.generations > 0
-            )
+            usable = search.generations > 0
+            yield Step(checkpoint(search), search.seconds, budget.spent(search), detail, usable)
 
     interrupted = driver.drive(steps(search))
     return search.model_copy(update={"stopped": "interrupted"}) if interrupted else search
@@ -100,13 +98,9 @@ def _generations(
     strategy: Strategy[State], judge: Judge, search: Search[State], budget: Budget
 ) -> Iterator[Search[State]]:
     """The search as it is given, and then after each generation. The last has `stopped`."""
-    started, repeating = (
-        time.perf_counter() - search.seconds,
-        judge if isinstance(judge, RepeatingJudge) else None,
-    )
-    while not (
-        stopped := strategy.finished(search.state) or ("budget" if budget.spent(search) >= 1 else None)
-    ):
+    started = time.perf_counter() - search.seconds
+    repeating = judge if isinstance(judge, RepeatingJudge) else None
+    while not (finished := strategy.finished(search.state)) and budget.spent(search) < 1:
         yield search
         brood = strategy.ask(search.state, search.stream(ASK))
         if repeating:
@@ -119,4 +113,4 @@ def _generations(
             "seconds": time.perf_counter() - started,
         }
         search = search.model_copy(update=advanced)
-    yield search.model_copy(update={"stopped": stopped})
+    yield search.model_copy(update={"stopped": finished or "budget"})

@@ -11,21 +11,18 @@ from typing import Annotated
 
 import numpy as np
 from numpy.random import Generator
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from evopolicy.runs.record import Array, Record
-from evopolicy.search.parts import Genome, Population, Scores
-from evopolicy.search.strategy import Brood, Result
+from evopolicy.search.parts import Brood, Genome, Population, Result, Scores
 
 _FULL_UP_TO = 100  # weights; beyond that correlations cost too much to learn, and only scales adapt
 _SIGMA_RANGE = (1e-12, 1e3)
 _FIRST_SIGMA, _RESTART_SIGMAS = 0.3, (0.1, 0.5)
 
 
-class MaEs(Record):
+class MaEs(Record, validate_by_name=True, serialize_by_alias=True):
     """The distribution that children are drawn from."""
-
-    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     network: Population  # gives the links
     mean: Array
@@ -35,15 +32,9 @@ class MaEs(Record):
 
     @staticmethod
     def around(network: Population, weights: Array, sigma: float) -> "MaEs":
-        count = len(weights)
-        transform = np.eye(count) if count <= _FULL_UP_TO else np.ones(count)
-        return MaEs(
-            network=network,
-            mean=weights.astype(np.float64),
-            sigma=sigma,
-            path=np.zeros(count),
-            transform=transform,
-        )
+        mean, path = weights.astype(np.float64), np.zeros(len(weights))
+        transform = np.eye(len(mean)) if len(mean) <= _FULL_UP_TO else np.ones(len(mean))
+        return MaEs(network=network, mean=mean, sigma=sigma, path=path, transform=transform)
 
     def moved_to(self, network: Population, weights: Array, matches: Array) -> "MaEs":
         """Centred on another network. `matches` gives each of its links' index here, or -1 if new."""
@@ -75,7 +66,7 @@ class MaEs(Record):
         return self.mean + self.sigma * self._transformed(noise)
 
     def noise(self, pairs: int, rng: Generator) -> Array:
-        """(1 + 2 pairs, weights): zero for the centre, which under luck is usually the best, then mirrored pairs."""
+        """(1 + 2 pairs, weights): zero for the centre, which under noise is usually the best, then mirrored pairs."""
         noise = np.zeros((1 + 2 * pairs, len(self.mean)))
         noise[1::2] = drawn = rng.standard_normal((pairs, len(self.mean)))
         noise[2::2] = -drawn

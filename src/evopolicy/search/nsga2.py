@@ -7,8 +7,9 @@ from numpy.random import Generator
 
 from evopolicy.runs.record import Array, Record
 from evopolicy.search.fronts import best_first, front_of, hypervolume
-from evopolicy.search.parts import Genome, Population, Scores
-from evopolicy.search.strategy import Brood, Judged, Lineage, Result
+from evopolicy.search.parts import Brood, Genome, Judged, Lineage, Population, Result, Scores
+
+_SUITORS = 16  # random individuals, of which the nearest becomes the second parent
 
 
 class Nsga2State(Record):
@@ -39,7 +40,7 @@ class Nsga2:
         if state.parents is None:
             count = self.genome.count(state.founders)
             return Brood(population=state.founders, parents=np.full((count, 2), -1))
-        eligible = max(1, round(len(state.parents.ids) * self.breeding_share))
+        eligible = self.eligible(state.parents)
         # Parents are sorted, so the lower index wins a tournament.
         pairs = rng.integers(eligible, size=(self.size, 2, 2)).min(axis=2)
         if self.mate_nearby:
@@ -50,9 +51,7 @@ class Nsga2:
 
     def tell(self, state: Nsga2State, brood: Brood, scores: Scores, rng: Generator) -> Nsga2State:
         lineage, ids = state.lineage.extended(brood.parents)
-        judged = Judged(
-            population=brood.population, objectives=scores.objectives, violation=scores.violation, ids=ids
-        )
+        judged = scores.judged(brood.population, ids)
         pool = state.parents.join(self.genome, judged) if state.parents else judged
         scale = _scale_of(scores.objectives) if state.scale is None else state.scale
         archive = self._archived(state.archive, judged, scale)
@@ -75,6 +74,10 @@ class Nsga2:
         front = state.archive
         assert front is not None
         return Result(front.population, front.objectives, front.ids, state.lineage, state.progress)
+
+    def eligible(self, parents: Judged) -> int:
+        """How many of the best parents may breed."""
+        return max(1, round(len(parents.ids) * self.breeding_share))
 
     def _archived(self, archive: Judged | None, judged: Judged, scale: Array) -> Judged:
         pool = archive.join(self.genome, judged) if archive else judged
@@ -109,22 +112,18 @@ class Rhea:
         return self.search.init(founders, seed)
 
     def ask(self, state: Nsga2State, rng: Generator) -> Brood:
-        brood, genome = self.search.ask(state, rng), self.genome
-        if state.parents is None or not len(self.experts):
+        brood, genome, parents = self.search.ask(state, rng), self.genome, state.parents
+        if parents is None or not len(self.experts):
             return brood
         count = max(1, round(self.share * self.search.size))
-        eligible = max(1, round(len(state.parents.ids) * self.search.breeding_share))
-        mates, experts = rng.integers(eligible, size=count), rng.choice(self.experts, count)
-        pool = genome.join(
-            [genome.take(state.parents.population, mates), genome.take(state.founders, experts)]
-        )
+        mates = rng.integers(self.search.eligible(parents), size=count)
+        experts = rng.choice(self.experts, count)
+        pool = genome.join([genome.take(parents.population, mates), genome.take(state.founders, experts)])
         children = genome.breed(pool, np.arange(2 * count).reshape(2, count).T, rng)
         others = np.arange(len(brood.parents) - count)
         return Brood(
             population=genome.join([genome.take(brood.population, others), children]),
-            parents=np.concatenate(
-                [brood.parents[others], np.column_stack([state.parents.ids[mates], experts])]
-            ),
+            parents=np.concatenate([brood.parents[others], np.column_stack([parents.ids[mates], experts])]),
         )
 
     def tell(self, state: Nsga2State, brood: Brood, scores: Scores, rng: Generator) -> Nsga2State:
@@ -137,11 +136,11 @@ class Rhea:
         return self.search.result(state)
 
 
-def _nearby(objectives: Array, firsts: Array, rng: Generator, draws: int = 16) -> Array:
+def _nearby(objectives: Array, firsts: Array, rng: Generator) -> Array:
     """For each first parent, the nearest other individual among a few random ones."""
     points = np.nan_to_num(objectives, posinf=0, neginf=0)
     points = points / _scale_of(points)[1]
-    suitors = rng.integers(len(points), size=(len(firsts), draws))
+    suitors = rng.integers(len(points), size=(len(firsts), _SUITORS))
     distance = np.linalg.norm(points[suitors] - points[firsts, None], axis=2)
     distance[suitors == firsts[:, None]] = np.inf
     return suitors[np.arange(len(firsts)), distance.argmin(axis=1)]

@@ -4,8 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args, get_origin
 
 from evopolicy.errors import InputError, check_range, listed, unknown
-from evopolicy.search.parts import Genome
-from evopolicy.search.strategy import Strategy
+from evopolicy.search.parts import Genome, Strategy
 
 GenomeChoice: TypeAlias = str | Genome | Callable[[int, int], Genome]  # called with inputs and outputs
 StrategyChoice: TypeAlias = str | Callable[[Genome, int], Strategy[Any]] | None  # with the population's size

@@ -1,12 +1,12 @@
-"""ALF's species: who belongs to one, how it fares from generation to generation, and who its parents are."""
+"""ALF's species: who belongs to one, and how it fares from generation to generation."""
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Literal, Protocol, runtime_checkable
+from typing import Annotated, Literal, Protocol
 
 import numpy as np
 from numpy.random import Generator
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from evopolicy.runs.record import Array, Record
 from evopolicy.search.maes import MaEs
@@ -20,12 +20,8 @@ _SMOOTHING = 0.3
 _CLEAR_GAIN = 0.05  # of the gap between a species' level and its record
 
 
-@runtime_checkable
 class GrowingGenome(Genome, Protocol):
     """A genome whose individuals differ in structure. A `network` is a population of one."""
-
-    @property
-    def recurrent(self) -> bool: ...
 
     def create(self, count: int, rng: Generator, hidden: int = 0, feedback: bool = False) -> Population: ...
 
@@ -78,9 +74,7 @@ PAPER = AlfSettings(
 )
 
 
-class Species(Record):
-    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
-
+class Species(Record, validate_by_name=True, serialize_by_alias=True):
     id: int
     leader: Population  # its best of the last generation, which also represents it
     fitness: Annotated[float, Field(alias="merit")]  # the leader's
@@ -103,10 +97,9 @@ class LifeCycle:
     settings: AlfSettings
 
     def founded(self, name: int, leader: Population, fitness: Array) -> Species:
-        top, level, maes = fitness[0], fitness[len(fitness) // 4], self.maes_around(leader)
-        return Species(
-            id=name, leader=leader, fitness=top, record=top, level=level, best_level=level, maes=maes
-        )
+        top, level = fitness[0], fitness[len(fitness) // 4]
+        standing = {"fitness": top, "record": top, "level": level, "best_level": level}
+        return Species(id=name, leader=leader, maes=self.maes_around(leader), **standing)
 
     def advanced(
         self, old: Species, maes: MaEs | None, leader: Population, is_bred: bool, fitness: Array
@@ -116,9 +109,8 @@ class LifeCycle:
         if math.isfinite(level - old.level):
             level = old.level + _SMOOTHING * (level - old.level)
         # Under noise a record is soon out of reach, while the level goes on rising.
-        rose = self.settings.selection == "rank" and level > old.best_level + _CLEAR_GAIN * (
-            old.record - level
-        )
+        needed = old.best_level + _CLEAR_GAIN * (old.record - level)
+        rose = self.settings.selection == "rank" and level > needed
         if top > old.record and is_bred:
             maes = self._adopting(maes, leader)
         return Species(
@@ -196,9 +188,8 @@ def speciate(
     count = len(unplaced[0])
     labels, scores = np.full(count, -1), np.empty((count, 0))
     if leaders:
-        scores = similarity(
-            genome.overlap(population, genome.join(leaders)), unplaced, (vectors[:known], constants[:known])
-        )
+        overlap = genome.overlap(population, genome.join(leaders))
+        scores = similarity(overlap, unplaced, (vectors[:known], constants[:known]))
         labels = np.where((scores >= threshold).any(axis=1), (scores >= threshold).argmax(axis=1), -1)
     while len(loose := np.flatnonzero(labels < 0)):
         if scores.shape[1] >= most:
@@ -216,42 +207,3 @@ def steered(threshold: float, count: int, least: int, most: int) -> float:
     """A stricter threshold makes more species."""
     threshold += _THRESHOLD_STEP * ((count < least) - (count > most))
     return min(max(threshold, _THRESHOLD_RANGE[0]), _THRESHOLD_RANGE[1])
-
-
-def attainment(fitness: Array, worst: float, goal: float) -> Array:
-    """The paper's F / F_th, from 0 to 1, with both shifted so that no fitness is negative."""
-    if not goal > worst:
-        return np.isfinite(fitness).astype(np.float64)
-    return np.clip((fitness / 2 - worst / 2) / (goal / 2 - worst / 2), 0.0, 1.0)
-
-
-def relative_ranks(starts: Array) -> Array:
-    """Each member's rank within its species, from 1 for the best down towards 0."""
-    sizes = starts[1:] - starts[:-1]
-    return (starts[1:].repeat(sizes) - np.arange(starts[-1])) / sizes.repeat(sizes)
-
-
-def quotas(claims: Array, total: int, least: int) -> Array:
-    """Whole numbers that add up to `total`: `least` each if possible, and the rest in proportion."""
-    least = min(least, total // len(claims))
-    edges = np.cumsum(claims + 1e-12)
-    edges = np.rint(edges / edges[-1] * (total - least * len(claims))).astype(np.int64)
-    edges[1:] -= edges[:-1].copy()
-    return least + edges
-
-
-def pairs(appeal: Array, starts: Array, children: Array, rng: Generator) -> Array:
-    """(children, 2) two different members of one species, each drawn in proportion to its appeal.
-
-    A species of one mates with itself. Members are sorted, so the lower index is the better parent.
-    """
-    appeal = appeal + 1e-9
-    edges = np.concatenate([[0.0], appeal.cumsum()])
-    low, high = starts[:-1].repeat(children), starts[1:].repeat(children)
-    base, width = edges[low], edges[high] - edges[low]
-    first = np.minimum(edges.searchsorted(base + rng.random(len(low)) * width, "right"), high) - 1
-    # The second is drawn from what is left when the first is cut out.
-    point = base + rng.random(len(low)) * (width - appeal[first])
-    point += (point >= edges[first]) * appeal[first]
-    second = np.maximum(np.minimum(edges.searchsorted(point, "right"), high) - 1, low)
-    return np.column_stack([np.minimum(first, second), np.maximum(first, second)])

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from evopolicy.runs.record import Array, Record
-from evopolicy.search.parts import Genome, Population, Scores
-from evopolicy.search.strategy import Brood, Moment, Result, State, Strategy
+from evopolicy.search.parts import Brood, Genome, Moment, Population, Result, Scores, State, Strategy
 
 _HISTORY = 1000  # the most moments that are kept
 
@@ -54,6 +53,9 @@ class ConfirmingState(Record, Generic[State]):
     history: tuple[Moment, ...] = ()
 
 
+_State: TypeAlias = ConfirmingState[Any]
+
+
 @dataclass(frozen=True)
 class Confirming:
     """Gives any strategy what ALF does itself: a history, and an end once a generation's best solves the task."""
@@ -64,18 +66,16 @@ class Confirming:
     confirm: Confirm
 
     @property
-    def state_type(self) -> type[ConfirmingState[Any]]:
+    def state_type(self) -> type[_State]:
         return ConfirmingState[self.strategy.state_type]  # type: ignore[name-defined]
 
-    def init(self, founders: Population, seed: int) -> ConfirmingState[Any]:
+    def init(self, founders: Population, seed: int) -> _State:
         return self.state_type(inner=self.strategy.init(founders, seed))
 
-    def ask(self, state: ConfirmingState[Any], rng: Generator) -> Brood:
+    def ask(self, state: _State, rng: Generator) -> Brood:
         return self.strategy.ask(state.inner, rng)
 
-    def tell(
-        self, state: ConfirmingState[Any], brood: Brood, scores: Scores, rng: Generator
-    ) -> ConfirmingState[Any]:
+    def tell(self, state: _State, brood: Brood, scores: Scores, rng: Generator) -> _State:
         inner, fitness = self.strategy.tell(state.inner, brood, scores, rng), fitness_of(scores)
         leader = self.genome.take(brood.population, fitness.argmax(0, keepdims=True))
         # A front goes on improving after its best individual has solved the task.
@@ -84,10 +84,10 @@ class Confirming:
         confirmed = self.confirm(leader, rng) if hopeful else None
         return self.state_type(inner=inner, leader=leader, confirmed=confirmed, history=history)
 
-    def finished(self, state: ConfirmingState[Any]) -> str | None:
+    def finished(self, state: _State) -> str | None:
         return "solved" if state.confirmed is not None else self.strategy.finished(state.inner)
 
-    def result(self, state: ConfirmingState[Any]) -> Result:
+    def result(self, state: _State) -> Result:
         assert state.leader is not None
         if state.confirmed is not None:
             objectives = np.array([[-state.confirmed]])
@@ -96,6 +96,6 @@ class Confirming:
         finalists = self.genome.join([found.finalists or found.population, state.leader])
         return replace(found, finalists=finalists, history=state.history)
 
-    def status(self, state: ConfirmingState[Any]) -> str:
+    def status(self, state: _State) -> str:
         best = state.history[-1].best if state.history else None
         return "" if best is None else f"best {best:,.6g}"

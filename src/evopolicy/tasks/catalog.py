@@ -3,10 +3,10 @@
 import inspect
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import gymnasium
 import numpy as np
@@ -16,12 +16,21 @@ from gymnasium.utils import EzPickle
 from evopolicy.errors import InputError, check_range, unknown
 from evopolicy.runs.user_code import CodeReference, load_code, users_place
 from evopolicy.tasks.builtin import NAMES, builtin_task
-from evopolicy.tasks.environment import Environment as Environment
-from evopolicy.tasks.environment import OutsideEnvironment, TaskEnvironment
+from evopolicy.tasks.coding import Coding, Space
+from evopolicy.tasks.environment import Environment, OutsideEnvironment, TaskEnvironment
 from evopolicy.tasks.task import Exam, Task
 
 DEFAULT_STEPS = 10_000  # for an environment that states no limit
 MOST_UNITS = 100_000  # inputs or outputs
+
+
+class TaskFacts(TypedDict):
+    """What a run's summary says of its task."""
+
+    task: str
+    code: dict[str, str | None] | None
+    task_in_memory: NotRequired[bool]
+    step_limit: NotRequired[int | None]
 
 
 @dataclass(frozen=True)
@@ -49,14 +58,25 @@ class OpenedTask:
     in_memory: bool = False  # an object, which its name may not describe
 
     @property
-    def facts(self) -> dict[str, Any]:
-        """What a run's summary says of its task."""
+    def facts(self) -> TaskFacts:
         return {
             "task": self.name,
-            "code": self.code and self.code.model_dump(),
+            "code": self.code.model_dump() if self.code else None,
             "task_in_memory": self.in_memory,
             "step_limit": self.steps_given,
         }
+
+    @property
+    def goal(self) -> str:
+        return self.name if self.target is None else f"{self.name} to a fitness of {self.target:,.6g}"
+
+    def check_spaces(self, coding: Coding) -> None:
+        """Refuse a task, given again, that the policies with this coding cannot play."""
+        widths = [Space.of(space).width for space in (self.observations, self.actions)]
+        if widths != [coding.observations.width, coding.actions.width]:
+            raise InputError(
+                f"{self.name} no longer has the run's observations and actions. Start a new run."
+            )
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
@@ -87,17 +107,23 @@ def open_task(
     check_range("--target", target, -1e300, 1e300)
     check_range("--steps", steps, 1, 10**9)
     found, name, code = _look_up(task.strip()) if isinstance(task, str) else (task, _name_of(task), None)
-    # Another process reads a file again, but is handed the rest: it may be registered only here.
-    reopen = partial(
-        open_task, task if code else found, target=target, steps=steps, inputs=inputs, outputs=outputs
-    )
-    common: dict[str, Any] = {"name": name, "code": code, "reopen": reopen}
-    common |= {"steps_given": steps, "in_memory": not isinstance(task, str)}
     if inputs is not None or outputs is not None:
-        return _open_function(found, inputs, outputs, target, common)
-    if isinstance(found, Task):
-        return _open_compiled(found, target, steps, common)
-    return _open_environment(found, target, steps, common)
+        opened = _open_function(name, found, inputs, outputs, target)
+    elif isinstance(found, Task):
+        opened = _open_compiled(name, found, target, steps)
+    else:
+        opened = _open_environment(name, found, target, steps)
+    # Another process reads a file again, but is handed the rest: it may be registered only here.
+    source = task if code else found
+    return replace(
+        opened,
+        code=code,
+        reopen=partial(open_task, source, target=target, steps=steps, inputs=inputs, outputs=outputs),
+        # Box2D's and MuJoCo's environments are pickled as their arguments, without what was set afterwards.
+        portable=not isinstance(getattr(source, "unwrapped", None), EzPickle),
+        steps_given=steps,
+        in_memory=not isinstance(task, str),
+    )
 
 
 def _name_of(task: Any) -> str:
@@ -124,20 +150,18 @@ def _look_up(name: str) -> tuple[Any, str, CodeReference | None]:
     raise unknown("task", name, (*NAMES, "gym:ID", "file.py:NAME"))
 
 
-def _open_compiled(task: Task, target: float | None, steps: int | None, common: dict[str, Any]) -> OpenedTask:
+def _open_compiled(name: str, task: Task, target: float | None, steps: int | None) -> OpenedTask:
     target = task.target if target is None else target
-    if steps is None:
-        steps = (
-            max(1, int(np.ceil(min(target, 10**9)))) if task.survival and target is not None else task.steps
-        )
+    if steps is None and task.survival and target is not None:
+        steps = max(1, int(np.ceil(min(target, 10**9))))
+    steps = steps or task.steps
     # A lower target asks for less than the task's own standard, so its exams are then only reported.
     standard = target is not None and (task.target is None or target >= task.target)
-    exams = tuple(
-        exam if standard else Exam(exam.name, exam.starts, exam.steps, exam.goal) for exam in task.exams
-    )
+    exams = tuple(exam if standard else replace(exam, needed=0) for exam in task.exams)
     return OpenedTask(
-        observations=task.observations,
-        actions=task.actions,
+        name,
+        task.observations,
+        task.actions,
         make=partial(TaskEnvironment, task, steps),
         compiled=task,
         steps=steps,
@@ -147,32 +171,19 @@ def _open_compiled(task: Task, target: float | None, steps: int | None, common: 
         memory=task.memory,
         normalise=task.normalise,
         exams=exams,
-        **common,
     )
 
 
-def _open_environment(
-    source: Any, target: float | None, steps: int | None, common: dict[str, Any]
-) -> OpenedTask:
-    make = partial(_make, source, common["name"], steps is not None)
-    environment = make()
-    spec = environment.spec
-    environment.close()
-    return OpenedTask(
-        observations=environment.observation_space,
-        actions=environment.action_space,
-        make=make,
-        steps=steps or (spec and spec.max_episode_steps) or environment.limit or DEFAULT_STEPS,
-        target=spec.reward_threshold if target is None and spec else target,
-        normalise=True,
-        # Box2D's and MuJoCo's are pickled as their arguments, without what was set on them afterwards.
-        portable=bool(common["code"]) or not isinstance(getattr(source, "unwrapped", None), EzPickle),
-        **common,
-    )
+def _open_environment(name: str, source: Any, target: float | None, steps: int | None) -> OpenedTask:
+    def make() -> OutsideEnvironment:
+        borrowed = isinstance(source, gymnasium.Env)
+        return OutsideEnvironment(_environment_of(source, name), borrowed, unlimited=steps is not None)
 
-
-def _make(source: Any, name: str, unlimited: bool) -> OutsideEnvironment:
-    return OutsideEnvironment(_environment_of(source, name), isinstance(source, gymnasium.Env), unlimited)
+    with closing(make()) as environment:
+        spec, spaces = environment.spec, (environment.observation_space, environment.action_space)
+    limit = steps or (spec and spec.max_episode_steps) or environment.limit or DEFAULT_STEPS
+    target = spec.reward_threshold if target is None and spec else target
+    return OpenedTask(name, *spaces, make=make, steps=limit, target=target, normalise=True)
 
 
 def _environment_of(source: Any, name: str) -> Environment:
@@ -202,23 +213,13 @@ def _takes(function: Any, arguments: int) -> bool:
 
 
 def _open_function(
-    function: Any, inputs: int | None, outputs: int | None, target: float | None, common: dict[str, Any]
+    name: str, function: Any, inputs: int | None, outputs: int | None, target: float | None
 ) -> OpenedTask:
     if not (callable(function) and _takes(function, 1)):
-        raise InputError(
-            f"--inputs and --outputs are only for a fitness function, and {common['name']} is none."
-        )
+        raise InputError(f"--inputs and --outputs are only for a fitness function, and {name} is none.")
     if inputs is None or outputs is None:
         raise InputError("A fitness function needs both --inputs and --outputs.")
     check_range("--inputs", inputs, 1, MOST_UNITS)
     check_range("--outputs", outputs, 1, MOST_UNITS)
-    observations, actions = (Box(-np.inf, np.inf, (size,)) for size in (inputs, outputs))
-    return OpenedTask(
-        observations=observations,
-        actions=actions,
-        function=function,
-        target=target,
-        confirmations=10,
-        memory=False,
-        **common,
-    )
+    seen, done = (Box(-np.inf, np.inf, (size,)) for size in (inputs, outputs))
+    return OpenedTask(name, seen, done, function=function, target=target, confirmations=10, memory=False)

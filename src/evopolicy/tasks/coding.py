@@ -1,20 +1,127 @@
-"""From an observation to a network's inputs, and from its outputs to an action."""
+"""Gymnasium's spaces in a form that can be saved, and how they meet a network's inputs and outputs."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
+from gymnasium import spaces
 
 from evopolicy.compiled.kernel import borrowing
 from evopolicy.compiled.lanes import LANES
+from evopolicy.errors import InputError
 from evopolicy.runs.record import Array, Record
-from evopolicy.tasks.spaces import Space
 
+Member: TypeAlias = int | Array | dict[str | int, "Member"] | tuple["Member", ...]
+"""An observation or an action, as Gymnasium passes it."""
+
+IMAGE_SIDE = 16
+_IMAGE_FROM = 1024  # a Box with two or more axes and more entries than this is an image
 INPUT_LIMIT = np.float32(1e6)
 _ZERO = np.float32(0.0)
 _SPREAD = 2.0  # root mean squares, within which most values of an input lie
 # How one number of an action is read from the outputs.
 CHOICE, SWITCH, SPAN, WHOLE_SPAN, OPEN = range(5)
+
+
+class Space(Record):
+    """A leaf holds an array (or, for Discrete, a number); "dict" and "tuple" hold other spaces."""
+
+    kind: Literal["box", "choice", "binary", "dict", "tuple"]
+    dtype: str = "float64"
+    low: Array | None = None  # in the leaf's shape; for a choice, its first and last value
+    high: Array | None = None
+    keys: tuple[str | int, ...] = ()
+    parts: tuple["Space", ...] = ()
+
+    @staticmethod
+    def of(space: spaces.Space[Any]) -> "Space":
+        match space:
+            case spaces.Dict():
+                return Space(kind="dict", keys=tuple(space), parts=tuple(map(Space.of, space.values())))
+            case spaces.Tuple():
+                return Space(kind="tuple", keys=tuple(range(len(space))), parts=tuple(map(Space.of, space)))
+            case spaces.Box():
+                return _leaf("box", space, space.low, space.high)
+            case spaces.Discrete():
+                return _leaf("choice", space, space.start, space.start + space.n - 1)
+            case spaces.MultiDiscrete():
+                return _leaf("choice", space, space.start, space.start + space.nvec - 1)
+            case spaces.MultiBinary():
+                return _leaf("binary", space, np.zeros(space.shape), np.ones(space.shape))
+        raise InputError(
+            f"The space {space} is not supported. Wrap the environment so that it uses Box, Discrete, "
+            "MultiDiscrete, MultiBinary, Dict or Tuple."
+        )
+
+    @property
+    def bounds(self) -> tuple[Array, Array]:
+        assert self.low is not None and self.high is not None
+        return self.low, self.high
+
+    @property
+    def is_image(self) -> bool:
+        return self.kind == "box" and self.bounds[0].ndim >= 2 and self.bounds[0].size > _IMAGE_FROM
+
+    @property
+    def width(self) -> int:
+        """How many inputs or outputs of a network it takes."""
+        if self.low is None:
+            return sum(part.width for part in self.parts)
+        if self.kind == "choice":
+            return int((self.bounds[1] - self.low + 1).sum())
+        return scaled_down(self.low).size if self.is_image else self.low.size
+
+    def leaves(self) -> Iterator["Space"]:
+        if self.low is not None:
+            yield self
+        for part in self.parts:
+            yield from part.leaves()
+
+    def by_leaf(self, features: Array) -> Iterator[tuple["Space", Array]]:
+        """Each leaf with its columns of `features` (rows, width)."""
+        ends = np.cumsum([leaf.width for leaf in self.leaves()])
+        return zip(self.leaves(), np.split(features, ends[:-1], axis=1), strict=True)
+
+    def features(self, value: Any) -> Array:
+        """A member of the space as a flat array: choices one-hot, images grey and scaled down."""
+        if self.low is None:
+            parts = zip(self.keys, self.parts, strict=True)
+            return np.concatenate([part.features(value[key]) for key, part in parts])
+        low, high = self.bounds
+        value = np.asarray(value)
+        if value.size != low.size:
+            raise InputError(f"An observation must have the shape {low.shape}, but has {value.shape}.")
+        if self.kind != "choice":
+            return (scaled_down(value.reshape(low.shape)) if self.is_image else value).ravel()
+        choices = zip(value.ravel(), low.ravel(), high.ravel(), strict=True)
+        return np.concatenate([np.arange(first, last + 1) == chosen for chosen, first, last in choices])
+
+    def example(self) -> Member:
+        return self.member(np.concatenate([np.clip(0, *leaf.bounds).ravel() for leaf in self.leaves()]))
+
+    def member(self, numbers: Array) -> Member:
+        """The member of the space whose leaves hold these flat `numbers`."""
+        if self.low is not None:
+            if self.kind == "choice" and not self.low.shape:
+                return int(numbers[0])
+            return numbers.astype(self.dtype).reshape(self.low.shape)
+        ends = np.cumsum([sum(leaf.bounds[0].size for leaf in part.leaves()) for part in self.parts])
+        members = map(Space.member, self.parts, np.split(numbers, ends[:-1]))
+        return dict(zip(self.keys, members, strict=True)) if self.kind == "dict" else tuple(members)
+
+
+def _leaf(kind: Any, space: spaces.Space[Any], low: Any, high: Any) -> Space:
+    return Space(kind=kind, dtype=str(space.dtype), low=np.array(low, float), high=np.array(high, float))
+
+
+def scaled_down(image: Array) -> Array:
+    """Average the two longest axes down to IMAGE_SIDE blocks, and colour to grey. Stacked frames stay."""
+    spatial = np.sort(np.argsort(image.shape, kind="stable")[-2:])
+    for axis in spatial:
+        blocks = np.array_split(image, min(IMAGE_SIDE, image.shape[axis]), axis)
+        image = np.stack([block.mean(axis, np.float32) for block in blocks], axis)
+    is_colour = image.shape[-1] == 3 and image.ndim - 1 not in spatial
+    return image.mean(axis=-1) if is_colour else image
 
 
 class Coding(Record):
@@ -28,17 +135,12 @@ class Coding(Record):
     @staticmethod
     def of(observations: Space, actions: Space, seen: Sequence[Any] = ()) -> "Coding":
         """With observations `seen`, the inputs are normalised so that most of those fall within [-1, 1]."""
-        leaves = list(observations.leaves())
-        widths = [leaf.width for leaf in leaves]
-        scaling = np.tile([0.0, 1.0], (sum(widths), 1))
+        scaling = np.tile(np.array([0, 1], np.float32), (observations.width, 1))
         if len(seen):
             features = np.nan_to_num(np.array(seen, np.float64), posinf=0, neginf=0)
-            by_leaf = zip(leaves, np.split(features, np.cumsum(widths)[:-1], axis=1), strict=True)
-            scaling = np.concatenate([_scaling(leaf, part) for leaf, part in by_leaf])
+            scaling[:] = np.concatenate([_scaling(*leaf) for leaf in observations.by_leaf(features)])
         plan = np.array([row for leaf in actions.leaves() for row in _plan(leaf)], np.float64)
-        return Coding(
-            observations=observations, actions=actions, scaling=scaling.astype(np.float32), plan=plan
-        )
+        return Coding(observations=observations, actions=actions, scaling=scaling, plan=plan)
 
     @property
     def inputs(self) -> int:
@@ -108,6 +210,5 @@ def decode(plan: Array, outputs: Array, lanes: int, actions: Array) -> None:
             for lane in range(lanes):
                 value = min(max(middle + half * given[lane], low), high)
                 # Rounded to float32, as a Box would hand it to the task.
-                action[lane] = (
-                    np.rint(value) if reading == WHOLE_SPAN else min(max(np.float32(value), low), high)
-                )
+                rounded = min(max(np.float32(value), low), high)
+                action[lane] = np.rint(value) if reading == WHOLE_SPAN else rounded

@@ -112,9 +112,8 @@ class Snapshot:
         for name in dict.fromkeys(name for name in names if name in scope):
             self._note(name)
             # Each step into a module uses up a name, so that modules that import each other come to an end.
-            used[name] = self._copy(
-                scope[name], tuple(other for other in names if not nested or other != name)
-            )
+            remaining = tuple(other for other in names if not nested or other != name)
+            used[name] = self._copy(scope[name], remaining)
         return used
 
     def _copy_function(self, function: FunctionType) -> FunctionType:
@@ -131,16 +130,15 @@ class Snapshot:
             names += code.co_names
         self._copy((function.__defaults__, *(function.__kwdefaults__ or {}).items()), names)
         # Cached code imports its functions' module, and a user's file may be gone or renamed by then.
-        used = self._used(function.__globals__, names) | {"__name__": __name__}
+        scope = function.__globals__ | self._used(function.__globals__, names) | {"__name__": __name__}
         cells = tuple(CellType(self._copy(cell.cell_contents, names)) for cell in function.__closure__ or ())
-        copied = FunctionType(
-            function.__code__, function.__globals__ | used, None, function.__defaults__, cells
-        )
+        copied = FunctionType(function.__code__, scope, None, function.__defaults__, cells)
         self._copied[function] = copied
         return copied
 
 
-def _column_of(typing: Any, block: Any, lane: Any, first: Any, end: Any) -> Any:
+@intrinsic  # type: ignore[untyped-decorator]
+def _column(typing: Any, block: Any, lane: Any, first: Any, end: Any) -> Any:
     """`block.reshape(-1, LANES)[first:end, lane]` without the checks that would stop vectorisation."""
     view = types.Array(types.float64, 1, "A")
 
@@ -154,9 +152,6 @@ def _column_of(typing: Any, block: Any, lane: Any, first: Any, end: Any) -> Any:
         return column._getvalue()
 
     return view(block, types.intp, types.intp, types.intp), generate
-
-
-_column = intrinsic(_column_of)
 
 
 def _advance(block: Array, first: int, end: int, mode: int) -> None:
@@ -201,7 +196,7 @@ def compile_task(task: Task) -> Physics:
 
 @lru_cache(maxsize=32)
 def _compile(task: Task, snapshot: Snapshot) -> Physics:
-    observation = ACTION + task.action_size
+    observation = ACTION + int(np.prod(task.actions.shape or ()))
     state = observation + task.observations.shape[0]
     rows = {"_OBSERVATION": observation, "_STATE": state, "_ROWS": state + task.state}
     for function in snapshot.copies:
@@ -235,9 +230,8 @@ def _try_uncompiled(task: Task) -> None:
             if ended:
                 break
     except Exception as error:
-        raise InputError(
-            f"A trial of the task {task.name!r} failed: {type(error).__name__}: {error}"
-        ) from error
+        cause = f"{type(error).__name__}: {error}"
+        raise InputError(f"A trial of the task {task.name!r} failed: {cause}") from error
     if np.isnan(observation).any():
         unset = np.flatnonzero(np.isnan(observation))[0]
         raise InputError(f"`observe` of the task {task.name!r} leaves observation[{unset}] unset or NaN.")

@@ -13,8 +13,9 @@ from evopolicy.runs.record import Array
 from evopolicy.tasks.compiler import ACTION, ENDED, OBSERVE, RESET, REWARD, STEP, STREAM, compile_task
 from evopolicy.tasks.task import Task
 
-_SEEDS = 1 << 52
 Environment = gymnasium.Env[Any, Any]
+_Info = dict[str, Any]
+_SEEDS = 1 << 52
 _OUTSIDE_SEEDS = 2**31  # `np.random.seed` takes 32 bits, and some simulators a C int
 
 
@@ -31,9 +32,7 @@ class TaskEnvironment(gymnasium.Env[Array, Any]):
         self._observation = self._lane[physics.observation_row : physics.state_row]
         self.state = self._lane[physics.state_row :]
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Array, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: _Info | None = None) -> tuple[Array, _Info]:
         super().reset(seed=seed)
         # The seed is the stream itself, so that an episode of the search can be replayed from its seed.
         self._lane[STREAM], self._age = self.np_random.integers(_SEEDS) if seed is None else seed % _SEEDS, 0
@@ -43,7 +42,7 @@ class TaskEnvironment(gymnasium.Env[Array, Any]):
             self._physics.advance(self._block, 0, 1, OBSERVE)
         return self._observation.astype(np.float32), {}
 
-    def _start(self, options: dict[str, Any]) -> Array | None:
+    def _start(self, options: _Info) -> Array | None:
         if "exam" not in options:
             return options.get("state")
         starts = {exam.name: exam.starts[0] for exam in self.task.exams}
@@ -51,7 +50,7 @@ class TaskEnvironment(gymnasium.Env[Array, Any]):
             raise unknown("exam", options["exam"], starts)
         return starts[options["exam"]]
 
-    def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[Array, float, bool, bool, _Info]:
         self._action[:], self._lane[REWARD] = np.ravel(action), 0.0
         self._physics.advance(self._block, 0, 1, STEP)
         self._age += 1
@@ -80,12 +79,10 @@ class OutsideEnvironment(gymnasium.Wrapper[Any, Any, Any, Any]):
         for layer, name, _ in self._lifted:
             setattr(layer, name, sys.maxsize)
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: _Info | None = None) -> tuple[Any, _Info]:
         return self.env.reset(seed=None if seed is None else seed % _OUTSIDE_SEEDS, options=options)
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, _Info]:
         observation, reward, ended, cut_short, info = self.env.step(action)
         if not isinstance(reward, float):
             if (parts := np.ravel(np.asarray(reward))).size != 1:

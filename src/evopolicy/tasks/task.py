@@ -62,7 +62,3 @@ class Task:
                     f"The starts of the exam {exam.name!r} must have the shape (starts, {self.state}), "
                     f"not {np.shape(exam.starts)}."
                 )
-
-    @property
-    def action_size(self) -> int:
-        return int(np.prod(self.actions.shape or ()))

@@ -2,15 +2,8 @@
 
 from typing import Literal
 
-from evopolicy.genomes.graph.layout import (
-    BIAS,
-    GATE,
-    OUTPUT_DEPTH,
-    depth_of,
-    is_delayed,
-    network_of,
-    serial_of,
-)
+from evopolicy.genomes.graph import layout
+from evopolicy.genomes.graph.layout import BIAS, GATE, OUTPUT_DEPTH, depth_of, is_delayed
 from evopolicy.runs.record import Record
 from evopolicy.search.parts import Graphs
 
@@ -51,7 +44,7 @@ def describe(network: Graphs) -> Description:
     depths = sorted({0, *map(depth_of, incoming)})
     neurons = tuple(
         Neuron(
-            network=network_of(neuron),
+            network=layout.network_of(neuron),
             layer=depths.index(depth_of(neuron)),
             activation="step" if neuron & GATE else "tanh",
             bias=sources.get(BIAS, 0.0),
@@ -60,7 +53,7 @@ def describe(network: Graphs) -> Description:
                 for source, weight in sources.items()
                 if source in numbers
             ),
-            output=serial_of(neuron) if depth_of(neuron) == OUTPUT_DEPTH else None,
+            output=layout.serial_of(neuron) if depth_of(neuron) == OUTPUT_DEPTH else None,
         )
         for neuron, sources in incoming.items()
     )

@@ -8,30 +8,32 @@ sources lie in `values`. That holds 64 lanes for each of: the bias, the inputs, 
 and four values a neuron (now, one step ago, least and most so far).
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from evopolicy.compiled.kernel import borrowing, kernel
 from evopolicy.compiled.lanes import LANES, above, load, splat, store, where
 from evopolicy.compiled.layers import gather_block, new_block, scatter_block, squash
 from evopolicy.compiled.lean import lean
-from evopolicy.genomes.graph.layout import (
-    GATE,
-    OUTPUT_DEPTH,
-    SOURCE,
-    TARGET,
-    compare,
-    depth_of,
-    first_at_least,
-    is_delayed,
-    serial_of,
-)
+from evopolicy.genomes.graph import layout
+from evopolicy.genomes.graph.layout import GATE, OUTPUT_DEPTH, SOURCE, TARGET, compare, depth_of
 from evopolicy.runs.record import Array
 from evopolicy.search.parts import Graphs
 
 INPUTS, OUTPUTS, VOTERS, NEURONS, REMEMBERS, HEADER = range(6)
 NOW, BEFORE, LEAST, MOST = range(4)
+_LINK_ROOM = 3  # the most that a link adds to a program: its source, and its target's role and count
 _SMALL_UNION = 64  # links, which cost less to step than a task's physics
 _TANH, _STEP = -1, -2  # the role of an output neuron is its output's index
+
+
+class Network(NamedTuple):
+    """Links that are ready for `forward`."""
+
+    program: Array
+    ids: Array  # its neurons', ascending
+    values: Array
 
 
 @borrowing
@@ -42,11 +44,6 @@ def outputs_at(program: Array) -> int:
 @borrowing
 def neurons_at(program: Array, part: int) -> int:
     return outputs_at(program) + (program[OUTPUTS] + part * program[NEURONS]) * LANES
-
-
-@borrowing
-def program_room(links: int) -> int:
-    return HEADER + 3 * links
 
 
 @lean
@@ -64,13 +61,13 @@ def wire(links: Array, shape: Array, program: Array, ids: Array) -> None:
     for link in range(len(links)):
         target, source = links[link, TARGET], links[link, SOURCE]
         if link == 0 or target != links[link - 1, TARGET]:
-            hidden_role = _STEP if target & GATE else _TANH
-            program[at] = serial_of(target) if depth_of(target) == OUTPUT_DEPTH else hidden_role
+            is_output = depth_of(target) == OUTPUT_DEPTH
+            program[at] = layout.serial_of(target) if is_output else _STEP if target & GATE else _TANH
             tally, program[at + 1] = at + 1, 0
             at += 2
         place = source * LANES
         if depth_of(source) > 0:
-            index, delayed = first_at_least(ids, count, source), is_delayed(target, source)
+            index, delayed = layout.first_at_least(ids, count, source), layout.is_delayed(target, source)
             place = neurons_at(program, BEFORE if delayed else NOW) + index * LANES
             program[REMEMBERS] |= delayed
             if index == count or ids[index] != source:
@@ -157,11 +154,32 @@ def new_values(inputs: int, outputs: int, neurons: int) -> Array:
     return values
 
 
+@kernel
+def wired(links: Array, shape: Array) -> Network:
+    program, ids = np.empty(HEADER + _LINK_ROOM * len(links), np.int64), np.empty(len(links), np.int64)
+    wire(links, shape, program, ids)
+    return Network(program, ids, new_values(shape[INPUTS], shape[OUTPUTS], program[NEURONS]))
+
+
 @lean
-def note_activity(
-    program: Array, values: Array, lane: int, ids: Array, links: Array, activity: Array
-) -> None:
+def seat(network: Network, lane: int, links: Array, weights: Array, union: Array, by_lane: Array) -> None:
+    """Start an individual in one lane of the network of `union`, whose weights are `by_lane`."""
+    program, _, values = network
+    link = 0
+    for shared in range(len(union)):
+        has_it = link < len(links) and compare(union, shared, links, link) == 0
+        by_lane[shared * LANES + lane] = weights[link] if has_it else 0.0
+        link += has_it
+    for place in range(lane, program[NEURONS] * LANES, LANES):
+        values[neurons_at(program, NOW) + place] = 0.0
+        values[neurons_at(program, LEAST) + place] = np.inf
+        values[neurons_at(program, MOST) + place] = -np.inf
+
+
+@lean
+def note_activity(network: Network, lane: int, links: Array, activity: Array) -> None:
     """Widen `activity` (links, 2), the least and most value of each link's target, by what a lane saw."""
+    program, ids, values = network
     least, most = neurons_at(program, LEAST) + lane, neurons_at(program, MOST) + lane
     neuron = 0
     for link in range(len(links)):
@@ -187,10 +205,7 @@ def merged(activities: list[Array]) -> Array:
 def act_on_rows(
     individuals: tuple[int, int],
     rows: tuple[int, int],
-    starts: Array,
-    links: Array,
-    weights: Array,
-    shape: Array,
+    graphs: Graphs,
     observations: Array,
     repeats: int,
     memory: Array,
@@ -201,8 +216,9 @@ def act_on_rows(
     `observations` is (individuals or 1, inputs, rows).
     `memory` is (individuals, most neurons, rows), or empty to start from rest.
     """
+    starts, links, weights, shape = graphs
     first, last = individuals
-    programs = np.empty((last - first) * HEADER + program_room(starts[last] - starts[first]), np.int64)
+    programs = np.empty(_program_at(starts, first, last) + HEADER, np.int64)
     ids = np.empty(starts[last] - starts[first], np.int64)
     neurons = 0
     for individual in range(first, last):
@@ -229,31 +245,4 @@ def act_on_rows(
 
 @borrowing
 def _program_at(starts: Array, first: int, individual: int) -> int:
-    return (individual - first - 1) * HEADER + program_room(starts[individual] - starts[first])
-
-
-class Network:
-    """What `forward` needs to step a population of one, in lane 0."""
-
-    def __init__(self, network: Graphs) -> None:
-        self.links, self.weights = network.links, network.weights
-        self.program = np.empty(program_room(len(self.links)), np.int64)
-        self._ids = np.empty(len(self.links), np.int64)
-        _wire(self.links, network.shape, self.program, self._ids)
-        self.values = new_values(network.shape[0], network.shape[1], self.program[NEURONS])
-
-    def activity(self) -> Array:
-        """(links, 2) the least and most value that each link's target has had."""
-        activity = unwatched(len(self.links))
-        _note_activity(self.program, self.values, self._ids, self.links, activity)
-        return activity
-
-
-@kernel
-def _wire(links: Array, shape: Array, program: Array, ids: Array) -> None:
-    wire(links, shape, program, ids)
-
-
-@kernel
-def _note_activity(program: Array, values: Array, ids: Array, links: Array, activity: Array) -> None:
-    note_activity(program, values, 0, ids, links, activity)
+    return (individual - first) * HEADER + _LINK_ROOM * (starts[individual] - starts[first])

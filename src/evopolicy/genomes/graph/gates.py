@@ -33,9 +33,8 @@ def _entry(links: _Links) -> Population:
 def _unit(kind: str, sources: list[int], neuron: int) -> _Links:
     """A unit that fires when its sum is positive, for sources that are 0 or 1."""
     count = len(sources)
-    weight, bias = {"and": (1, 0.5 - count), "or": (1, -0.5), "nand": (-1, count - 0.5), "nor": (-1, 0.5)}[
-        kind
-    ]
+    units = {"and": (1, 0.5 - count), "or": (1, -0.5), "nand": (-1, count - 0.5), "nor": (-1, 0.5)}
+    weight, bias = units[kind]
     return {(neuron, BIAS): bias} | {(neuron, source): weight for source in sources}
 
 
@@ -50,9 +49,8 @@ def gate(kind: str, inputs: int) -> Population:
 
 @cache
 def _gates() -> Population:
-    scaled = [
-        gate(kind, inputs) for kind in ("and", "or", "nand", "nor") for inputs in range(1, MOST_PORTS + 1)
-    ]
+    sizes = range(1, MOST_PORTS + 1)
+    scaled = [gate(kind, inputs) for kind in ("and", "or", "nand", "nor") for inputs in sizes]
     # XOR has one size, so it is listed as often as the others have sizes.
     return layout.join(scaled + [gate("xor", 2)] * MOST_PORTS)
 
@@ -73,9 +71,8 @@ def innovation(better: Population, worse: Population) -> Population | None:
     known = set(worse["links"][:, layout.TARGET].tolist())
     incoming: dict[int, dict[int, float]] = {}
     influence: dict[int, float] = {}
-    for (target, source), weight, dead in zip(
-        *(array.tolist() for array in layout.per_link(better)), strict=True
-    ):
+    per_link = (array.tolist() for array in layout.arrays_of(better)[1:])
+    for (target, source), weight, dead in zip(*per_link, strict=True):
         influence[source] = influence.get(source, 0.0) + abs(weight)
         if not dead and depth_of(target) < OUTPUT_DEPTH and not is_delayed(target, source):
             incoming.setdefault(target, {})[source] = weight

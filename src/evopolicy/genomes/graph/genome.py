@@ -1,18 +1,17 @@
 """The graph genome: layered networks with skip and recurrent links, alone or as ensembles."""
 
-from collections.abc import Sequence
-from typing import Literal, final
+from typing import Annotated, Literal, final
 
 import numpy as np
 from numpy.random import Generator
-from pydantic import Field
+from pydantic import Field, PlainSerializer
 
 from evopolicy.compiled.lanes import LANES
-from evopolicy.genomes.graph import breeding, gates, kinship, layout
-from evopolicy.genomes.graph.description import Description, describe
+from evopolicy.compiled.lean import draw_seeds
+from evopolicy.genomes.graph import gates, layout
 from evopolicy.genomes.graph.forward import act_on_rows
 from evopolicy.genomes.graph.layout import BIAS, OUTPUT_DEPTH, SOURCE, TARGET, neuron_id
-from evopolicy.genomes.graph.mutation import Mutations, MutationSettings
+from evopolicy.genomes.graph.mutation import MOST_GROWTH, Mutations, breed_children
 from evopolicy.runs.record import Array, Arrays, Record
 from evopolicy.search.parts import Graphs, Population, by_individual
 from evopolicy.threads import spread
@@ -33,16 +32,12 @@ class GraphGenome(Record):
     # Distribution), and "bagging" averages them.
     ensemble: Literal["outputs", "bagging"] = "outputs"
     networks: int = Field(default=1, ge=1, lt=layout.MOST_NETWORKS)
-    mutations: Mutations = Mutations()
+    mutations: Annotated[Mutations, PlainSerializer(Mutations._asdict)] = Mutations()
 
     @property
     def voters(self) -> int:
         """How many networks share each output."""
         return self.networks if self.ensemble == "bagging" else 1
-
-    @property
-    def shape(self) -> Array:
-        return np.array([self.inputs, self.outputs, self.voters])
 
     @property
     def duties(self) -> Array:
@@ -93,18 +88,25 @@ class GraphGenome(Record):
         if fitness is None:
             # Unknown fitness is drawn, which gives a mix of bold and cautious children.
             fitness = np.repeat(rng.uniform(0.3, 1.0, (len(parents), 1)), 2, axis=1)
-        settings = MutationSettings(**dict(self.mutations), recurrent=self.recurrent)
-        library = gates.library(learned)
-        return breeding.breed(population, parents, fitness, self.inputs, self.duties, settings, library, rng)
+        lengths, count = layout.lengths_of(population)[parents], len(parents)
+        # With one network a child has the first parent's links; with more, any mix of both parents' networks.
+        room = layout.blank((lengths.sum(axis=1) if self.networks > 1 else lengths[:, 0]) + MOST_GROWTH)
+        pairs, fitness = np.ascontiguousarray(parents, np.int64), np.ascontiguousarray(fitness, np.float64)
+        matings, stretches = (pairs, fitness, draw_seeds(count, rng)), np.empty((2, count), np.int64)
+        operators = ((self.inputs, self.duties, self.recurrent), self.mutations, gates.library(learned))
+        arguments = (layout.arrays_of(population), matings, *operators, layout.arrays_of(room), stretches)
+        spread(breed_children, count, *arguments, grain=layout.grain_of(population))
+        return layout.gather(room, *stretches)
 
     def count(self, population: Population) -> int:
         return len(population["starts"]) - 1
 
     def take(self, population: Population, chosen: Array) -> Population:
-        return layout.take(population, chosen)
+        starts = population["starts"][:-1][chosen]
+        return layout.gather(population, starts, population["starts"][1:][chosen] - starts)
 
-    def join(self, populations: Sequence[Population]) -> Population:
-        return layout.join(populations)
+    join, overlap = staticmethod(layout.join), staticmethod(layout.overlap)
+    innovation = staticmethod(gates.innovation)
 
     def sizes(self, population: Population) -> Array:
         """Each individual's links, biases apart."""
@@ -133,7 +135,7 @@ class GraphGenome(Record):
         if len(memory) and memory.shape[::2] != (count, rows):
             raise ValueError(f"the state is for (individuals, rows) {memory.shape[::2]}, not {(count, rows)}")
         result = np.empty((count, self.outputs, rows), np.float32)
-        arrays = (*self.graphs(population), observations, repeats, memory, result)
+        arrays = (self.graphs(population), observations, repeats, memory, result)
         if rows > LANES:
             spread(lambda *part: act_on_rows((0, count), part, *arrays), rows, grain=LANES)
         else:
@@ -155,20 +157,13 @@ class GraphGenome(Record):
         return layout.copies(individual["links"], np.minimum(np.maximum(weights, -limit), limit))
 
     def graphs(self, population: Population) -> Graphs:
-        return Graphs(population["starts"], population["links"], population["weights"], self.shape)
-
-    def overlap(self, population: Population, others: Population) -> Array:
-        return kinship.overlap(population, others)
+        shape = np.array([self.inputs, self.outputs, self.voters])
+        return Graphs(population["starts"], population["links"], population["weights"], shape)
 
     def matches(self, network: Population, other: Population) -> Array:
-        return kinship.matches(network, other)
-
-    def innovation(self, better: Population, worse: Population) -> Population | None:
-        return gates.innovation(better, worse)
+        """For each link of a network, its index in another, or -1."""
+        index = {tuple(link): place for place, link in enumerate(other["links"].tolist())}
+        return np.array([index.get(tuple(link), -1) for link in network["links"].tolist()], np.int64)
 
     def check(self, population: Population) -> None:
         layout.check(population, self.inputs, self.outputs)
-
-    def describe(self, network: Population) -> Description:
-        """A population of one in plain terms."""
-        return describe(self.graphs(network))

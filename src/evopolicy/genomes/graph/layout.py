@@ -12,12 +12,14 @@ ids are therefore the order of evaluation, and any two networks line up in one m
 """
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from evopolicy.compiled.kernel import borrowing, kernel
 from evopolicy.runs.record import Array
 from evopolicy.search.parts import Population
+from evopolicy.threads import spread
 
 TARGET, SOURCE = 0, 1
 BIAS = 0  # input i has the id i + 1
@@ -28,6 +30,8 @@ MOST_NETWORKS = 1 << 11
 _DEPTH_SHIFT, _NETWORK_SHIFT = 28, 52
 _LINKS_A_THREAD = 10_000
 _PER_LINK = ("links", "weights", "dead")
+_EMPTY = -1  # a free slot of a hash table
+GraphArrays: TypeAlias = tuple[Array, Array, Array, Array]
 
 
 @borrowing
@@ -86,6 +90,10 @@ def lengths_of(population: Population) -> Array:
     return population["starts"][1:] - population["starts"][:-1]
 
 
+def arrays_of(population: Population) -> GraphArrays:
+    return population["starts"], population["links"], population["weights"], population["dead"]
+
+
 def blank(lengths: Array) -> Population:
     """Room for individuals with these numbers of links."""
     starts = offsets(lengths)
@@ -95,10 +103,6 @@ def blank(lengths: Array) -> Population:
         "weights": np.empty(starts[-1], np.float32),
         "dead": np.zeros(starts[-1], np.bool_),
     }
-
-
-def per_link(population: Population) -> tuple[Array, Array, Array]:
-    return population["links"], population["weights"], population["dead"]
 
 
 def alike(links: Array | Sequence[tuple[int, int]], weights: Array) -> Population:
@@ -126,21 +130,25 @@ def grain_of(population: Population) -> int:
 def gather(population: Population, starts: Array, lengths: Array) -> Population:
     """A population of the given stretches of links."""
     result = blank(lengths)
-    _copy_stretches(starts, *per_link(population), result["starts"], *per_link(result))
+    _copy_stretches(starts, arrays_of(population), arrays_of(result))
     return result
 
 
-def take(population: Population, chosen: Array) -> Population:
-    starts = population["starts"][:-1][chosen]
-    return gather(population, starts, population["starts"][1:][chosen] - starts)
+@kernel
+def _copy_stretches(firsts: Array, source: GraphArrays, target: GraphArrays) -> None:
+    _, links, weights, dead = source
+    starts, new_links, new_weights, new_dead = target
+    for individual in range(len(firsts)):
+        shift = firsts[individual] - starts[individual]
+        for link in range(starts[individual], starts[individual + 1]):
+            new_links[link, TARGET] = links[link + shift, TARGET]
+            new_links[link, SOURCE] = links[link + shift, SOURCE]
+            new_weights[link], new_dead[link] = weights[link + shift], dead[link + shift]
 
 
 def join(populations: Sequence[Population]) -> Population:
-    ends = np.concatenate([part["starts"][1:] for part in populations])
-    starts = offsets(ends - np.concatenate([part["starts"][:-1] for part in populations]))
-    return {"starts": starts} | {
-        name: np.concatenate([part[name] for part in populations]) for name in _PER_LINK
-    }
+    joined = {name: np.concatenate([part[name] for part in populations]) for name in _PER_LINK}
+    return {"starts": offsets(np.concatenate([lengths_of(part) for part in populations])), **joined}
 
 
 def total_by_individual(starts: Array, values: Array) -> Array:
@@ -161,19 +169,10 @@ def check(population: Population, inputs: int, outputs: int) -> None:
     if population.keys() != {"starts", *_PER_LINK}:
         raise ValueError(f"a population of graphs cannot have the arrays {sorted(population)}")
     starts, links, count = population["starts"], population["links"], population["weights"].size
-    forms = [(array.dtype, array.shape) for array in (starts, *per_link(population))]
-    expected: list[object] = [
-        (np.int64, (starts.size,)),
-        (np.int64, (count, 2)),
-        (np.float32, (count,)),
-        (np.bool_, (count,)),
-    ]
-    if (
-        forms != expected
-        or starts.size < 2
-        or (starts[0], starts[-1]) != (0, count)
-        or (np.diff(starts) < 0).any()
-    ):
+    types, shapes = zip(*((array.dtype, array.shape) for array in arrays_of(population)), strict=True)
+    well_formed = types == (np.int64, np.int64, np.float32, np.bool_) and starts.size >= 2
+    well_formed &= shapes == ((starts.size,), (count, 2), (count,), (count,))
+    if not well_formed or (starts[0], starts[-1]) != (0, count) or (np.diff(starts) < 0).any():
         raise ValueError("the arrays of a population of graphs do not fit together")
     depths, (rises, steps) = depths_of(links), np.diff(links, axis=0).T
     ascending = np.append((rises > 0) | ((rises == 0) & (steps > 0)), True)
@@ -192,20 +191,46 @@ def depths_of(ids: Array) -> Array:
     return depth_of(ids)  # type: ignore[arg-type,return-value]
 
 
+def overlap(population: Population, others: Population) -> Array:
+    """(individuals, others) the Jaccard index of two networks' links: those in both, over those in either."""
+    sizes, other_sizes, known = lengths_of(population), lengths_of(others), others["links"]
+    # A hash table of the others' links, and who has each, makes the work one look-up a link.
+    slots = np.full(1 << (4 * len(known)).bit_length(), _EMPTY)
+    owners = np.zeros((len(known), len(other_sizes)), np.uint8)
+    _index(others["starts"], known, slots, owners)
+    both, table = np.zeros((len(sizes), len(other_sizes))), (slots, known, owners)
+    spread(_count_shared, len(sizes), arrays_of(population), table, both, grain=grain_of(population))
+    either = sizes[:, None] + other_sizes - both
+    return np.divide(both, either, out=np.ones_like(both), where=either > 0)
+
+
+@borrowing
+def _slot(slots: Array, known: Array, links: Array, link: int) -> int:
+    """Where a link is in the table of `known` links, or would go."""
+    mixed = (links[link, TARGET] * 0x2545F4914F6CDD1D + links[link, SOURCE]) * 0x5851F42D4C957F2D
+    slot = (mixed >> 32) & (len(slots) - 1)
+    while slots[slot] != _EMPTY and compare(known, slots[slot], links, link) != 0:
+        slot = (slot + 1) & (len(slots) - 1)
+    return slot
+
+
 @kernel
-def _copy_stretches(
-    starts: Array,
-    links: Array,
-    weights: Array,
-    dead: Array,
-    new_starts: Array,
-    new_links: Array,
-    new_weights: Array,
-    new_dead: Array,
-) -> None:
-    for individual in range(len(starts)):
-        shift = starts[individual] - new_starts[individual]
-        for link in range(new_starts[individual], new_starts[individual + 1]):
-            new_links[link, TARGET] = links[link + shift, TARGET]
-            new_links[link, SOURCE] = links[link + shift, SOURCE]
-            new_weights[link], new_dead[link] = weights[link + shift], dead[link + shift]
+def _index(starts: Array, links: Array, slots: Array, owners: Array) -> None:
+    for owner in range(len(starts) - 1):
+        for link in range(starts[owner], starts[owner + 1]):
+            slot = _slot(slots, links, links, link)
+            if slots[slot] == _EMPTY:
+                slots[slot] = link
+            owners[slots[slot], owner] = 1
+
+
+@kernel
+def _count_shared(start: int, stop: int, graphs: GraphArrays, table: tuple[Array, ...], both: Array) -> None:
+    starts, links, _, _ = graphs
+    slots, known, owners = table
+    for individual in range(start, stop):
+        for link in range(starts[individual], starts[individual + 1]):
+            found = slots[_slot(slots, known, links, link)]
+            if found != _EMPTY:
+                for other in range(owners.shape[1]):
+                    both[individual, other] += owners[found, other]

@@ -1,13 +1,14 @@
 """The rules genome."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, final
 
 import numpy as np
 from numpy.random import Generator
+from pydantic import Field
 
 from evopolicy.genomes.rules import program
-from evopolicy.genomes.rules.grammar import RuleSet, Vocabulary, size_of
+from evopolicy.genomes.rules.grammar import RuleList, RuleSet, Vocabulary, size_of
 from evopolicy.genomes.rules.variation import Variation
 from evopolicy.runs.record import Array, Arrays, Record
 from evopolicy.search.parts import Genome, Population, by_individual
@@ -26,6 +27,8 @@ class RulesGenome(Record):
     # The chances that a child is a crossing, or only has a number moved. The rest change in structure.
     crossing: float = 0.25
     nudging: float = 0.45
+    # A repair operator, which each list of each newborn passes through. It serves a search, and is never saved.
+    repair: Callable[[RuleList], RuleList] | None = Field(default=None, exclude=True, repr=False)
 
     @property
     def inputs(self) -> int:
@@ -45,14 +48,21 @@ class RulesGenome(Record):
     def unpack(self, population: Population) -> list[RuleSet]:
         return [program.unpack(population, i, self.vocabulary) for i in range(self.count(population))]
 
+    def with_repair(self, repair: Callable[[RuleList], RuleList]) -> "RulesGenome":
+        return self.model_copy(update={"repair": repair})
+
+    def repaired(self, rule_sets: Sequence[RuleSet]) -> Population:
+        repair = self.repair
+        return self.pack([tuple(map(repair, lists)) for lists in rule_sets] if repair else rule_sets)
+
     def create(self, count: int, rng: Generator) -> Population:
         variation, blocks = Variation(self.vocabulary, rng), self.vocabulary.blocks()
         together = [tuple(range(len(self.vocabulary.space.actions)))]
         layouts = [blocks if 3 * len(blocks) <= self.most and n % 2 else together for n in range(count)]
-        return self.pack([tuple(map(variation.create, layout)) for layout in layouts])
+        return self.repaired([tuple(map(variation.create, layout)) for layout in layouts])
 
     def breed(self, population: Population, parents: Array, rng: Generator) -> Population:
-        return self.pack(self.children(self.unpack(population), parents, rng))
+        return self.repaired(self.children(self.unpack(population), parents, rng))
 
     def children(self, rule_sets: Sequence[RuleSet], parents: Array, rng: Generator) -> list[RuleSet]:
         variation = Variation(self.vocabulary, rng)

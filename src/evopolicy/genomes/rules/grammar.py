@@ -10,7 +10,7 @@ from itertools import groupby
 from typing import Literal, NamedTuple
 
 from evopolicy.runs.record import Record
-from evopolicy.spaces import ActionSpace
+from evopolicy.spaces import ActionSpace, Mixture
 
 SYMBOLS = ("<", "<=", ">", ">=", "=", "!=", "IN", "NOT IN", "IS NULL", "IS NOT NULL")
 BELOW, AT_MOST, ABOVE, AT_LEAST, EQUAL, UNEQUAL, AMONG, NOT_AMONG, MISSING, PRESENT = range(len(SYMBOLS))
@@ -44,9 +44,11 @@ class Vocabulary(Record):
 
     def bare(self) -> "Vocabulary":
         """Without what only evolution needs."""
-        return self.model_copy(
-            update={"columns": tuple(c.model_copy(update={"cuts": ()}) for c in self.columns)}
-        )
+        columns = tuple(column.model_copy(update={"cuts": ()}) for column in self.columns)
+        return self.model_copy(update={"columns": columns})
+
+    def mixture_of(self, action: int) -> Mixture | None:
+        return next((mixture for mixture in self.space.mixtures if action in mixture.members), None)
 
     def blocks(self) -> list[tuple[int, ...]]:
         """The actions, each by itself except that a mixture's shares stay together."""
@@ -55,7 +57,7 @@ class Vocabulary(Record):
 
     def unit(self, action: int) -> float:
         """What 1 inside is when written: a share's fixed total, 100 (per cent) of a total that varies, or 1."""
-        total = next((mixture.total for mixture in self.space.mixtures if action in mixture.members), 1.0)
+        total = mixture.total if (mixture := self.mixture_of(action)) else 1.0
         return 100.0 if isinstance(total, str) else total
 
 
@@ -105,9 +107,8 @@ class RuleList(NamedTuple):
     def formulas(self) -> list[tuple[Addend, ...]]:
         """The different sums of columns in its amounts. One that several rules share is written once."""
         thens = [rule.then for rule in self.rules if rule.then.addends]
-        return [
-            terms for terms in dict.fromkeys(then.formula(a) for then in thens for a in self.actions) if terms
-        ]
+        formulas = dict.fromkeys(then.formula(action) for then in thens for action in self.actions)
+        return [terms for terms in formulas if terms]
 
     @property
     def size(self) -> int:
@@ -127,13 +128,8 @@ def size_of(rule_set: RuleSet) -> int:
 
 
 def longest_lag(rule_set: RuleSet) -> int:
-    conditions = [
-        condition for rule_list in rule_set for rule in rule_list.rules for condition in rule.conditions
-    ]
-    return max(
-        (side.lag for condition in conditions for side in (condition.left, condition.right) if side),
-        default=0,
-    )
+    tests = [test for rule_list in rule_set for rule in rule_list.rules for test in rule.conditions]
+    return max((side.lag for test in tests for side in (test.left, test.right) if side), default=0)
 
 
 def tidied(rule_list: RuleList) -> RuleList:
@@ -154,18 +150,13 @@ def _tightest(conditions: tuple[Condition, ...]) -> tuple[Condition, ...]:
         return conditions
 
     def side(condition: Condition) -> tuple[object, ...]:
-        bound = (
-            (0 if condition.test in (ABOVE, AT_LEAST) else 1,)
-            if condition.test <= AT_LEAST
-            else (2, condition.test)
-        )
-        exact = () if condition.test <= AT_LEAST else (condition.value, condition.labels)
-        return (condition.left, condition.right or (), condition.factor, *bound, *exact)
+        operands = (condition.left, condition.right or (), condition.factor)
+        if condition.test <= AT_LEAST:
+            return (*operands, 0 if condition.test in (ABOVE, AT_LEAST) else 1)
+        return (*operands, 2, condition.test, condition.value, condition.labels)
 
     def looseness(condition: Condition) -> tuple[float, bool]:
-        return (condition.value if condition.test <= AT_MOST else -condition.value), condition.test in (
-            AT_MOST,
-            AT_LEAST,
-        )
+        bound = condition.value if condition.test <= AT_MOST else -condition.value
+        return bound, condition.test in (AT_MOST, AT_LEAST)
 
     return tuple(min(alike, key=looseness) for _, alike in groupby(sorted(conditions, key=side), key=side))

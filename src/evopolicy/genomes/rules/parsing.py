@@ -9,28 +9,10 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from evopolicy.errors import InputError, check_range, listed, unknown
-from evopolicy.genomes.rules.grammar import (
-    AMONG,
-    AT_LEAST,
-    AT_MOST,
-    EQUAL,
-    MISSING,
-    MOST_POWER,
-    NOT_AMONG,
-    PRESENT,
-    SYMBOLS,
-    UNEQUAL,
-    Addend,
-    Condition,
-    Operand,
-    Rule,
-    RuleList,
-    RuleSet,
-    Then,
-    Vocabulary,
-)
+from evopolicy.genomes.rules import grammar
+from evopolicy.genomes.rules.grammar import Addend, Condition, Operand, RuleList, RuleSet, Vocabulary
 from evopolicy.genomes.rules.rounding import clean
-from evopolicy.genomes.rules.text import EPOCH, KEYWORDS
+from evopolicy.genomes.rules.text import EPOCH, KEYWORDS, printable
 from evopolicy.genomes.rules.variation import membership
 from evopolicy.tables.cells import key_of
 from evopolicy.tables.encoding import decoded
@@ -40,6 +22,7 @@ Sum: TypeAlias = tuple[list[tuple[float, Operand]], float]
 
 MOST_BYTES, MOST_RULES = 1_000_000, 5000
 MOST_CHARACTERS = 100_000  # of a line
+_RESERVED = KEYWORDS - {"true", "false"}  # which are also a boolean's labels
 
 # Word processors and spreadsheets put these in place of what was typed.
 _TYPED = {"\u2264": "<=", "\u2265": ">=", "\u2260": "!=", "<>": "!=", "==": "=", "=>": ">=", "=<": "<="}
@@ -74,8 +57,7 @@ def parse_rules(text: str, vocabulary: Vocabulary, source: str = "the rules") ->
     try:
         for place, line in enumerate(text.removeprefix("\ufeff").splitlines(), 1):
             before, number = number, place
-            tokens = Tokens(line)
-            if tokens.rest:
+            if (tokens := Tokens(line)).rest:
                 reader.read(tokens)
             else:
                 number = before
@@ -91,9 +73,7 @@ class Token(NamedTuple):
 
 def plain(text: object) -> str:
     """What is left of a name or label when case, spacing, curly apostrophes and control characters are ignored."""
-    return key_of(
-        "".join(letter if letter.isprintable() else " " for letter in str(text)).replace("\u2019", "'")
-    )
+    return key_of(printable(str(text)).replace("\u2019", "'"))
 
 
 def finite(number: float) -> float:
@@ -116,19 +96,18 @@ class Tokens:
             text = match[match.lastgroup or 0]
             if kind == "symbol" and text in "'\"":
                 raise InputError(f"A quote {text} is not closed.")
-            mark = {"label": "'", "name": '"'}.get(match.lastgroup or "")
-            text = (
-                text.replace(mark * 2, mark) if mark else _TYPED.get(text, text) if kind == "symbol" else text
-            )
-            self.rest.append(Token(kind, text))
+            if mark := {"label": "'", "name": '"'}.get(match.lastgroup or ""):
+                text = text.replace(mark * 2, mark)
+            self.rest.append(Token(kind, _TYPED.get(text, text) if kind == "symbol" else text))
 
-    def accept(self, *words: str) -> bool:
-        """Take these keywords or symbols if they come next."""
-        ahead = [token.text.lower() for token in self.rest[: len(words)] if token.kind in ("word", "symbol")]
-        if ahead != list(words):
-            return False
-        del self.rest[: len(words)]
-        return True
+    def accept(self, *phrases: str) -> bool:
+        """Take the first of these phrases of keywords or symbols that comes next, if any does."""
+        for words in map(str.split, phrases):
+            ahead = [text.lower() for kind, text in self.rest[: len(words)] if kind in ("word", "symbol")]
+            if ahead == words:
+                del self.rest[: len(words)]
+                return True
+        return False
 
     def expect(self, word: str) -> None:
         if not self.accept(word):
@@ -153,10 +132,7 @@ class Tokens:
         if self.next_is("label", "name"):
             return self.rest.pop(0).text
         words = ["-"] if self.accept("-") else []
-        while self.next_is("word", "number") and self.rest[0].text.lower() not in KEYWORDS - {
-            "true",
-            "false",
-        }:
+        while self.next_is("word", "number") and self.rest[0].text.lower() not in _RESERVED:
             words.append(self.rest.pop(0).text)
         if not words:
             raise self.unexpected(what)
@@ -189,13 +165,13 @@ class _Reader:
                 raise InputError(f"{name!r} is a context column. Give the formula another name.")
             tokens.expect("=")
             self.named[name] = self._sum(tokens)
-        elif tokens.accept("if") or tokens.accept("else", "if") or tokens.accept("elif"):
+        elif tokens.accept("if", "else if", "elif"):
             conditions = self._conditions(tokens)
             while tokens.accept("and"):
                 conditions += self._conditions(tokens)
             tokens.expect("then")
             self._rule(tuple(conditions), tokens)
-        elif any(tokens.accept(word) for word in ("otherwise", "always", "else")):
+        elif tokens.accept("otherwise", "always", "else"):
             self._rule((), tokens)
         else:
             raise tokens.unexpected("IF, ELSE IF, OTHERWISE, ALWAYS or LET")
@@ -214,7 +190,7 @@ class _Reader:
     def _rule(self, conditions: tuple[Condition, ...], tokens: Tokens) -> None:
         then: dict[int, float] = {}
         addends: list[Addend] = []
-        while not then or tokens.accept(",") or tokens.accept("and"):
+        while not then or tokens.accept(",", "and"):
             if then and tokens.next_is("number"):
                 raise InputError("Write decimals with a point, as in 0.5.")
             action = tokens.one_of("action", self.space.names)
@@ -234,12 +210,8 @@ class _Reader:
         rule_list = self.open or RuleList(actions, ())
         if len(rule_list.rules) == MOST_RULES:
             raise InputError(f"A list has more than {MOST_RULES:,} rules. Give such an expert as a table.")
-        self.open = rule_list.with_rules(
-            [
-                *rule_list.rules,
-                Rule(conditions, Then(tuple(then[index] for index in actions), tuple(addends))),
-            ]
-        )
+        outcome = grammar.Then(tuple(then[index] for index in actions), tuple(addends))
+        self.open = rule_list.with_rules([*rule_list.rules, grammar.Rule(conditions, outcome)])
         if not conditions:
             self.lists, self.open = [*self.lists, self.open], None
 
@@ -250,15 +222,11 @@ class _Reader:
                 f"Each rule of this list must set {listed(names[index] for index in self.open.actions)}. "
                 "End the list with OTHERWISE before starting one for other actions."
             )
-        if again := [
-            names[index] for rule_list in self.lists for index in rule_list.actions if index in actions
-        ]:
+        if again := [names[index] for done in self.lists for index in done.actions if index in actions]:
             raise InputError(f"An OTHERWISE above already settles {listed(again)}. Move this rule above it.")
         for mixture in (each for each in self.space.mixtures if set(each.members) & set(actions)):
-            total, unit = (
-                sum(then.get(i, 0) for i in mixture.members),
-                self.vocabulary.unit(mixture.members[0]),
-            )
+            total = sum(then.get(member, 0) for member in mixture.members)
+            unit = self.vocabulary.unit(mixture.members[0])
             if not set(mixture.members) <= set(actions) or abs(total - 1) > 1e-5:
                 raise InputError(
                     f"{listed(names[index] for index in mixture.members)} must all be set, and add up to "
@@ -289,25 +257,25 @@ class _Reader:
     def _conditions(self, tokens: Tokens) -> list[Condition]:
         left = self._operand(tokens)
         column = self.vocabulary.columns[left.column]
-        if tokens.accept("is", "null"):
-            return [Condition(left, MISSING)]
-        if tokens.accept("is", "not", "null"):
-            return [Condition(left, PRESENT)]
+        if tokens.accept("is null"):
+            return [Condition(left, grammar.MISSING)]
+        if tokens.accept("is not null"):
+            return [Condition(left, grammar.PRESENT)]
         if column.kind in ("label", "boolean"):
             return [self._membership(left, tokens)]
         if tokens.accept("between"):
-            low = self._compared(left, AT_LEAST, tokens)
+            low = self._compared(left, grammar.AT_LEAST, tokens)
             tokens.expect("and")
-            return [low, self._compared(left, AT_MOST, tokens)]
-        test = next((test for test in range(UNEQUAL + 1) if tokens.accept(SYMBOLS[test])), None)
-        if test is None:
-            raise tokens.unexpected(f"<, <=, >, >=, =, !=, BETWEEN or IS NULL after {column.name!r}")
-        return [self._compared(left, test, tokens)]
+            return [low, self._compared(left, grammar.AT_MOST, tokens)]
+        for test, symbol in enumerate(grammar.SYMBOLS[: grammar.AMONG]):
+            if tokens.accept(symbol):
+                return [self._compared(left, test, tokens)]
+        raise tokens.unexpected(f"<, <=, >, >=, =, !=, BETWEEN or IS NULL after {column.name!r}")
 
     def _membership(self, left: Operand, tokens: Tokens) -> Condition:
         column = self.vocabulary.columns[left.column]
-        outside = tokens.accept("not", "in") or tokens.accept(SYMBOLS[UNEQUAL]) or tokens.accept("is", "not")
-        if not (outside or any(tokens.accept(word) for word in ("in", SYMBOLS[EQUAL], "is"))):
+        outside = tokens.accept("not in", "!=", "is not")
+        if not (outside or tokens.accept("in", "=", "is")):
             raise tokens.unexpected(f"=, !=, IN or NOT IN after {column.name!r}, which holds labels")
         bracketed, labels = tokens.accept("("), 0
         while not labels or (bracketed and tokens.accept(",")):
@@ -316,7 +284,7 @@ class _Reader:
             tokens.expect(")")
         if column.kind == "boolean" and labels != 3:
             return membership(self.vocabulary, left, labels, not outside)
-        return Condition(left, NOT_AMONG if outside else AMONG, labels=labels)
+        return Condition(left, grammar.NOT_AMONG if outside else grammar.AMONG, labels=labels)
 
     def _compared(self, left: Operand, test: int, tokens: Tokens) -> Condition:
         if self.vocabulary.columns[left.column].kind == "date" and not tokens.next_is("word"):
@@ -363,7 +331,8 @@ class _Reader:
             check_range("The steps back in [-N]", lag, 0, self.vocabulary.lags)
         if tokens.accept("^"):
             power = tokens.number()
-            check_range("A power", power, 1, MOST_POWER if not self.vocabulary.columns[column].keys else 1)
+            most = 1 if self.vocabulary.columns[column].keys else grammar.MOST_POWER
+            check_range("A power", power, 1, most)
         if not (lag.is_integer() and power.is_integer()):
             raise InputError("A lag or a power must be a whole number.")
         return Operand(column, int(lag), int(power))

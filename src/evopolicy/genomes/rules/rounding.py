@@ -31,9 +31,8 @@ def round_ends(action: Action) -> tuple[float, float]:
     """The least and the most round amounts within an action's range."""
     step = 10.0 ** math.floor(math.log10((action.span[1] - action.span[0]) / 50))
     step = max(step, 1.0) if action.kind == "integer" else step
-    return clean(step * math.ceil(action.low / step - 1e-9)), clean(
-        step * math.floor(action.high / step + 1e-9)
-    )
+    first, last = math.ceil(action.low / step - 1e-9), math.floor(action.high / step + 1e-9)
+    return clean(step * first), clean(step * last)
 
 
 def round_amount(action: Action, near: float, parts: int = 100, steps: int = 0) -> float:

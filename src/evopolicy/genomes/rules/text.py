@@ -7,16 +7,8 @@ from itertools import count
 
 import numpy as np
 
-from evopolicy.genomes.rules.grammar import (
-    AMONG,
-    MISSING,
-    SYMBOLS,
-    UNCHANGED,
-    Condition,
-    Operand,
-    RuleList,
-    Vocabulary,
-)
+from evopolicy.genomes.rules import grammar
+from evopolicy.genomes.rules.grammar import AMONG, MISSING, Condition, Operand, RuleList, Vocabulary
 from evopolicy.genomes.rules.rounding import clean, shortest
 from evopolicy.runs.record import Array, Record
 
@@ -50,9 +42,7 @@ def list_lines(
     free_names = (name for n in count(1) if (name := f"base{n if n > 1 else ''}") not in taken)
     lines, formulas = [], {}
     for formula in rule_list.formulas:
-        formulas[formula] = [
-            (factor, _name(vocabulary.columns[column].name)) for _, column, factor in formula
-        ]
+        formulas[formula] = [(term.factor, _name(vocabulary.columns[term.column].name)) for term in formula]
         if sum(rule.then.formula(formula[0].action) == formula for rule in rule_list.rules) > 1:
             lines.append(Line(text=f"LET {(name := next(free_names))} = {_sum(formulas[formula])}"))
             formulas[formula] = [(1.0, name)]
@@ -128,10 +118,13 @@ def _number(number: float) -> str:
     return repr(number + 0.0).removesuffix(".0")
 
 
+def printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
 def _quoted(text: str, mark: str) -> str:
     """On one line and without control characters. Reading ignores the same differences."""
-    shown = " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())
-    return mark + shown.replace(mark, mark * 2) + mark
+    return mark + " ".join(printable(text).split()).replace(mark, mark * 2) + mark
 
 
 def _name(name: str) -> str:
@@ -154,7 +147,7 @@ def _sum(parts: Sequence[tuple[float, str]]) -> str:
 
 def _condition(condition: Condition, vocabulary: Vocabulary) -> str:
     column, left = vocabulary.columns[condition.left.column], _operand(condition.left, vocabulary)
-    symbol = SYMBOLS[condition.test]
+    symbol = grammar.SYMBOLS[condition.test]
     if condition.test >= MISSING:
         return f"{left} {symbol}"
     if condition.test >= AMONG:
@@ -176,20 +169,16 @@ def _assignment(
     index: int, number: float, terms: list[tuple[float, str]] | None, vocabulary: Vocabulary, wish: bool
 ) -> str:
     name = _name(vocabulary.space.actions[index].name)
-    if number == UNCHANGED:
+    if number == grammar.UNCHANGED:
         return f"{name} UNCHANGED"
-    value = (
-        _sum([*terms, (number, "")][: len(terms) + bool(number)])
-        if terms
-        else _value(index, number, vocabulary)
-    )
+    constant = [(number, "")] if number else []
+    value = _sum(terms + constant) if terms else _value(index, number, vocabulary)
     return f"{name} {'~' if wish else '='} {value}"
 
 
 def _value(index: int, number: float, vocabulary: Vocabulary) -> str:
     action = vocabulary.space.actions[index]
-    if action.kind == "share":
-        mixture = next(mixture for mixture in vocabulary.space.mixtures if index in mixture.members)
+    if mixture := vocabulary.mixture_of(index):
         return f"{number * vocabulary.unit(index):.12g}" + "%" * isinstance(mixture.total, str)
     if not action.discrete:
         return _number(number)

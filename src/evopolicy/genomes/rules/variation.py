@@ -5,27 +5,8 @@ from random import Random
 
 import numpy as np
 
-from evopolicy.genomes.rules.grammar import (
-    AMONG,
-    AT_LEAST,
-    AT_MOST,
-    BELOW,
-    EQUAL,
-    MISSING,
-    MOST_POWER,
-    NOT_AMONG,
-    OPPOSITE,
-    PRESENT,
-    UNCHANGED,
-    Condition,
-    Operand,
-    Rule,
-    RuleList,
-    RuleSet,
-    Then,
-    Vocabulary,
-    tidied,
-)
+from evopolicy.genomes.rules import grammar
+from evopolicy.genomes.rules.grammar import Condition, Operand, Rule, RuleList, RuleSet, Then, Vocabulary
 from evopolicy.genomes.rules.rounding import clean, round_amount, round_ends, round_shares, round_step
 
 _SHARE_PARTS = 20
@@ -35,17 +16,17 @@ def threshold(vocabulary: Vocabulary, left: Operand, value: float, below: bool) 
     """`left < value` or `left >= value`, in the way that one says it of that column."""
     column = vocabulary.columns[left.column]
     if column.whole and left.power == 1 and column.cuts == (1.0,):
-        return Condition(left, EQUAL, 0.0 if below else 1.0)
+        return Condition(left, grammar.EQUAL, 0.0 if below else 1.0)
     if column.whole and below and value <= 20 and value.is_integer():
-        return Condition(left, AT_MOST, value - 1)
-    return Condition(left, BELOW if below else AT_LEAST, value)
+        return Condition(left, grammar.AT_MOST, value - 1)
+    return Condition(left, grammar.BELOW if below else grammar.AT_LEAST, value)
 
 
 def membership(vocabulary: Vocabulary, left: Operand, labels: int, inside: bool) -> Condition:
     """`left IN labels` or `left NOT IN labels`. A boolean is always tested with IN."""
     if vocabulary.columns[left.column].kind == "boolean" and not inside:
-        return Condition(left, AMONG, labels=labels ^ 3)
-    return Condition(left, AMONG if inside else NOT_AMONG, labels=labels)
+        return Condition(left, grammar.AMONG, labels=labels ^ 3)
+    return Condition(left, grammar.AMONG if inside else grammar.NOT_AMONG, labels=labels)
 
 
 class Variation:
@@ -58,9 +39,9 @@ class Variation:
     def chance(self, probability: float) -> bool:
         return self.random.random() < probability
 
-    def create(self, actions: tuple[int, ...], most_rules: int = 2) -> RuleList:
-        rules = [self.rule(actions) for _ in range(self.random.randint(1, most_rules))]
-        return tidied(RuleList(actions, (*rules, Rule((), self.then(actions)))))
+    def create(self, actions: tuple[int, ...]) -> RuleList:
+        rules = [self.rule(actions) for _ in range(self.random.randint(1, 2))]
+        return grammar.tidied(RuleList(actions, (*rules, Rule((), self.then(actions)))))
 
     def rule(self, actions: tuple[int, ...]) -> Rule:
         count = (1 + self.chance(0.3)) * bool(self.usable)
@@ -70,12 +51,12 @@ class Variation:
         left = self._operand(self.usable)
         column = self.columns[left.column]
         if column.gaps and self.chance(0.1):
-            return Condition(left, self.random.choice((MISSING, PRESENT)))
+            return Condition(left, self.random.choice((grammar.MISSING, grammar.PRESENT)))
         if column.keys:
             label = 1 << self.random.randrange(len(column.keys))
             return membership(self.vocabulary, left, label, self.chance(0.6))
         if left.column in self.numbers and self.chance(0.15):
-            return self._paired(Condition(left, self.random.choice((BELOW, AT_LEAST))))
+            return self._paired(Condition(left, self.random.choice((grammar.BELOW, grammar.AT_LEAST))))
         return threshold(self.vocabulary, left, self.random.choice(column.cuts), self.chance(0.5))
 
     def then(self, actions: tuple[int, ...]) -> Then:
@@ -83,9 +64,8 @@ class Variation:
         for index in actions:
             action = self.actions[index]
             if action.discrete:
-                numbers[index] = self.random.choice(
-                    [n for n in action.levels if action.low <= n <= action.high]
-                )
+                allowed = [level for level in action.levels if action.low <= level <= action.high]
+                numbers[index] = self.random.choice(allowed)
             else:
                 numbers[index] = self._amount(index, self.random.uniform(*action.span))
         for mixture in self.vocabulary.space.mixtures:
@@ -121,7 +101,7 @@ class Variation:
             del rules[at]
         elif kind < 0.48:
             rules.insert(self.random.randrange(len(rules)), rules.pop(at))
-        elif kind < 0.55 and UNCHANGED not in default.then.numbers:
+        elif kind < 0.55 and grammar.UNCHANGED not in default.then.numbers:
             # The other way round: the last rule's case becomes the default, which frees its place.
             last = rules.pop()
             flipped = self._opposite(self.random.choice(last.conditions))
@@ -140,41 +120,40 @@ class Variation:
         if rule_list.formulas and self.chance(0.25):
             old = self.random.choice(self.random.choice(rule_list.formulas))
             new = old._replace(factor=self._scaled(old.factor))
-            thens = (
-                Then(n, tuple(new if a == old else a for a in addends)) for _, (n, addends) in rule_list.rules
-            )
-            changed = [Rule(rule.conditions, then) for rule, then in zip(rule_list.rules, thens, strict=True)]
+            changed = [
+                Rule(conditions, Then(numbers, tuple(new if term == old else term for term in addends)))
+                for conditions, (numbers, addends) in rule_list.rules
+            ]
             return _replaced(rule_set, place, rule_list.with_rules(changed))
         rules = list(rule_list.rules)
         conditions, then = rules[at := self.random.randrange(len(rules))]
         if conditions and self.chance(0.65):
             which = self.random.randrange(len(conditions))
             conditions = (*conditions[:which], self._shifted(conditions[which]), *conditions[which + 1 :])
-        elif UNCHANGED not in then.numbers:
+        elif grammar.UNCHANGED not in then.numbers:
             then = self._moved(rule_list, then)
         rules[at] = Rule(conditions, then)
         return _replaced(rule_set, place, rule_list.with_rules(rules))
 
     def _edited(self, rule: Rule, actions: tuple[int, ...]) -> Rule:
         conditions, kind = list(rule.conditions), self.random.random()
-        at = self.random.randrange(len(conditions))
+        edited = conditions[at := self.random.randrange(len(conditions))]
         if kind < 0.15:
             return Rule(rule.conditions, self.then(actions))
         if kind < 0.55:
             conditions.append(self.condition())
         elif kind < 0.7 and len(conditions) > 1:
             del conditions[at]
-        elif kind < 0.85 and conditions[at].test <= AT_LEAST and conditions[at].left.column in self.numbers:
-            conditions[at] = self._reshaped(conditions[at])
+        elif kind < 0.85 and edited.test <= grammar.AT_LEAST and edited.left.column in self.numbers:
+            conditions[at] = self._reshaped(edited)
         else:
             conditions[at] = self.condition()
         return Rule(tuple(conditions), rule.then)
 
     def _operand(self, among: list[int]) -> Operand:
         lagged = self.vocabulary.lags and self.chance(0.3)
-        return Operand(
-            self.random.choice(among), self.random.randint(1, self.vocabulary.lags) if lagged else 0
-        )
+        column = self.random.choice(among)
+        return Operand(column, self.random.randint(1, self.vocabulary.lags) if lagged else 0)
 
     def _spread(self, column: int) -> float:
         cuts = self.columns[column].cuts
@@ -193,7 +172,7 @@ class Variation:
         left, right = condition.left, condition.right
         if self.chance(0.5):
             return condition._replace(right=None, factor=0.0) if right else self._paired(condition)
-        power = self.random.randint(1, MOST_POWER)
+        power = self.random.randint(1, grammar.MOST_POWER)
         if right:
             factor = clean(condition.factor * self._spread(right.column) ** (right.power - power), 2)
             return condition._replace(right=right._replace(power=power), factor=factor)
@@ -202,9 +181,10 @@ class Variation:
         return condition._replace(left=left, value=value)
 
     def _opposite(self, condition: Condition) -> Condition:
-        if condition.test in (AMONG, NOT_AMONG):
-            return membership(self.vocabulary, condition.left, condition.labels, condition.test != AMONG)
-        return condition._replace(test=OPPOSITE[condition.test])
+        if condition.test in (grammar.AMONG, grammar.NOT_AMONG):
+            inside = condition.test != grammar.AMONG
+            return membership(self.vocabulary, condition.left, condition.labels, inside)
+        return condition._replace(test=grammar.OPPOSITE[condition.test])
 
     def _steps(self) -> int:
         return self.random.choice((-1, 1)) * (1 + int(self.random.expovariate(0.4)))
@@ -214,19 +194,19 @@ class Variation:
 
     def _shifted(self, condition: Condition) -> Condition:
         left, column = condition.left, self.columns[condition.left.column]
-        if condition.test in (AMONG, NOT_AMONG):
+        if condition.test in (grammar.AMONG, grammar.NOT_AMONG):
             labels = condition.labels ^ 1 << self.random.randrange(len(column.keys))
             return condition._replace(labels=labels) if labels and column.kind == "label" else condition
-        if condition.test > AT_LEAST or not self._spread(left.column):
+        if condition.test > grammar.AT_LEAST or not self._spread(left.column):
             return condition
         if condition.right and self.chance(0.5):
             return condition._replace(factor=self._scaled(condition.factor))
         if condition.right or left.power > 1:
             step = round_step(self._spread(left.column) ** left.power / 100)
             return condition._replace(value=clean(step * (round(condition.value / step) + self._steps())))
-        at = bisect_left(column.cuts, condition.value + (condition.test == AT_MOST and column.whole))
+        at = bisect_left(column.cuts, condition.value + (condition.test == grammar.AT_MOST and column.whole))
         cut = column.cuts[min(max(at + self._steps(), 0), len(column.cuts) - 1)]
-        return threshold(self.vocabulary, left, cut, condition.test <= AT_MOST)
+        return threshold(self.vocabulary, left, cut, condition.test <= grammar.AT_MOST)
 
     def _amount(self, index: int, near: float, steps: int = 0, bounded: bool = True) -> float:
         action = self.actions[index]
@@ -236,11 +216,8 @@ class Variation:
     def _moved(self, rule_list: RuleList, then: Then) -> Then:
         numbers = dict(zip(rule_list.actions, then.numbers, strict=True))
         action = self.actions[index := self.random.choice(rule_list.actions)]
-        if action.kind == "share":
-            members = next(
-                mixture.members for mixture in self.vocabulary.space.mixtures if index in mixture.members
-            )
-            giver, taker = self.random.sample(members, 2)
+        if mixture := self.vocabulary.mixture_of(index):
+            giver, taker = self.random.sample(mixture.members, 2)
             moved = min(numbers[giver], 1 / _SHARE_PARTS)
             numbers[giver], numbers[taker] = clean(numbers[giver] - moved), clean(numbers[taker] + moved)
         elif action.kind == "ordered":
@@ -254,4 +231,4 @@ class Variation:
 
 
 def _replaced(rule_set: RuleSet, place: int, rule_list: RuleList) -> RuleSet:
-    return (*rule_set[:place], tidied(rule_list), *rule_set[place + 1 :])
+    return (*rule_set[:place], grammar.tidied(rule_list), *rule_set[place + 1 :])

@@ -44,8 +44,8 @@ class Experience(Record):
         returns = np.empty(len(rewards))
         reach = round(1 / (1 - discount))
         for first, length in zip(self.firsts.tolist(), self.lengths.tolist(), strict=True):
-            own = rewards[first : first + length]
-            later = 0.0 if self.ended[first + length - 1] else own[-reach:].mean() / (1 - discount)
-            for step, reward in zip(range(length - 1, -1, -1), own[::-1].tolist(), strict=True):
+            earned = rewards[first : first + length]
+            later = 0.0 if self.ended[first + length - 1] else earned[-reach:].mean() / (1 - discount)
+            for step, reward in zip(range(length - 1, -1, -1), earned[::-1].tolist(), strict=True):
                 returns[first + step] = later = reward + discount * later
         return returns

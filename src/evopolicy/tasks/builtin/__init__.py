@@ -1,6 +1,7 @@
 """The built-in tasks. Importing this registers each with Gymnasium, as `evopolicy/NAME-v0`."""
 
 from importlib import import_module
+from typing import Any
 
 import gymnasium
 
@@ -11,14 +12,22 @@ NAMES = ("xor", "sine", "cartpole", "flappy", "dpnv", "snake", "castle")
 _IN_GYMNASIUM = {"gym:CartPole-v0": "cartpole", "gym:CartPole-v1": "cartpole"}
 
 
+def _definitions(name: str) -> dict[str, Any]:
+    return vars(import_module(f"{__name__}.{name}")) if name in NAMES else {}
+
+
 def builtin_task(name: str) -> Task:
-    return import_module(f"{__name__}.{name}").TASK
+    return _definitions(name)["TASK"]
 
 
 def observation_names(name: str) -> tuple[str, ...]:
     """What rules call the observations of a built-in task or of its original in Gymnasium, if it says."""
-    name = _IN_GYMNASIUM.get(name, name)
-    return vars(import_module(f"{__name__}.{name}")).get("OBSERVED", ()) if name in NAMES else ()
+    return _definitions(_IN_GYMNASIUM.get(name, name)).get("OBSERVED", ())
+
+
+def paper_ensemble(name: str) -> str:
+    """The kind of ensemble that ALF's paper used on a task."""
+    return _definitions(name).get("PAPER_ENSEMBLE", "none")
 
 
 def make_environment(name: str, steps: int | None = None) -> TaskEnvironment:

@@ -7,11 +7,19 @@ from gymnasium.spaces import Box, Discrete
 
 from evopolicy.runs.record import Array
 from evopolicy.tasks import Task, uniform
-from evopolicy.tasks.builtin.angles import sin_cos
 
 GRAVITY, CART, POLE, HALF_LENGTH, FORCE, TICK = 9.8, 1.0, 0.1, 0.5, 10.0, 0.02
 TRACK, TILT = 2.4, math.radians(12)
 OBSERVED = ("position", "speed", "angle", "spin")
+
+
+def sin_cos(angle: float) -> tuple[float, float]:
+    """Within 1e-9 up to 40 degrees, where poles still stand. Unlike `math.sin`, a polynomial vectorises."""
+    square = angle * angle
+    fourth = square * square
+    sine = (1 - square * (1 / 6)) + fourth * ((1 / 120 - square * (1 / 5040)) + fourth * (1 / 362880))
+    tail = (1 / 24 - square * (1 / 720)) + fourth * (1 / 40320 - square * (1 / 3628800))
+    return angle * sine, (1 - square * 0.5) + fourth * tail
 
 
 def reset(state: Array, rng: Array) -> None:
@@ -28,9 +36,8 @@ def step(state: Array, action: Array, rng: Array) -> tuple[float, bool]:
     x, speed, angle, spin = state[0], state[1], state[2], state[3]
     sine, cosine = sin_cos(angle)
     push = ((FORCE if action[0] == 1 else -FORCE) + POLE * HALF_LENGTH * spin * spin * sine) / (CART + POLE)
-    swing = (GRAVITY * sine - cosine * push) / (
-        HALF_LENGTH * (4 / 3 - POLE * cosine * cosine / (CART + POLE))
-    )
+    inertia = HALF_LENGTH * (4 / 3 - POLE * cosine * cosine / (CART + POLE))
+    swing = (GRAVITY * sine - cosine * push) / inertia
     acceleration = push - POLE * HALF_LENGTH * swing * cosine / (CART + POLE)
     state[0], state[1] = x + TICK * speed, speed + TICK * acceleration
     state[2], state[3] = angle + TICK * spin, spin + TICK * swing

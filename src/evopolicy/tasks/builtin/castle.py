@@ -24,6 +24,7 @@ BODY, TOUCH = 0.35, 0.55  # the runner's half-width, and how near a hazard may c
 PATIENCE, PERIOD = 60, 120  # steps without progress; steps after which every hazard is back in place
 X, Y, SPEED, DROP, STANDING, JUMP_HELD, FURTHEST, IDLE, TIME, LEVEL, STATE = range(11)
 MARGIN = 8
+PAPER_ENSEMBLE = "outputs"
 
 
 def _grid(drawing: str) -> Array:
@@ -58,9 +59,7 @@ _COLUMNS = np.arange(len(_GRIDS))[:, None] * 2 * WIDTH + np.arange(WIDTH)
 # By level and column: the range of hazards that can come into view.
 NEARBY = np.stack([np.searchsorted(_PLACES, _COLUMNS + side) for side in (-SIGHT - 2, SIGHT + 3)], axis=2)
 # Rounded, so that a run replays alike whichever library computed the sines.
-CIRCLE = np.array([(math.cos(turn), math.sin(turn)) for turn in np.arange(PERIOD) * math.tau / PERIOD]).round(
-    9
-)
+CIRCLE = np.round([(math.cos(turn), math.sin(turn)) for turn in np.arange(PERIOD) * math.tau / PERIOD], 9)
 
 
 def hazard_at(hazard: int, time: float) -> tuple[float, float]:
@@ -80,10 +79,8 @@ def is_blocked(level: int, x: float, y: float) -> bool:
 
 def against(position: float, speed: float) -> float:
     """Where a body comes to rest whose move from `position` would enter stone."""
-    gap = BODY + 1e-6
-    return (
-        math.floor(position + speed + BODY) - gap if speed > 0 else math.ceil(position + speed - BODY) + gap
-    )
+    gap, moved = BODY + 1e-6, position + speed
+    return math.floor(moved + BODY) - gap if speed > 0 else math.ceil(moved - BODY) + gap
 
 
 def reset(state: Array, rng: Array) -> None:
@@ -99,11 +96,9 @@ def observe(state: Array, observation: Array) -> None:
         x, y = hazard_at(hazard, state[TIME])
         if 0 <= x - left < VIEW and 0 <= y - top < VIEW:
             observation[int(y - top) * VIEW + int(x - left)] = -1.0
-    observation[VIEW * VIEW], observation[VIEW * VIEW + 1] = (
-        state[SPEED] / RUN,
-        state[DROP] / (JUMP + RUN_UP * RUN),
-    )
-    observation[VIEW * VIEW + 2], observation[VIEW * VIEW + 3] = state[STANDING], state[X] - int(state[X])
+    body = VIEW * VIEW
+    observation[body], observation[body + 1] = state[SPEED] / RUN, state[DROP] / (JUMP + RUN_UP * RUN)
+    observation[body + 2], observation[body + 3] = state[STANDING], state[X] - int(state[X])
 
 
 def steer(state: Array, action: Array) -> None:

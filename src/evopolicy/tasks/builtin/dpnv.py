@@ -11,12 +11,13 @@ from gymnasium.spaces import Box
 
 from evopolicy.runs.record import Array
 from evopolicy.tasks import Exam, Task, uniform
-from evopolicy.tasks.builtin.angles import sin_cos
+from evopolicy.tasks.builtin.cartpole import sin_cos
 
 GRAVITY, CART, FRICTION, FORCE, TICK = -9.8, 1.0, 2e-6, 10.0, 0.01
 LONG_MASS, LONG_HALF, SHORT_MASS, SHORT_HALF = 0.1, 0.5, 0.01, 0.05
 TRACK, TILT, START = 2.4, math.radians(36), math.radians(4.5)
 OBSERVED = ("x", "long", "short")
+PAPER_ENSEMBLE = "bagging"
 Six = tuple[float, float, float, float, float, float]
 
 

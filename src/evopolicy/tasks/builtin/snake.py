@@ -15,6 +15,7 @@ CELLS = SIDE * SIDE
 X, Y, HEADING, LENGTH, TIME, HUNGER, APPLE, BOARD = range(8)
 EAST, SOUTH = (0, 1, 0, -1), (-1, 0, 1, 0)  # by heading: up, right, down, left
 TURNS = (0, 3, 1)
+PAPER_ENSEMBLE = "outputs"
 
 
 def is_deadly(state: Array, heading: int) -> bool:

@@ -9,8 +9,7 @@ import numpy as np
 from evopolicy.errors import InputError
 from evopolicy.predictors.episodes.experience import Experience
 from evopolicy.runs.record import Array
-from evopolicy.tasks.coding import Coding
-from evopolicy.tasks.spaces import Space
+from evopolicy.tasks.coding import Coding, Space
 
 MOST_FEATURES = 128  # of an observation, and of an action; a choice has one for each option
 _LARGEST = 1e15
@@ -61,9 +60,7 @@ def _features(name: str, space: Space, values: Sequence[Any]) -> Array:
                 f"The {name} at step {step} is {value!r}, but must be like {space.example()!r}."
             ) from error
     usable = (np.abs(rows) < _LARGEST).all(axis=1)
-    leaves = list(space.leaves())
-    parts = np.split(rows, np.cumsum([leaf.width for leaf in leaves])[:-1], axis=1)
-    for leaf, part in zip(leaves, parts, strict=True):
+    for leaf, part in space.by_leaf(rows):
         if leaf.kind == "choice":
             usable &= part.sum(axis=1) == leaf.bounds[0].size
     if not usable.all():
