@@ -5,16 +5,25 @@ from contextlib import closing
 import gymnasium
 import numpy as np
 import pytest
-from plain_genomes import KINDS, bred, genome_of, plain_policy
+from builders import MAILING, mailing
+from plain_genomes import KINDS, Linear, bred, genome_of, plain_policy
 
+import evopolicy
 from evopolicy.compiled.lean import draw_seeds
 from evopolicy.control.options import rules_genome
+from evopolicy.control.told_episodes import blank_coding, read_episode
+from evopolicy.genomes.dense import DenseGenome
+from evopolicy.genomes.graph.genome import GraphGenome
 from evopolicy.judges.episodes import calibrate
+from evopolicy.judges.model import ModelJudge
 from evopolicy.judges.rollout import RolloutJudge
 from evopolicy.judges.rollout_workers import open_worker
+from evopolicy.judges.table import TableJudge, value_rows
 from evopolicy.judges.task import TaskJudge
+from evopolicy.policies.table_policy import observations
 from evopolicy.policies.task_rules import task_vocabulary, unscaled
 from evopolicy.policies.timed_policy import Window
+from evopolicy.predictors.episodes.training import fit_predictor
 from evopolicy.spaces import Action, ActionSpace
 from evopolicy.tasks.catalog import open_task
 
@@ -112,3 +121,39 @@ def test_worker_processes_and_given_starts_change_no_return(kind):
     wrapped = open_task(lambda: gymnasium.make("evopolicy/cartpole-v0"))
     with closing(open_worker(wrapped, genome, coding, 2)) as elsewhere:
         np.testing.assert_equal(elsewhere.play(*job), open_worker(task, genome, coding, 1).play(*job))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_table_judge_gives_each_individual_its_mean_over_the_rows(kind, monkeypatch):
+    built, build = [], TableJudge.__init__
+    monkeypatch.setattr(TableJudge, "__init__", lambda *parts: built.append(parts) or build(*parts))
+    quick = {"predictor": "linear", "population": 8, "generations": 1, "conditions": 2 * (kind == "rules")}
+    evopolicy.fit(mailing(300), genome=Linear if kind == "custom" else kind, **MAILING, **quick)
+    judge, genome, harness, goals, predictor, contexts = built[0]
+    population = bred(genome, COUNT)
+    scores = judge.score(population, np.random.default_rng(SEED))
+    for index in range(COUNT):
+        outputs = genome.act(genome.take(population, np.array([index])), observations(genome, contexts))
+        actions = harness.restrictor(contexts)(outputs)[0]
+        means = value_rows(goals, harness.space, predictor, contexts, actions).mean(axis=2)
+        np.testing.assert_allclose(scores.objectives[index], means[0] * goals.signs, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_model_judge_scores_networks_and_refuses_the_rest(kind):
+    rng = np.random.default_rng(0)
+    coding = blank_coding(gymnasium.spaces.Box(-9, 9, (3,)), gymnasium.spaces.Discrete(2))
+    # Every step is from one state, so that the judge's random starts do not matter.
+    state, actions = np.float32([0.3, -0.2, 0.5]), rng.integers(2, size=40)
+    experience = read_episode(coding, [state] * 41, actions, actions * 1.0, True)
+    predictor = fit_predictor("return", experience, None, rng)
+    networks = {"dense": DenseGenome(inputs=3, outputs=2), "graph": GraphGenome(inputs=3, outputs=2)}
+    genome = networks.get(kind) or genome_of(kind, 3, task_vocabulary("", coding).space)
+    judge, population = ModelJudge(predictor, experience, genome, coding), bred(genome, COUNT)
+    if kind not in networks:
+        with pytest.raises(evopolicy.InputError, match="can only judge networks"):
+            judge.score(population, rng)
+        return
+    choices = [np.argmax(plain_policy(genome, population, index)(state)) for index in range(COUNT)]
+    expected = predictor.expect(np.tile(state, (COUNT, 1)), np.eye(2)[choices])
+    np.testing.assert_allclose(-judge.score(population, rng).objectives[:, 0], expected, atol=1e-3)

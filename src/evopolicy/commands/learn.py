@@ -15,9 +15,9 @@ import numpy as np
 
 from evopolicy.compiled.notice import compiling_announced
 from evopolicy.control import plan
-from evopolicy.control.told_episodes import blank_coding, read_episode
 from evopolicy.control.plan import Episode, LearnSettings, Purpose
 from evopolicy.control.rounds import Round, alf_settings, next_round
+from evopolicy.control.told_episodes import blank_coding, read_episode
 from evopolicy.errors import InputError
 from evopolicy.judges.episodes import NO_REPLAY, Replay, Trajectory, play_episode
 from evopolicy.policies.exploring import NoisyPolicy, RandomPolicy, has_amounts

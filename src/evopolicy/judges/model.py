@@ -10,18 +10,9 @@ from evopolicy.compiled.lanes import LANES, above, clip, load, splat, store, whe
 from evopolicy.compiled.layers import new_block
 from evopolicy.errors import InputError
 from evopolicy.genomes.graph.forward import forward, outputs_at, wired
+from evopolicy.predictors.episodes import predictor
 from evopolicy.predictors.episodes.experience import Experience
-from evopolicy.predictors.episodes.predictor import (
-    END,
-    FIRST_MODE,
-    MEMBERS,
-    MODES,
-    REWARD,
-    EpisodePredictor,
-    Layers,
-    probability,
-    respond,
-)
+from evopolicy.predictors.episodes.predictor import FIRST_MODE, MEMBERS, MODES, EpisodePredictor, Layers
 from evopolicy.runs.record import Array
 from evopolicy.search.parts import Genome, Graphs, Population, Scores
 from evopolicy.tasks.coding import CHOICE, Coding, decode
@@ -108,13 +99,13 @@ class ModelJudge:
         return totals
 
 
-def _is_featureless(predictor: EpisodePredictor, experience: Experience) -> bool:
+def _is_featureless(model: EpisodePredictor, experience: Experience) -> bool:
     """Whether no episode has ended, and the reward seems to depend on the action at most."""
     if experience.ended.any() or not np.ptp(experience.rewards):
         return not experience.ended.any()
     states, actions = experience.before, experience.actions
     elsewhere = np.random.default_rng(0).permutation(states)
-    moved = predictor.expect(elsewhere, actions) - predictor.expect(states, actions)
+    moved = model.expect(elsewhere, actions) - model.expect(states, actions)
     return bool(moved.std() < _NO_SIGNAL * experience.rewards.std())
 
 
@@ -178,11 +169,11 @@ def _roll_out(
                     store(trace[step], features * LANES, load(running, 0))
                 _act(program, weights, values, state, scaling, plan, numbers)
                 _write_inputs(state, features, numbers, plan, world.scaling, inputs)
-                respond(world.outcome, member, inputs, scratch, answers)
+                predictor.respond(world.outcome, member, inputs, scratch, answers)
                 _earn(answers, inputs, features, world.reward, running, earned)
                 if step + 1 == len(noise) or not (len(trace) or above(load(running, 0), _GONE)):
                     break
-                respond(world.dynamics, member, inputs, scratch, moves)
+                predictor.respond(world.dynamics, member, inputs, scratch, moves)
                 _move(world, member, answers, moves, noise[step], state, running)
             store(totals[individual], block * LANES, load(earned, 0))
 
@@ -221,14 +212,15 @@ def _write_inputs(
 
 @borrowing
 def _earn(answers: Array, inputs: Array, features: int, scale: Array, running: Array, earned: Array) -> None:
-    reward = load(answers, REWARD * LANES) * scale[1] + scale[0]
+    reward = load(answers, predictor.REWARD * LANES) * scale[1] + scale[0]
     if scale[2]:
         for feature in range(features):
             distance = load(inputs, feature * LANES)
             reward = reward + distance * distance * scale[2]
     store(earned, 0, load(earned, 0) + reward * load(running, 0))
     # An ending is weighed in, not drawn, so that a near miss scores worse than a safe pass.
-    store(running, 0, load(running, 0) * (_ONE - probability(load(answers, END * LANES))))
+    ending = predictor.probability(load(answers, predictor.END * LANES))
+    store(running, 0, load(running, 0) * (_ONE - ending))
 
 
 @borrowing

@@ -9,16 +9,9 @@ import optax
 from numpy.random import Generator
 
 from evopolicy.compiled.gradients import apply_layer, cosine_rates, new_layer, squash, train
+from evopolicy.predictors.episodes import predictor
 from evopolicy.predictors.episodes.experience import Experience
-from evopolicy.predictors.episodes.predictor import (
-    END,
-    FIRST_MODE,
-    MEMBERS,
-    MODES,
-    REWARD,
-    EpisodePredictor,
-    Kind,
-)
+from evopolicy.predictors.episodes.predictor import END, FIRST_MODE, MEMBERS, MODES, REWARD, EpisodePredictor
 from evopolicy.runs.record import Array
 
 DISCOUNT = 0.95
@@ -40,7 +33,7 @@ def survival_reward(experience: Experience) -> float:
 
 
 def fit_predictor(
-    kind: Kind, experience: Experience, earlier: EpisodePredictor | None, rng: Generator
+    kind: predictor.Kind, experience: Experience, earlier: EpisodePredictor | None, rng: Generator
 ) -> EpisodePredictor:
     inputs = np.hstack([experience.before, experience.actions])
     rewards = experience.rewards + survival_reward(experience)
