@@ -142,8 +142,8 @@ def fit_effects(
             found[kind] = _Shrunk(weight, error, unexplained - weight * further_effect)
         chosen = _choose({kind: trial.residuals for kind, trial in found.items()})
         parts: list[tuple[float, Model]] = [(scale, average)]
-        for kind in (kind for kind in chosen if kind in models):
-            parts.append((scale * found[kind].weight / len(chosen), models[kind]))
+        shares = {kind: scale * found[kind].weight / len(chosen) for kind in chosen}
+        parts += [(share, models[kind]) for kind, share in shares.items() if kind in models]
         if training.levels:
             effects = sum(weight * _predict(part, features, width) for weight, part in parts)
             rest = training.targets[target] - effects

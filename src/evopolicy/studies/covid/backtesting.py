@@ -12,7 +12,7 @@ from evopolicy.predictors.trees import Examples, grow_trees
 from evopolicy.progress import progress_bar
 from evopolicy.runs.record import Array
 from evopolicy.studies.columns import table_to_write
-from evopolicy.studies.covid.history import PER, History, Outcome, as_date, weekly_means
+from evopolicy.studies.covid.history import PER, Outcome, Timeline, as_date, weekly_means
 from evopolicy.studies.covid.models import PRESETS, check_training, fit_model, forecast_band, under_plans
 from evopolicy.studies.covid.oxford import read_history
 from evopolicy.tables.encoding import decodes
@@ -76,7 +76,7 @@ def backtest(
 
 
 def _forecasts_from(
-    history: History, origin: int, names: Sequence[str], outcome: Outcome, window: int | None, seed: int
+    history: Timeline, origin: int, names: Sequence[str], outcome: Outcome, window: int | None, seed: int
 ) -> Iterator[pl.DataFrame]:
     known = history.before(origin)
     last_week = known.recent(outcome, 7).mean(axis=0)
@@ -110,7 +110,7 @@ def _forecasts_from(
             )
 
 
-def _regressed(history: History, outcome: Outcome, window: int | None, days: int, kind: str) -> Array:
+def _regressed(history: Timeline, outcome: Outcome, window: int | None, days: int, kind: str) -> Array:
     """(places,) the total over `days`, by regressing its log growth on recent growth, level and interventions."""
     daily = history.recent(outcome, history.days + 28)
     logs, sums = np.log1p(weekly_means(daily)), np.cumsum(daily, axis=0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import date
-from itertools import compress
+from itertools import compress, permutations
 from os import PathLike
 
 import numpy as np
@@ -18,7 +18,7 @@ from evopolicy.search.fronts import front_of, spread_evenly
 from evopolicy.studies.columns import as_tables, table_to_write
 from evopolicy.studies.covid.course import GENOME, Epidemics
 from evopolicy.studies.covid.experts import GREEDY, blind_greedy
-from evopolicy.studies.covid.history import MAXIMA, NAMES, PER, SPACE, History, Place, as_date, name_of
+from evopolicy.studies.covid.history import MAXIMA, NAMES, PER, SPACE, Place, Timeline, as_date, name_of
 from evopolicy.studies.covid.models import PERCENTILES, forecast_band, smoothed, under_plans
 from evopolicy.studies.covid.oxford import (
     INDEX,
@@ -43,14 +43,14 @@ PRESCRIPTIONS = 10
 _BATCH = 8
 
 
-def history_of(run: CovidRun, data: Table | None) -> History:
+def history_of(run: CovidRun, data: Table | None) -> Timeline:
     """The run's own table, or a newer one for the same places."""
     saved = run.study.history
     people = dict(zip(map(key_of_place, saved.places), saved.populations, strict=True))
     return saved if data is None else read_history(data, people)
 
 
-def morning_of(run: CovidRun, data: Table | None, start: date, end: date) -> tuple[History, int, int]:
+def morning_of(run: CovidRun, data: Table | None, start: date, end: date) -> tuple[Timeline, int, int]:
     """What is known before `start`; the days from there to `start`; and those from there through `end`."""
     history = history_of(run, data)
     if end < start:
@@ -164,12 +164,9 @@ def prescribe(
         parts = map_threads(rolled, range(0, len(wanted), _BATCH))
     schedules, objectives = (np.concatenate(side) for side in zip(*parts, strict=True))
     picks = np.array([_spread(points, 1 if policy else count) for points in objectives.transpose(2, 0, 1)]).T
-    rows = pl.concat(
-        as_rows(known.places, start, dict(zip(NAMES, levels.T, strict=True))).insert_column(
-            0, pl.lit(index).alias(INDEX)
-        )
-        for index, levels in enumerate(schedules[picks, :, :, np.arange(len(known.places))])
-    )
+    picked = schedules[picks, :, :, np.arange(len(known.places))]  # (count, places, days, interventions)
+    tables = (as_rows(known.places, start, dict(zip(NAMES, levels.T, strict=True))) for levels in picked)
+    rows = pl.concat(table.insert_column(0, pl.lit(index).alias(INDEX)) for index, table in enumerate(tables))
     if out:
         write_table(rows, out)
     return rows
@@ -182,7 +179,7 @@ def _spread(objectives: Array, count: int) -> Array:
     return best[np.argsort(objectives[best, 1])]
 
 
-def _standing_in(history: History, places: Sequence[Place]) -> History:
+def _standing_in(history: Timeline, places: Sequence[Place]) -> Timeline:
     """A history for each place. An unknown region gets its country's, and an unknown country one without cases."""
     exact = positions_of(places, history.places)
     countries = positions_of([(country, "") for country, _ in places], history.places)
@@ -191,7 +188,7 @@ def _standing_in(history: History, places: Sequence[Place]) -> History:
         if given.any():
             warn(f"For want of a history, each of these gets {note}: {_named(places, given)}.")
     taken, found = history.take(position), position >= 0
-    return History(
+    return Timeline(
         places=tuple(places),
         first=taken.first,
         populations=taken.populations,
@@ -225,13 +222,13 @@ def score(
 
 def domination_points(entries: Sequence[Array]) -> list[int]:
     """For entries (prescriptions, 2, places): the rivals' prescriptions that one of its own beats strictly on both."""
-    beaten = [
-        [(ours[:, None] < rival).all(axis=2).any(axis=0).sum() for rival in entries] for ours in entries
-    ]
-    return [int(sum(points) - points[index]) for index, points in enumerate(beaten)]
+    points = [0] * len(entries)
+    for ours, rival in permutations(range(len(entries)), 2):
+        points[ours] += int((entries[ours][:, None] < entries[rival]).all(axis=2).any(axis=0).sum())
+    return points
 
 
-def _scored_places(history: History, rows: DailyRows) -> History:
+def _scored_places(history: Timeline, rows: DailyRows) -> Timeline:
     position = positions_of(rows.places, history.places)
     position = position[(position >= 0) & (history.reported("cases")[position] > 0)]
     if not len(position):
@@ -239,7 +236,7 @@ def _scored_places(history: History, rows: DailyRows) -> History:
     return history.take(position)
 
 
-def _complete(rows: DailyRows, columns: Sequence[str], history: History, first: int, days: int) -> Array:
+def _complete(rows: DailyRows, columns: Sequence[str], history: Timeline, first: int, days: int) -> Array:
     grid = rows.grid(columns, history.places, history.date_of(first), days)
     if not (grid >= 0).all():
         day, _, place = np.argwhere(~(grid >= 0))[0]
@@ -250,7 +247,7 @@ def _complete(rows: DailyRows, columns: Sequence[str], history: History, first: 
     return grid
 
 
-def _score_predictions(history: History, entries: Sequence[DailyRows]) -> pl.DataFrame:
+def _score_predictions(history: Timeline, entries: Sequence[DailyRows]) -> pl.DataFrame:
     history = _scored_places(history, entries[0])
     first, last = map(history.day_of, entries[0].span)
     if first < 1 or last >= history.days:

@@ -13,7 +13,7 @@ from evopolicy.studies.covid.history import (
     PER,
     SPACE,
     WINDOW,
-    History,
+    Timeline,
     last_days,
     weekly_means,
 )
@@ -39,7 +39,7 @@ def strictness_of(levels: Array) -> Array:
 class Epidemics:
     """The places of a history, from its end onwards. Outcomes are daily counts per 100,000."""
 
-    def __init__(self, model: Model, history: History, costs: Array, steps: int = HORIZON) -> None:
+    def __init__(self, model: Model, history: Timeline, costs: Array, steps: int = HORIZON) -> None:
         self.steps, self.costs, self.history = steps, costs, history
         self._begin = model.outset(history, steps)
         self._per, self._as_cases = PER / history.populations, _AS_CASES[model.outcome]

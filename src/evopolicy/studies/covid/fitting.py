@@ -27,8 +27,8 @@ from evopolicy.studies.covid.history import (
     MAXIMA,
     NAMES,
     SPACE,
-    History,
     Outcome,
+    Timeline,
     as_date,
     last_days,
     stringency,
@@ -126,17 +126,17 @@ def fit(
     return CovidRun.finished(study, findings)
 
 
-def _random_costs(history: History) -> Array:
+def _random_costs(history: Timeline) -> Array:
     """(interventions, places) uniform draws that add up to 12 in each place, as the contest's did."""
     draws = np.random.default_rng(0).random((len(NAMES), len(history.places)))
     return (draws * len(NAMES) / draws.sum(axis=0)).astype(np.float32)
 
 
-def _most_active(history: History, outcome: Outcome) -> Array:
+def _most_active(history: Timeline, outcome: Outcome) -> Array:
     return np.sort(np.argsort(-history.recent(outcome, 28).sum(axis=0), kind="stable")[:PLACES])
 
 
-def _expert_plans(tables: Sequence[Table], history: History) -> dict[str, Array]:
+def _expert_plans(tables: Sequence[Table], history: Timeline) -> dict[str, Array]:
     """Each index of each file as a schedule: from the day after `history` if it has that day, else from its first."""
     plans, start = {}, history.date_of(history.days)
     for number, table in enumerate(tables):

@@ -16,7 +16,7 @@ from evopolicy.judges.rollout import Step
 from evopolicy.predictors.perceptron import perceive
 from evopolicy.predictors.rio_draws import RioDraws
 from evopolicy.runs.record import Array, Record
-from evopolicy.studies.covid.history import PER, History, Outcome, weekly_means
+from evopolicy.studies.covid.history import PER, Outcome, Timeline, weekly_means
 from evopolicy.studies.covid.response import Response
 
 Begin: TypeAlias = Callable[[int, Generator | None], Step]
@@ -46,7 +46,7 @@ class Forecaster(Record):
     networks: tuple[tuple[Array, ...], ...]
     errors: RioDraws  # of each week's log growth
 
-    def outset(self, history: History, days: int) -> Begin:
+    def outset(self, history: Timeline, days: int) -> Begin:
         """Get ready to roll `days` on from the end of `history`."""
         pressure = self.response.pressure(history.levels)
         (features,), (anchor,) = recent_features(history, self.outcome, pressure, np.array([history.days]))
@@ -93,7 +93,7 @@ class Forecaster(Record):
 
 
 def recent_features(
-    history: History, outcome: Outcome, pressure: Array, origins: Array
+    history: Timeline, outcome: Outcome, pressure: Array, origins: Array
 ) -> tuple[Array, Array]:
     """Features (origins, places, features) and the daily count to grow from, on the mornings `origins`.
 

@@ -14,7 +14,7 @@ from evopolicy.predictors.perceptron import perceive
 from evopolicy.predictors.rio_draws import RioDraws, fit_draws
 from evopolicy.runs.record import Array
 from evopolicy.studies.covid.forecaster import KNOTS, WEEKS, Forecaster, error_inputs, ramps, recent_features
-from evopolicy.studies.covid.history import PER, History, Outcome, weekly_means
+from evopolicy.studies.covid.history import PER, Outcome, Timeline, weekly_means
 from evopolicy.studies.covid.response import Response, fit_response
 
 _NETWORKS, _UNITS = 5, 32
@@ -30,7 +30,7 @@ _DAYS = 7 * WEEKS
 class _Mornings:
     """Every (origin, place) with at least a week after it, flattened."""
 
-    def __init__(self, history: History, outcome: Outcome, response: Response, first_day: int) -> None:
+    def __init__(self, history: Timeline, outcome: Outcome, response: Response, first_day: int) -> None:
         origins, pressure = np.arange(max(first_day, 14), history.days - 6), response.pressure(history.levels)
         features, anchor = recent_features(history, outcome, pressure, origins)
         self.features, self.anchor = features.reshape(anchor.size, -1), anchor.ravel()
@@ -52,7 +52,7 @@ class _Mornings:
         return self.features[chosen], falls, np.nan_to_num(weeks).astype(np.float32), known.astype(np.float32)
 
 
-def fit_forecaster(history: History, outcome: Outcome, first_day: int, rng: Generator) -> Forecaster:
+def fit_forecaster(history: Timeline, outcome: Outcome, first_day: int, rng: Generator) -> Forecaster:
     response = fit_response(history, outcome, first_day)
     mornings = _Mornings(history, outcome, response, first_day)
     # Errors count per person, so the worst-hit matter most; the root keeps them from being all that does.

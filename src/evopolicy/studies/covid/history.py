@@ -56,7 +56,7 @@ def as_date(flag: str, given: str | date) -> date:
         raise InputError(f"{flag} is {given!r}, which is not a date. Write it as YYYY-MM-DD.") from error
 
 
-class History(Record):
+class Timeline(Record):
     places: tuple[Place, ...]
     first: date
     populations: Array
@@ -86,12 +86,12 @@ class History(Record):
             raise unknown("place", name, self.names)
         return self.names.index(name)
 
-    def before(self, day: int) -> "History":
+    def before(self, day: int) -> "Timeline":
         """What was known on the morning of a day. Cutting comes before interpolating, so nothing leaks back."""
         return self.take(np.arange(len(self.places)), slice(max(day, 0)))
 
-    def take(self, chosen: Array, days: slice = slice(None)) -> "History":
-        return History(
+    def take(self, chosen: Array, days: slice = slice(None)) -> "Timeline":
+        return Timeline(
             places=tuple(self.places[index] for index in chosen),
             first=self.first,
             populations=self.populations[chosen],
@@ -140,3 +140,6 @@ def weekly_means(daily: Array) -> Array:
     """Each day's mean with the six before it, for a series (days, ...)."""
     sums = np.cumsum(last_days(daily, len(daily) + 7), axis=0, dtype=float)
     return np.maximum(sums[7:] - sums[:-7], 0) / 7
+
+
+History = Timeline  # STUB

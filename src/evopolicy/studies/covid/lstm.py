@@ -18,19 +18,19 @@ from evopolicy.predictors.recurrent import last_hidden
 from evopolicy.predictors.rio_draws import RioDraws
 from evopolicy.runs.record import Array, Record
 from evopolicy.studies.covid.forecaster import Begin
-from evopolicy.studies.covid.history import WINDOW, History, Outcome, last_days, weekly_means
+from evopolicy.studies.covid.history import WINDOW, Outcome, Timeline, last_days, weekly_means
 
 MOST_RATIO = 2.0
 _PLACES = 20
 
 
-def worst_hit(history: History) -> Array:
+def worst_hit(history: Timeline) -> Array:
     """The places with most deaths, and then cases."""
     totals = (history.daily("cases").sum(axis=0), history.daily("deaths").sum(axis=0))
     return np.sort(np.lexsort(totals)[::-1][:_PLACES])
 
 
-def growth_ratios(history: History, outcome: Outcome) -> Array:
+def growth_ratios(history: Timeline, outcome: Outcome) -> Array:
     """(days, places) each day's weekly mean over the day before's, per person not yet counted. Unclipped."""
     daily = history.recent(outcome, history.days)
     means = weekly_means(daily)
@@ -59,7 +59,7 @@ class TwoChannelLstm(Record):
     channels: Channels
     errors: RioDraws  # of each day's ratio, on both hidden states
 
-    def outset(self, history: History, days: int) -> Begin:
+    def outset(self, history: Timeline, days: int) -> Begin:
         """Get ready to roll `days` on from the end of `history`."""
         past = np.ones((WINDOW, len(history.places)))
         past[-history.days :] = growth_ratios(history, self.outcome)[-WINDOW:].clip(0, MOST_RATIO)

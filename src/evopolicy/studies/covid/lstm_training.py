@@ -8,7 +8,7 @@ from numpy.random import Generator
 from evopolicy.compiled.gradients import apply_layer, apply_lstm, new_layer, new_lstm, stop_early, training
 from evopolicy.predictors.rio_draws import fit_draws
 from evopolicy.runs.record import Array
-from evopolicy.studies.covid.history import NAMES, WINDOW, History, Outcome
+from evopolicy.studies.covid.history import NAMES, WINDOW, Outcome, Timeline
 from evopolicy.studies.covid.lstm import MOST_RATIO, Channels, TwoChannelLstm, growth_ratios, worst_hit
 
 _UNITS, _BATCH, _RATE = 32, 32, 1e-3
@@ -17,7 +17,7 @@ _STEPS_AN_EPOCH, _MOST_EPOCHS, _PATIENCE = 200, 60, 8
 
 
 def fit_lstm(
-    history: History, outcome: Outcome, first_day: int, rng: Generator, epochs: int = _MOST_EPOCHS
+    history: Timeline, outcome: Outcome, first_day: int, rng: Generator, epochs: int = _MOST_EPOCHS
 ) -> TwoChannelLstm:
     history = history.take(worst_hit(history))
     unclipped, days = growth_ratios(history, outcome), np.arange(history.days)[:, None]

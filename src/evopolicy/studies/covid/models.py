@@ -9,7 +9,7 @@ from pydantic import Field
 from evopolicy.errors import InputError, check_range, unknown
 from evopolicy.runs.record import Array
 from evopolicy.studies.covid.forecaster import Begin, Forecaster
-from evopolicy.studies.covid.history import OUTCOMES, History, Outcome, weekly_means
+from evopolicy.studies.covid.history import OUTCOMES, Outcome, Timeline, weekly_means
 from evopolicy.studies.covid.lstm import TwoChannelLstm
 
 Model: TypeAlias = Annotated[Forecaster | TwoChannelLstm, Field(discriminator="kind")]
@@ -26,7 +26,7 @@ def check_training(outcome: str, window: int | None) -> Outcome:
     return outcome
 
 
-def fit_model(history: History, preset: str, outcome: Outcome, window: int | None, rng: Generator) -> Model:
+def fit_model(history: Timeline, preset: str, outcome: Outcome, window: int | None, rng: Generator) -> Model:
     """On all of `history`, or on the mornings in its last `window` days."""
     first_day = max(history.days - window, 0) if window else 0
     counts = np.count_nonzero(history.daily(outcome)[max(first_day, 21) : -7])
@@ -51,13 +51,13 @@ def under_plans(begin: Begin, plans: Array, rng: Generator | None = None) -> Arr
     return np.stack([step(np.ascontiguousarray(levels, np.float32)) for levels in days], axis=1)
 
 
-def smoothed(history: History, outcome: Outcome, counts: Array) -> Array:
+def smoothed(history: Timeline, outcome: Outcome, counts: Array) -> Array:
     """The weekly means of counts (..., days, places) that follow `history`, whose last days fill the first."""
     lead = np.broadcast_to(history.recent(outcome, 6), (*counts.shape[:-2], 6, counts.shape[-1]))
     return np.moveaxis(weekly_means(np.moveaxis(np.concatenate([lead, counts], axis=-2), -2, 0))[6:], 0, -2)
 
 
-def forecast_band(model: Model, history: History, plan: Array, rng: Generator) -> Array:
+def forecast_band(model: Model, history: Timeline, plan: Array, rng: Generator) -> Array:
     """(percentiles, days, places) of the weekly mean, over repeated rollouts of one plan with RIO's errors."""
     plans = np.broadcast_to(plan, (ROLLOUTS, *plan.shape))
     counts = under_plans(model.outset(history, len(plan)), plans, rng)

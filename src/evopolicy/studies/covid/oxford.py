@@ -15,7 +15,7 @@ from evopolicy.errors import InputError, listed
 from evopolicy.progress import warn
 from evopolicy.runs.record import Array
 from evopolicy.studies.columns import as_tables, column_called, label_of, numbers_in, require_columns
-from evopolicy.studies.covid.history import MAXIMA, NAMES, History, Place, name_of
+from evopolicy.studies.covid.history import MAXIMA, NAMES, Place, Timeline, name_of
 from evopolicy.tables.cells import GAPS, keys_of, loose_key, to_dates
 from evopolicy.tables.files import Table, read_table
 
@@ -122,7 +122,7 @@ class DailyRows:
         grid[rows["day"].to_numpy(), :, rows["place"].to_numpy()] = rows.select(columns).to_numpy()
         return grid
 
-    def levels_after(self, history: History, days: int, first: date | None = None) -> Array:
+    def levels_after(self, history: Timeline, days: int, first: date | None = None) -> Array:
         """(days, interventions, places) from the end of `history`, or read from `first`. Gaps repeat the day before."""
         grid = self.grid(NAMES, history.places, first or history.date_of(history.days), days)
         return _carried_forward(grid, history.levels[-1]).astype(np.float32)
@@ -181,7 +181,7 @@ def read_populations(tables: Table | Sequence[Table]) -> dict[Place, float]:
     return people
 
 
-def read_history(data: Table, populations: Table | Sequence[Table] | dict[Place, float]) -> History:
+def read_history(data: Table, populations: Table | Sequence[Table] | dict[Place, float]) -> Timeline:
     """The places that have a population. The others are named in a note."""
     people = populations if isinstance(populations, dict) else read_populations(populations)
     table = read_daily(data, "The Oxford table", [*NAMES, *TOTALS])
@@ -199,7 +199,7 @@ def read_history(data: Table, populations: Table | Sequence[Table] | dict[Place,
         raise InputError(
             f"{what} runs from {first} to {last}; the limit is {MOST_DAYS:,} days. Check its dates."
         )
-    return History(
+    return Timeline(
         places=tuple(places),
         first=first,
         populations=np.array([people[key_of_place(place)] for place in places]),

@@ -9,7 +9,7 @@ raises growth, are assumed; the sizes and how long an effect lasts are learned.
 import numpy as np
 
 from evopolicy.runs.record import Array, Record
-from evopolicy.studies.covid.history import MAXIMA, History, Outcome, weekly_means
+from evopolicy.studies.covid.history import MAXIMA, Outcome, Timeline, weekly_means
 
 DELAYS = {"cases": 14, "deaths": 21}  # days from a change of rules to the middle of its first effect
 _FEWEST = {"cases": 10.0, "deaths": 1.0}  # a day; below this, growth is mostly chance
@@ -31,7 +31,7 @@ class Response(Record):
         return np.where(since >= 0, self.kernel[np.clip(since, 0, len(self.kernel) - 1)], np.float32(0))
 
 
-def fit_response(history: History, outcome: Outcome, first_day: int) -> Response:
+def fit_response(history: Timeline, outcome: Outcome, first_day: int) -> Response:
     from scipy.optimize import nnls
 
     means, delay = weekly_means(history.daily(outcome)), DELAYS[outcome]

@@ -21,7 +21,7 @@ from evopolicy.studies.covid.history import (
     PER,
     SPACE,
     WINDOW,
-    History,
+    Timeline,
     stringency,
     weekly_means,
 )
@@ -52,7 +52,7 @@ class CovidQuestion(BaseModel, extra="forbid"):
 
 
 class CovidStudy(Record):
-    history: History  # the whole table, for comparing with what really happened
+    history: Timeline  # the whole table, for comparing with what really happened
     known: int  # the model was trained on this many of its days
     model: Model
     costs: Array  # (interventions, places)
