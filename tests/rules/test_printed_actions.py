@@ -11,8 +11,8 @@ from exported import differences
 from offers import best_offer, fitted
 
 import evopolicy
-from evopolicy.experts.imitation.options import rounded
-from evopolicy.experts.imitation.search import Effort
+from evopolicy.experts.imitation.consequents import rounded
+from evopolicy.experts.imitation.search import SearchEffort
 from evopolicy.genomes.rules.parsing import parse_rules
 from evopolicy.policies.table_policy import Lottery, constant_policies, rules_policy
 from evopolicy.results.table_run import Policies, TableRun
@@ -94,7 +94,7 @@ def test_only_outsiders_are_imitated_with_hidden_columns_and_nobody_with_private
     ours = distiller_of(prices(3.59, 3.59, encoding={"hidden": ("brand", "x"), "private": ("brand",)}), TABLE)
     assert [each.name for each in replace(ours, for_outsiders=True).genome.vocabulary.columns] == ["x"]
     wanted = np.where(ours.contexts.values["x"] < 0.7, 2.0, 3.0)[None]
-    (only,) = ours.imitate(wanted, 12, Effort(100), RNG)
+    (only,) = ours.imitate(wanted, 12, SearchEffort(100), RNG)
     assert ours.texts([only.rule_set]) == ["ALWAYS price = 2  #  100% of rows"]
 
 

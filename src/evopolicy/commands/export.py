@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from evopolicy.errors import InputError, unknown
+from evopolicy.exports.table_program import table_program
+from evopolicy.exports.task_program import task_program
 from evopolicy.progress import say
 from evopolicy.results.run import Run, load
 from evopolicy.runs.files import check_free, staged
+from evopolicy.tables.cells import key_of
 
 _FORMATS = {".py": "python", ".onnx": "onnx", ".sql": "sql"}
 
@@ -39,44 +42,31 @@ def export(
     if format == "onnx" and not find_spec("onnx"):
         raise InputError("Writing ONNX needs the onnx package. Install it with: pip install onnx")
     check_free(out, overwrite)
-    run = load(run)
-    if (kind := run.kind) not in ("table", "task"):
+    opened: Any = load(run)  # its class is imported only for a run of that kind
+    if (kind := opened.kind) not in ("table", "task"):
         raise InputError(
             f"A study's policies cannot be exported. Apply them with `evopolicy {kind} prescribe`."
         )
     if lot is not None and kind != "table":
         raise InputError("--lot is for a table's lottery, and this run is on a task. Drop it.")
-    content = (
-        _table_policy(run, format, policy, lot) if kind == "table" else _task_policy(run, format, policy)
-    )
-    with staged(out) as draft:
-        draft.write_bytes(content)
-    return out
-
-
-def _table_policy(run: Any, format: str, policy: str | None, lot: str | None) -> bytes:
-    from evopolicy.exports.table_program import table_program
-    from evopolicy.tables.cells import key_of
-
-    name, harness = run.deployed_id(policy), run.policies.harness
-    if lot is not None and key_of(lot) in ("", *map(key_of, harness.encoder.readings)):
-        raise InputError(
-            f"--lot needs a column of its own, not {lot!r}. Give a name that no context column has."
-        )
-    say(standing := _one_line(run.standing(Path(name).name)))
-    write = getattr(import_module(f"evopolicy.exports.{format}"), f"table_as_{format}")
-    return write(table_program(harness, run.policies.front[name], lot), _plain(name), standing)
-
-
-def _task_policy(run: Any, format: str, policy: str | None) -> bytes:
-    from evopolicy.exports.task_program import task_program
-
-    if format == "sql":
+    if kind == "task" and format == "sql":
         raise InputError(
             "SQL is for a table's policy, and this run is on a task. Use --format python or onnx."
         )
-    write = getattr(import_module(f"evopolicy.exports.task_{format}"), f"task_as_{format}")
-    return write(task_program(run.policy(policy)), _plain(policy or run.policy_id()))
+    write = getattr(import_module(f"evopolicy.exports.{format}"), f"{kind}_as_{format}")
+    if kind == "table":
+        name, harness = opened.deployed_id(policy), opened.policies.harness
+        if lot is not None and key_of(lot) in ("", *map(key_of, harness.encoder.readings)):
+            raise InputError(
+                f"--lot needs a column of its own, not {lot!r}. Give a name that no context column has."
+            )
+        say(standing := _one_line(opened.standing(Path(name).name)))
+        content = write(table_program(harness, opened.policies.front[name], lot), _plain(name), standing)
+    else:
+        content = write(task_program(opened.policy(policy)), _plain(policy or opened.policy_id()))
+    with staged(out) as draft:
+        draft.write_bytes(content)
+    return out
 
 
 def _one_line(text: str) -> str:

@@ -26,17 +26,13 @@ def mixture_of_experts(losses: Array, rng: Generator) -> Array:
     _, objectives, contexts = losses.shape
     if contexts <= _MOST_EXACT_CONTEXTS:
         points = np.zeros((1, objectives))
-        for own in losses.transpose(2, 0, 1):
-            points = non_dominated((points[:, None] + own).reshape(-1, objectives))
+        for context in losses.transpose(2, 0, 1):
+            points = non_dominated((points[:, None] + context).reshape(-1, objectives))
             points = points[spread_evenly(points, _MOST_POINTS)]
         return points
-    spans = np.ptp(losses, axis=0).mean(axis=1)
-    prices = np.concatenate(
-        [np.eye(objectives) + 1e-9, np.exp(rng.normal(0, 1.3, (_MOST_POINTS, objectives)))]
-    )
-    picks = (
-        np.einsum("o,eoc->ec", own / np.where(spans > 0, spans, 1), losses).argmin(axis=0) for own in prices
-    )
+    spans, drawn = np.ptp(losses, axis=0).mean(axis=1), np.exp(rng.normal(0, 1.3, (_MOST_POINTS, objectives)))
+    prices = np.concatenate([np.eye(objectives) + 1e-9, drawn]) / np.where(spans > 0, spans, 1)
+    picks = (np.einsum("o,eoc->ec", price, losses).argmin(axis=0) for price in prices)
     return non_dominated(np.array([losses[pick, :, np.arange(contexts)].sum(axis=0) for pick in picks]))
 
 
@@ -44,7 +40,7 @@ def weightings(experts: int, rng: Generator) -> Array:
     """(weightings, experts) that add up to 1: an even grid for a few experts; for many, each alone and draws."""
     parts = max((n for n in range(1, 13) if comb(experts + n - 1, n) <= _MOST_WEIGHTINGS), default=1)
     votes = combinations_with_replacement(range(experts), parts)
-    grid = np.array([np.bincount(own, minlength=experts) for own in votes]) / parts
+    grid = np.array([np.bincount(vote, minlength=experts) for vote in votes]) / parts
     drawn = rng.dirichlet(np.full(experts, 2 / experts), _MOST_WEIGHTINGS if parts < 3 else 0)
     return np.concatenate([grid, drawn])
 
@@ -64,6 +60,5 @@ def weighted_ensemble(space: ActionSpace, actions: Array, weights: Array) -> Arr
 
 def united_ensemble(switches: Array) -> Array:
     """For on/off actions (experts, ...): each subset of the experts, doing all that any of them does."""
-    return np.array(
-        [switches[list(some)].any(axis=0) for some in product((False, True), repeat=len(switches))]
-    )
+    subsets = product((False, True), repeat=len(switches))
+    return np.array([switches[list(subset)].any(axis=0) for subset in subsets])

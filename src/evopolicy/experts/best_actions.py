@@ -71,9 +71,8 @@ def _varied_constants(space: ActionSpace, taken: Array, rng: Generator) -> Array
     constants = np.empty_like(places)
     for index, action in enumerate(space.actions):
         if action.discrete:
-            constants[:, index] = np.take(
-                action.levels, (places[:, index] * len(action.levels)).astype(int), mode="clip"
-            )
+            positions = (places[:, index] * len(action.levels)).astype(int)
+            constants[:, index] = np.take(action.levels, positions, mode="clip")
         else:
             constants[:, index] = np.interp(places[:, index], (0, 1), action.span)
     return np.unique(np.concatenate([constants, [space.typical(taken)], taken[:, : count - 1].T]), axis=0)
@@ -81,19 +80,17 @@ def _varied_constants(space: ActionSpace, taken: Array, rng: Generator) -> Array
 
 def _trade_offs(judge: TableJudge, menu: Menu, count: int, rng: Generator) -> Array:
     """(count, objectives) weights whose best actions lie evenly along the part of the front that is allowed."""
-    some = rng.permutation(len(judge.contexts))[:_ROWS_FOR_TRADE_OFFS]
-    losses, counts = menu.losses[:, :, some], judge.counts[some]
+    sample = rng.permutation(len(judge.contexts))[:_ROWS_FOR_TRADE_OFFS]
+    losses, counts = menu.losses[:, :, sample], judge.counts[sample]
     objectives = losses.shape[1]
     spans = np.median(np.ptp(losses, axis=0), axis=1)
-    raw = np.concatenate(
-        [np.eye(objectives) + 1e-6, np.exp(rng.normal(0, 1.3, (_TRIED_TRADE_OFFS, objectives)))]
-    )
+    drawn = np.exp(rng.normal(0, 1.3, (_TRIED_TRADE_OFFS, objectives)))
+    raw = np.concatenate([np.eye(objectives) + 1e-6, drawn])
     weights = raw[: 1 if objectives == 1 else None] / np.where(spans > 0, spans, 1.0)
     by_row = np.ascontiguousarray(losses.transpose(2, 0, 1))
-    picks = np.array([(weights @ own.T).argmin(axis=1) for own in by_row])
-    points = np.einsum(
-        "r,rwo->wo", counts / counts.sum(), np.take_along_axis(by_row, picks[:, :, None], axis=1)
-    )
+    picks = np.array([(weights @ row.T).argmin(axis=1) for row in by_row])
+    picked = np.take_along_axis(by_row, picks[:, :, None], axis=1)
+    points = np.einsum("r,rwo->wo", counts / counts.sum(), picked)
     # Those that keep the limits, and the nearest misses, which evolution can pull inside.
     violation = judge.goals.violation(points * judge.goals.signs)
     near = np.argsort(violation, kind="stable")[: np.count_nonzero(violation <= 0) + count // 4]
@@ -101,7 +98,7 @@ def _trade_offs(judge: TableJudge, menu: Menu, count: int, rng: Generator) -> Ar
 
 
 def _polished(judge: TableJudge, actions: Array, weights: Array, rng: Generator) -> Array:
-    """Change one action at a time on all rows at once, and keep the change on the rows that it helps."""
+    """Coordinate descent: change one action at a time on all rows, and keep the change where it helps."""
     space = judge.space
     priced = np.einsum("wo,wor->wr", weights, _losses(judge, actions))
     moves = [(index, step) for step in _POLISHING_STEPS for index in range(len(space.actions))]

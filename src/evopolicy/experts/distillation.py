@@ -1,4 +1,4 @@
-"""Dense networks that imitate given actions.
+"""Distillation into dense networks, by behaviour cloning: weighted cross-entropy and Charbonnier losses.
 
 The imitators of one call share their hidden layer. That trains them all for the price of one, and
 gives crossover parents whose hidden units mean the same.
@@ -12,21 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.random import Generator
 
-from evopolicy.compiled.gradients import (
-    apply_layer,
-    cosine_rates,
-    descend,
-    new_layer,
-    padded_width,
-    squash,
-    start_descent,
-)
+from evopolicy.compiled.gradients import apply_layer, cosine_rates, new_layer, padded_width, squash, train
 from evopolicy.genomes.dense import DenseGenome
 from evopolicy.runs.record import Array
 from evopolicy.search.parts import Population
 from evopolicy.spaces import ActionSpace
 
-_BATCH, _STEPS_A_ROUND, _ROUNDS = 128, 50, 24
+_BATCH, _STEPS_AN_EPOCH, _EPOCHS = 128, 50, 24
 _RATE = 0.03
 _SOFTNESS = 0.1  # errors count squared below about its root, and linearly above
 _DECAY = 1e-4
@@ -51,29 +43,25 @@ def distil(
     inputs = np.zeros((rows, padded_width(genome.inputs)), np.float32)
     inputs[:, : genome.inputs] = features.T
     wanted = np.ascontiguousarray(space.outputs_for(actions).transpose(2, 1, 0))
-    stakes = np.ones((rows, teachers), np.float32) if stakes is None else stakes.T.astype(np.float32)
+    weights = np.ones((rows, teachers), np.float32) if stakes is None else stakes.T.astype(np.float32)
     # Past the most that was ever asked for, the guard or the range cuts an output off at no loss.
     ends = np.stack([wanted.min(axis=(0, 2)), wanted.max(axis=(0, 2))])[:, :, None]
     ends = space.outputs_for(space.bounds[:, :, None]) if faithfully else ends
-    ends = np.broadcast_to(ends, (_STEPS_A_ROUND, *ends.shape))
+    ends = np.broadcast_to(ends, (_STEPS_AN_EPOCH, *ends.shape))
     loss = _loss_for(tuple((action.kind == "choice", action.outputs) for action in space.actions))
-
-    layers = [
-        new_layer(genome.units, inputs.shape[1], rng),
-        new_layer(genome.outputs * teachers, genome.units, rng, 0.1),
-    ]
-    moments = start_descent(layers)
     chances = None if counts is None else counts / counts.sum()
-    for rates in cosine_rates(_RATE, _ROUNDS * (3 if faithfully else 1), _STEPS_A_ROUND):
-        chosen = rng.choice(rows, (_STEPS_A_ROUND, _BATCH), p=chances)
-        layers, moments = descend(
-            loss, layers, moments, (inputs[chosen], wanted[chosen], stakes[chosen], ends), rates
-        )
-    hidden, heads = map(np.asarray, layers)
+
+    def batches() -> tuple[Array, ...]:
+        chosen = rng.choice(rows, (_STEPS_AN_EPOCH, _BATCH), p=chances)
+        return inputs[chosen], wanted[chosen], weights[chosen], ends
+
+    hidden = new_layer(genome.units, inputs.shape[1], rng)
+    heads = new_layer(genome.outputs * teachers, genome.units, rng, 0.1)
+    rates = cosine_rates(_RATE, _EPOCHS * (3 if faithfully else 1), _STEPS_AN_EPOCH)
+    hidden, heads = train(loss, [hidden, heads], rates, batches)
     hidden = np.column_stack([hidden[:, : genome.inputs], hidden[:, -1]])
-    return genome.from_layers(
-        np.tile(hidden, (teachers, 1, 1)), heads.reshape(genome.outputs, teachers, -1).swapaxes(0, 1)
-    )
+    heads = heads.reshape(genome.outputs, teachers, -1).swapaxes(0, 1)
+    return genome.from_layers(np.tile(hidden, (teachers, 1, 1)), heads)
 
 
 @cache
@@ -88,16 +76,16 @@ def _loss_for(shape: tuple[tuple[bool, int], ...]) -> Callable[..., jax.Array]:
         miss = jnp.where(((wanted <= ends[0]) & (miss < 0)) | ((wanted >= ends[1]) & (miss > 0)), 0, miss)
         total, first = jnp.zeros_like(stakes), 0
         for is_choice, count in shape:
-            own, asked = outputs[:, first : first + count], wanted[:, first : first + count]
+            given, asked = outputs[:, first : first + count], wanted[:, first : first + count]
             if is_choice:
-                total -= jnp.sum((asked > 0) * jax.nn.log_softmax(2 * own, axis=1), axis=1)
+                total -= jnp.sum((asked > 0) * jax.nn.log_softmax(2 * given, axis=1), axis=1)
             elif count == 1:
                 total += jnp.sqrt(miss[:, first] ** 2 + _SOFTNESS)
             else:
                 # Behind a closed gate the amount is free. A gate's error counts by the jump that it causes.
-                jump = jax.lax.stop_gradient(jnp.clip(own[:, 0] + 1, 0.1, 2))
+                jump = jax.lax.stop_gradient(jnp.clip(given[:, 0] + 1, 0.1, 2))
                 total += (asked[:, 1] > 0) * jnp.sqrt(miss[:, first] ** 2 + _SOFTNESS)
-                total += jump * jax.nn.softplus(-4 * asked[:, 1] * own[:, 1]) / 2
+                total += jump * jax.nn.softplus(-4 * asked[:, 1] * given[:, 1]) / 2
             first += count
         return jnp.mean(stakes * total) + _DECAY * jnp.sum(layers[0][:, :-1] ** 2)
 

@@ -60,7 +60,7 @@ def _picks(fronts: Sequence[Array], most: float) -> tuple[Array, Array]:
     """The budgets at which a pick can change, and (methods, stretches between them) each method's share."""
     costs = np.concatenate([front[:, 1] for front in fronts])
     edges = np.unique(np.append(costs[costs < most], most))
-    best = np.array([np.where(own[:, 1:] <= edges[:-1], own[:, :1], np.inf).min(axis=0) for own in fronts])
+    best = np.array([np.where(f[:, 1:] <= edges[:-1], f[:, :1], np.inf).min(axis=0) for f in fronts])
     wins = best == best.min(axis=0)
     return edges, wins / wins.sum(axis=0)
 
@@ -76,12 +76,10 @@ def ancestry(lineage: Lineage, origins: Sequence[str], ids: Array) -> list[dict[
     """For each individual, the share of its descent from founders of each origin. A child is half of each parent."""
     names, kinds = np.unique(origins, return_inverse=True)
     shares = lineage.founder_shares(ids) @ np.eye(len(names))[kinds]
-    return [
-        {str(name): float(share) for name, share in zip(names, own, strict=True) if share} for own in shares
-    ]
+    return [{str(names[index]): float(row[index]) for index in np.flatnonzero(row)} for row in shares]
 
 
 def contributions(ancestries: Sequence[Mapping[str, float]]) -> dict[str, float]:
     """Each origin's mean share over a front."""
-    origins = dict.fromkeys(origin for own in ancestries for origin in own)
-    return {origin: float(np.mean([own.get(origin, 0.0) for own in ancestries])) for origin in origins}
+    origins = dict.fromkeys(origin for each in ancestries for origin in each)
+    return {origin: float(np.mean([each.get(origin, 0.0) for each in ancestries])) for origin in origins}

@@ -1,4 +1,4 @@
-"""CellTree as values, read the way `prescribe` reads them. Python exports hold a copy of this file."""
+"""Cells as values, read the way `prescribe` reads them. Python exports hold a copy of this file."""
 
 import math
 import random

@@ -6,30 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evopolicy.exports.program import (
-    FALSE,
-    Value,
-    among,
-    apply,
-    clip,
-    is_nan,
-    node,
-    pick,
-    position_in,
-    single,
-    some,
-    value_of,
-    weighted_sums,
-    where,
-)
-from evopolicy.policies.encoder import (
-    FAMILIAR_MARGIN,
-    MICROSECONDS_A_DAY,
-    Encoder,
-    LabelEncoding,
-    NumberEncoding,
-    Profile,
-)
+from evopolicy.exports import program as ops
+from evopolicy.exports.program import FALSE, Value, clip, pick, single, value_of, where
+from evopolicy.policies.encoder import FAMILIAR_MARGIN, MICROSECONDS_A_DAY, Encoder, Encoding, Profile
 from evopolicy.policies.guard import CellTree, Guard
 from evopolicy.spaces import ActionSpace, Reading, ValueKind
 from evopolicy.tables.cells import FURTHER_GAPS, GAPS, TRUTH_AS_DIGITS
@@ -41,6 +20,9 @@ class Nullable(NamedTuple):
     value: Value
     gap: Value
     kind: ValueKind | None  # None for NULL
+
+
+Row = Mapping[str, Nullable]
 
 
 class TriedValues(NamedTuple):
@@ -60,13 +42,13 @@ def words_of(reading: Reading) -> dict[str, str]:
 
 def read_column(name: str, reading: Reading) -> Nullable:
     """A format supplies a text's key, or else a number that is NaN for a gap."""
-    cell = node("column", "text" if reading.kind == "text" else "number", detail=name)
+    cell = ops.node("column", "text" if reading.kind == "text" else "number", detail=name)
     if reading.kind == "text":
         key = cell
         for old, new in reading.merge.items():
-            key = where(among(cell, [old]), new, key)
-        return Nullable(key, among(cell, [*GAPS, *reading.missing]), "text")
-    gap = is_nan(cell)
+            key = where(ops.among(cell, [old]), new, key)
+        return Nullable(key, ops.among(cell, [*GAPS, *reading.missing]), "text")
+    gap = ops.is_nan(cell)
     value = plain = where(gap, 0, cell)
     if reading.kind == "number":
         for old, new in (dict.fromkeys(reading.missing, "") | reading.merge).items():
@@ -84,23 +66,12 @@ def _number(code: str) -> float | None:
         return None
 
 
-def encode(encoder: Encoder, row: Mapping[str, Nullable]) -> tuple[list[Value], Value]:
+def encode(encoder: Encoder, row: Row) -> tuple[list[Value], Value]:
     """The features, and whether the row is unfamiliar."""
-    parts = [
-        _encode_number(column, row[column.name])
-        if column.kind == "number"
-        else _encode_label(column, row[column.name])
-        for column in encoder.columns
-    ]
-    features = [feature for encoded, _ in parts for feature in encoded]
+    parts = {column.name: _encode(column, row[column.name]) for column in encoder.columns}
+    features = [feature for encoded, _ in parts.values() for feature in encoded]
     features += [feature for profile in encoder.profiles for feature in _look_up(profile, row[profile.name])]
-    pairs = zip(encoder.columns, parts, strict=True)
-    return features, some(strange for column, (_, strange) in pairs if column.name not in encoder.unread)
-
-
-def observations(encoder: Encoder, features: Sequence[Value]) -> list[Value]:
-    """What a network reads."""
-    return [features[index] for index in encoder.features_without(encoder.hidden)] or [value_of(0)]
+    return features, ops.any_of(strange for name, (_, strange) in parts.items() if name not in encoder.unread)
 
 
 def as_number(cell: Nullable) -> Value:
@@ -112,18 +83,25 @@ def as_number(cell: Nullable) -> Value:
 def _look_up(profile: Profile, cell: Nullable) -> list[Value]:
     telling = np.flatnonzero(profile.table.any(axis=0))  # any other key is as good as a new one
     key = cell.value if cell.kind == "text" else as_number(cell)
-    position = where(cell.gap, len(telling), position_in(key, [profile.keys[index] for index in telling]))
+    position = where(cell.gap, len(telling), ops.position_in(key, [profile.keys[index] for index in telling]))
     return [pick([*numbers[telling].tolist(), 0], position) for numbers in profile.table]
 
 
-def _encode_number(column: NumberEncoding, cell: Nullable) -> tuple[list[Value], Value]:
+def _encode(column: Encoding, cell: Nullable) -> tuple[list[Value], Value]:
+    if column.kind == "label":
+        marks = [~cell.gap & ops.among(cell.value, [key]) for key in column.keys]
+        other = ~cell.gap & ~ops.among(cell.value, column.keys)
+        further = [(other, column.others), (cell.gap, column.gaps)]
+        marks += [mark for mark, seen in further if seen]
+        return [where(mark, 1, 0) for mark in marks], ops.any_of(mark for mark, seen in further if not seen)
     number = as_number(cell)
     scaled = (number - column.centre) / column.scale
     if column.squashed:
-        size = apply("log", abs(scaled) + apply("sqrt", scaled * scaled + 1))
+        size = ops.apply("log", abs(scaled) + ops.apply("sqrt", scaled * scaled + 1))
         scaled = where(scaled < 0, -size, size)
     low, high = column.seen
-    waves = [apply(wave, 2 * math.pi * number / days) for days in column.cycles for wave in ("sin", "cos")]
+    angles = [2 * math.pi * number / days for days in column.cycles]
+    waves = [ops.apply(wave, angle) for angle in angles for wave in ("sin", "cos")]
     features = [where(cell.gap, 0, single(feature)) for feature in (clip(scaled, low, high), *waves)]
     margin = FAMILIAR_MARGIN * (high - low) + 1e-9
     beyond = FALSE if column.advances else (scaled < low - margin) | (scaled > high + margin)
@@ -132,40 +110,25 @@ def _encode_number(column: NumberEncoding, cell: Nullable) -> tuple[list[Value],
     return features, beyond | cell.gap
 
 
-def _encode_label(column: LabelEncoding, cell: Nullable) -> tuple[list[Value], Value]:
-    marks = [~cell.gap & among(cell.value, [key]) for key in column.keys]
-    other = ~cell.gap & ~among(cell.value, column.keys)
-    further = [(other, column.others), (cell.gap, column.gaps)]
-    marks += [mark for mark, seen in further if seen]
-    return [where(mark, 1, 0) for mark in marks], some(mark for mark, seen in further if not seen)
-
-
 def tried_for(guard: Guard, space: ActionSpace, features: Sequence[Value], unfamiliar: Value) -> TriedValues:
     cell = _cell_of(guard.cells, features)
-    shifts = weighted_sums(guard.trend, features, [0] * len(guard.trend), "d")
+    shifts = ops.weighted_sums(guard.trend, features, [0] * len(guard.trend), "d")
+    extents = [[pick(end, cell) for end in ends] for ends in guard.extent.T]
     usual, low, high = (
-        [
-            clip(
-                shift + pick(offsets[:, action], cell),
-                *(pick(end, cell) for end in guard.extent[:, :, action].T),
-            )
-            for action, shift in enumerate(shifts)
-        ]
+        [clip(shift + pick(offsets[:, at], cell), *extents[at]) for at, shift in enumerate(shifts)]
         for offsets in (guard.usual, guard.band[:, 0], guard.band[:, 1])
     )
     for index in space.discrete:
         usual[index] = pick(space.actions[index].positions(guard.usual[:, index]), cell)
-    tied = zip(
-        weighted_sums(guard.ties, features, [0] * len(guard.ties), "f"), *guard.tie_ranges, strict=True
-    )
-    strange = some((value < least) | (value > most) for value, least, most in tied)
+    tied = ops.weighted_sums(guard.ties, features, [0] * len(guard.ties), "f")
+    strange = ops.any_of((v < lo) | (v > hi) for v, lo, hi in zip(tied, *guard.tie_ranges, strict=True))
     return TriedValues(cell, (unfamiliar | strange) & guard.active, usual, low, high)
 
 
 def _cell_of(cells: CellTree, features: Sequence[Value]) -> Value:
     # A sum that no split asks for would bring its labels into the file for nothing.
     asked = np.isin(len(features) + np.arange(len(cells.sums)), cells.feature)
-    inputs = [*features, *weighted_sums(cells.sums * asked[:, None], features, [0] * len(asked), "f")]
+    inputs = [*features, *ops.weighted_sums(cells.sums * asked[:, None], features, [0] * len(asked), "f")]
 
     def below(split: int) -> Value:
         if split < 0:

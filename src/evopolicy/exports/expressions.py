@@ -1,28 +1,16 @@
 """Expression trees as programs, with the meaning that `tables.evaluation` gives them. It has checked them."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+import operator
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
+from functools import partial
 
 from sqlglot import exp
 
-from evopolicy.exports.contexts import Nullable
-from evopolicy.exports.program import (
-    FALSE,
-    TRUE,
-    Value,
-    among,
-    apply,
-    ceiling,
-    floor,
-    is_nan,
-    like,
-    nearest_whole,
-    single,
-    some,
-    value_of,
-    where,
-)
+from evopolicy.exports import program as ops
+from evopolicy.exports.contexts import Nullable, Row
+from evopolicy.exports.program import FALSE, TRUE, Value, floor, single, value_of, where
 from evopolicy.policies.encoder import MICROSECONDS_A_DAY
 from evopolicy.spaces import Label, ValueKind
 from evopolicy.tables.cells import key_of
@@ -42,13 +30,13 @@ def constant(label: Label) -> Nullable:
     return Nullable(value, FALSE, value.kind)
 
 
-def number_of(sql: str, row: Mapping[str, Nullable]) -> Value:
+def number_of(sql: str, row: Row) -> Value:
     """NaN for a gap."""
     result = _ProgramCompiler(row).as_kind("number", in_doubles(sql))
     return where(result.gap, math.nan, result.value)
 
 
-def holds(sql: str, row: Mapping[str, Nullable]) -> Value:
+def holds(sql: str, row: Row) -> Value:
     return _is_true(_ProgramCompiler(row).as_kind("boolean", in_doubles(sql)))
 
 
@@ -57,35 +45,35 @@ def _is_true(test: Nullable) -> Value:
 
 
 def _on_domain(function: str, number: Value, at_zero: float) -> Value:
-    positive = ~is_nan(number) & (number > 0)
-    return where(
-        positive, apply(function, where(positive, number, 1)), where(number.equals(0), at_zero, math.nan)
-    )
+    positive = ~ops.is_nan(number) & (number > 0)
+    outside = where(number.equals(0), at_zero, math.nan)
+    return where(positive, ops.apply(function, where(positive, number, 1)), outside)
 
 
 def _log(number: Value) -> Value:
     return _on_domain("log", number, -math.inf)
 
 
+def _logarithm(*numbers: Value) -> Value:
+    """Of the last number, to the base of the one before it or else 10."""
+    return _ROUNDING.logarithm(_log(numbers[-1]), _log(numbers[0]) if len(numbers) > 1 else math.log(10))
+
+
 _ARITHMETIC: dict[type, Callable[..., Value]] = {
-    exp.Add: lambda left, right: left + right,
-    exp.Sub: lambda left, right: left - right,
-    exp.Mul: lambda left, right: left * right,
-    exp.Div: lambda left, right: left / right,
-    exp.Pow: lambda left, right: apply("power", left, right),
-    exp.Mod: lambda left, right: apply("remainder", left, right),
-    exp.Neg: lambda number: -number,
+    exp.Add: operator.add,
+    exp.Sub: operator.sub,
+    exp.Mul: operator.mul,
+    exp.Div: operator.truediv,
+    exp.Pow: partial(ops.apply, "power"),
+    exp.Mod: partial(ops.apply, "remainder"),
+    exp.Neg: operator.neg,
     exp.Abs: abs,
     exp.Sqrt: lambda number: _on_domain("sqrt", number, 0),
-    exp.Exp: lambda number: apply("exp", number),
+    exp.Exp: partial(ops.apply, "exp"),
     exp.Ln: _log,
-    exp.Log: lambda first, second=None: (
-        _ROUNDING.logarithm(_log(first), math.log(10))
-        if second is None
-        else _ROUNDING.logarithm(_log(second), _log(first))
-    ),
+    exp.Log: _logarithm,
     exp.Floor: floor,
-    exp.Ceil: ceiling,
+    exp.Ceil: ops.ceiling,
 }
 
 
@@ -93,22 +81,22 @@ def _ranked(value: Value) -> Value:
     """Something to compare. As in Polars and DuckDB, NaN ranks highest."""
     if value.kind == "boolean":
         return where(value, 1, 0)
-    return where(is_nan(value), math.inf, value) if value.kind == "number" else value
+    return where(ops.is_nan(value), math.inf, value) if value.kind == "number" else value
 
 
 def _equal(left: Value, right: Value) -> Value:
     if left.kind == "text" and (left.is_constant or right.is_constant):
-        return among(right, [left.detail]) if left.is_constant else among(left, [right.detail])
+        return ops.among(right, [left.detail]) if left.is_constant else ops.among(left, [right.detail])
     return left.equals(right)
 
 
 _COMPARISONS: dict[type, Callable[[Value, Value], Value]] = {
     exp.EQ: _equal,
     exp.NEQ: lambda left, right: ~_equal(left, right),
-    exp.LT: lambda left, right: left < right,
-    exp.LTE: lambda left, right: left <= right,
-    exp.GT: lambda left, right: left > right,
-    exp.GTE: lambda left, right: left >= right,
+    exp.LT: operator.lt,
+    exp.LTE: operator.le,
+    exp.GT: operator.gt,
+    exp.GTE: operator.ge,
 }
 
 
@@ -122,8 +110,8 @@ def _negated(test: Nullable) -> Nullable:
 
 
 def _any(tests: Sequence[Nullable]) -> Nullable:
-    true = some(map(_is_true, tests))
-    return Nullable(true, ~true & some(test.gap for test in tests), "boolean")
+    true = ops.any_of(map(_is_true, tests))
+    return Nullable(true, ~true & ops.any_of(test.gap for test in tests), "boolean")
 
 
 def _all(tests: Sequence[Nullable]) -> Nullable:
@@ -131,12 +119,12 @@ def _all(tests: Sequence[Nullable]) -> Nullable:
 
 
 def _choose(condition: Value, then: Nullable, otherwise: Nullable) -> Nullable:
-    value, gap = (where(condition, *pair) for pair in zip(then[:2], otherwise[:2], strict=True))
+    value, gap = ops.where_each(condition, then[:2], otherwise[:2])
     return Nullable(value, gap, then.kind)
 
 
 class _ProgramCompiler:
-    def __init__(self, row: Mapping[str, Nullable]) -> None:
+    def __init__(self, row: Row) -> None:
         self._row = row
         self._compiled: dict[int, Nullable] = {}
 
@@ -158,10 +146,8 @@ class _ProgramCompiler:
         literals_last = sorted(trees, key=lambda tree: isinstance(tree, exp.Literal))
         kinds = [self._compile(tree).kind for tree in literals_last]
         kind: ValueKind = next((kind for kind in kinds if kind), "number")
-        return [
-            self.as_kind("number" if kind == "boolean" and "number" in kinds else kind, tree)
-            for tree in trees
-        ]
+        kind = "number" if kind == "boolean" and "number" in kinds else kind
+        return [self.as_kind(kind, tree) for tree in trees]
 
     def _compile(self, tree: Tree) -> Nullable:
         if isinstance(tree, exp.Null):
@@ -200,16 +186,15 @@ class _ProgramCompiler:
                 result, *others = (self.as_kind("number", operand) for operand in operands)
                 for other in others:
                     lower, higher = (other, result) if isinstance(tree, exp.Least) else (result, other)
-                    wins = is_nan(higher.value) | (
-                        ~is_nan(lower.value) & _compare(exp.LT, lower, higher).value
-                    )
+                    less = ~ops.is_nan(lower.value) & _compare(exp.LT, lower, higher).value
+                    wins = ops.is_nan(higher.value) | less
                     result = _choose(result.gap | (~other.gap & wins), other, result)
                 return result
             case _ if type(tree) in _ARITHMETIC:
                 ordered = [tree.this, *(operand for operand in operands if operand is not tree.this)]
                 numbers = [self.as_kind("number", operand) for operand in ordered]
                 computed = _ARITHMETIC[type(tree)](*(number.value for number in numbers))
-                return Nullable(computed, some(number.gap for number in numbers), "number")
+                return Nullable(computed, ops.any_of(number.gap for number in numbers), "number")
         return _negated(self._test(tree)) if tree.args.get("negate") else self._test(tree)
 
     def _cast(self, tree: exp.Cast) -> Nullable:
@@ -222,16 +207,15 @@ class _ProgramCompiler:
             case "float":
                 # DuckDB raises an error on a double too large for a float.
                 beyond = abs(operand.value) > _LARGEST_FLOAT
-                return operand._replace(
-                    value=where(beyond, operand.value * math.inf, single(where(beyond, 0, operand.value)))
-                )
+                rounded = single(where(beyond, 0, operand.value))
+                return operand._replace(value=where(beyond, operand.value * math.inf, rounded))
             case "integer":
-                whole = nearest_whole(operand.value)
+                whole = ops.nearest_whole(operand.value)
             case "decimal":
                 whole = _ROUNDING.to_digits(operand.value, target.places, exact=False)
             case _:
                 return operand
-        fits = ~is_nan(whole) & (whole >= target.low) & (whole < target.high)
+        fits = ~ops.is_nan(whole) & (whole >= target.low) & (whole < target.high)
         return Nullable(whole, operand.gap | ~fits, "number")
 
     def _test(self, tree: Tree) -> Nullable:
@@ -249,12 +233,11 @@ class _ProgramCompiler:
                 return _all([_compare(exp.GTE, value, low), _compare(exp.LTE, value, high)])
             case exp.Is():
                 left, right = self._alike(tree.this, tree.expression)
-                return Nullable(
-                    (left.gap & right.gap) | _is_true(_compare(exp.EQ, left, right)), FALSE, "boolean"
-                )
+                same = (left.gap & right.gap) | _is_true(_compare(exp.EQ, left, right))
+                return Nullable(same, FALSE, "boolean")
             case exp.Like() | exp.ILike():
                 text = self.as_kind("text", tree.this)
-                return Nullable(like(text.value, key_of(tree.expression.name)), text.gap, "boolean")
+                return Nullable(ops.like(text.value, key_of(tree.expression.name)), text.gap, "boolean")
         return _compare(type(tree), *self._alike(tree.this, tree.expression))
 
     def _branches(self, tree: Tree) -> Nullable:
@@ -263,10 +246,9 @@ class _ProgramCompiler:
         otherwise = tree.args.get("default") or tree.args.get("false") or exp.null()
         *results, value = self._alike(*(branch.args["true"] for branch in branches), otherwise)
         for branch, result in reversed(list(zip(branches, results, strict=True))):
-            test = (
-                _compare(exp.EQ, *self._alike(subject, branch.this))
-                if subject
-                else self.as_kind("boolean", branch.this)
-            )
+            if subject:
+                test = _compare(exp.EQ, *self._alike(subject, branch.this))
+            else:
+                test = self.as_kind("boolean", branch.this)
             value = _choose(_is_true(test), result, value)
         return value

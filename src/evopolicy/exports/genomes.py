@@ -1,47 +1,29 @@
 """Genomes as programs. Networks round as the kernels do, step by step in float32, so that no near-tie flips."""
 
-import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import groupby
+from operator import ge, gt, le, lt, mul
 
 import numpy as np
 
 from evopolicy.compiled.activation import SATURATION
 from evopolicy.errors import InputError
+from evopolicy.exports import program as ops
 from evopolicy.exports.contexts import Nullable, as_number
-from evopolicy.exports.program import (
-    FALSE,
-    Value,
-    among,
-    clip,
-    every,
-    floor,
-    node,
-    single,
-    value_of,
-    weighted_sums,
-    where,
-)
+from evopolicy.exports.program import FALSE, Value, clip, floor, single, value_of, where
 from evopolicy.genomes.graph.description import Neuron, describe
 from evopolicy.genomes.rules.genome import RulesGenome
 from evopolicy.genomes.rules.grammar import AMONG, MISSING, Condition, Operand, Then
 from evopolicy.search.parts import Genome, Population
 
 # In the order of `grammar.SYMBOLS`.
-_COMPARISONS: tuple[Callable[[Value, Value], Value], ...] = (
-    operator.lt,
-    operator.le,
-    operator.gt,
-    operator.ge,
-    Value.equals,
-    lambda a, b: ~a.equals(b),
-)
+_TESTS: tuple[Callable[..., Value], ...] = (lt, le, gt, ge, Value.equals, lambda a, b: ~a.equals(b))
 
 
 def remembered(position: int) -> Value:
     """One number of the state that the previous step left; 0 at first."""
-    return node("state", "number", detail=position)
+    return ops.node("state", "number", detail=position)
 
 
 def _squash(value: Value) -> Value:
@@ -69,17 +51,14 @@ def network_outputs(
     values, outputs = list(inputs), [value_of(0)] * network.outputs
     for sources, alike in groupby(network.neurons, sources_of):
         neurons = list(alike)
-        sums = weighted_sums(
-            [[link.weight for link in neuron.links] for neuron in neurons],
-            [before[source] if late else values[source] for source, late in sources],
-            [neuron.bias for neuron in neurons],
-            "f",
-        )
-        for neuron, total in zip(neurons, sums, strict=True):
-            values.append(where(total > 0, 1, 0) if neuron.activation == "step" else _squash(total))
+        weights = [[link.weight for link in neuron.links] for neuron in neurons]
+        fed = [before[source] if late else values[source] for source, late in sources]
+        sums = ops.weighted_sums(weights, fed, [neuron.bias for neuron in neurons], "f")
+        for neuron, summed in zip(neurons, sums, strict=True):
+            values.append(where(summed > 0, 1, 0) if neuron.activation == "step" else _squash(summed))
             if neuron.output is not None:
-                share = single(outputs[neuron.output] + total * np.float32(1 / network.voters))
-                outputs[neuron.output] = total if network.voters == 1 else share
+                share = single(outputs[neuron.output] + summed * np.float32(1 / network.voters))
+                outputs[neuron.output] = summed if network.voters == 1 else share
     return outputs, [values[source] for source in delayed if stateful]
 
 
@@ -90,7 +69,7 @@ def rule_actions(
     columns, actions = genome.vocabulary.columns, genome.vocabulary.space.actions
 
     def raised(operand: Operand) -> Value:
-        return reduce(operator.mul, [as_number(read(operand.column, operand.lag))] * operand.power)
+        return reduce(mul, [as_number(read(operand.column, operand.lag))] * operand.power)
 
     def holds(condition: Condition) -> Value:
         left, test, value, right, factor, labels = condition
@@ -99,14 +78,14 @@ def rule_actions(
             return cell.gap if test == MISSING else ~cell.gap
         if test >= AMONG:
             keys = [key for bit, key in enumerate(columns[left.column].keys) if labels >> bit & 1]
-            is_truth = cell.kind == "boolean"
-            listed = (
-                where(cell.value, "true" in keys, "false" in keys) if is_truth else among(cell.value, keys)
-            )
+            if cell.kind == "boolean":
+                listed = where(cell.value, "true" in keys, "false" in keys)
+            else:
+                listed = ops.among(cell.value, keys)
             return ~cell.gap & (listed if test == AMONG else ~listed)
         bound = factor * raised(right) + value if right else value_of(value)
         gap = cell.gap | (read(right.column, right.lag).gap if right else FALSE)
-        return ~gap & _COMPARISONS[test](raised(left), bound)
+        return ~gap & _TESTS[test](raised(left), bound)
 
     def amount_of(index: int, number: float, then: Then) -> Value:
         action, amount = actions[index], value_of(number)
@@ -121,7 +100,7 @@ def rule_actions(
     numbers: dict[int, Value] = {}
     for rule_list in genome.unpack(individual)[0]:
         for conditions, then in reversed(rule_list.rules):
-            fires = every(map(holds, conditions))
+            fires = ops.all_of(map(holds, conditions))
             for index, number in zip(rule_list.actions, then.numbers, strict=True):
                 said = amount_of(index, number, then)
                 numbers[index] = where(fires, said, numbers.get(index, said))

@@ -5,46 +5,23 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from itertools import count
-from typing import Any
+from itertools import count, islice
+from typing import Any, Self
 
 import numpy as np
 from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx.helper import make_tensor_value_info as declare
 
 from evopolicy.errors import InputError, listed
-from evopolicy.exports.program import (
-    LoopBlock,
-    Output,
-    SearchBlock,
-    Value,
-    all_values,
-    among,
-    apply,
-    in_order,
-    least,
-    pick,
-    value_of,
-    where,
-)
+from evopolicy.exports import program as ops
+from evopolicy.exports.program import LoopBlock, Output, SearchBlock, Value, in_order, pick, value_of, where
 from evopolicy.exports.table_program import TableProgram
 from evopolicy.exports.task_program import TaskProgram
 
 OPSET, IR_VERSION = 20, 9  # the first with RegexFullMatch
 _MOST_WILDCARDS = 6
-_OPERATORS = {
-    "add": "Add",
-    "subtract": "Sub",
-    "multiply": "Mul",
-    "divide": "Div",
-    "power": "Pow",
-    "least": "Min",
-    "greatest": "Max",
-    "less": "Less",
-    "at_most": "LessOrEqual",
-    "is_nan": "IsNaN",
-    **{name: name.title() for name in "abs floor exp sqrt log sin equal and or not where".split()},  # noqa: SIM905
-}
-_TYPES = {"number": TensorProto.DOUBLE, "boolean": TensorProto.BOOL, "text": TensorProto.STRING}
+_BOOL, _INT64, _FLOAT, _DOUBLE = TensorProto.BOOL, TensorProto.INT64, TensorProto.FLOAT, TensorProto.DOUBLE
+_STRING = TensorProto.STRING
 _SPACE, _LETTER = r"[\s\v\pZ\x85]", r"[^\s\v\pZ\x85]"
 _TABLE_NOTE = """Policy {policy}, exported by evopolicy. Give one vector for each context column: text as strings,
 with "" for a gap; the rest as doubles, with NaN for a gap, booleans as 0 and 1, and dates as microseconds since
@@ -55,37 +32,30 @@ If there is an input called state, give it zeros at an episode's first step and 
 
 
 def table_as_onnx(program: TableProgram, policy: str, standing: str = "") -> bytes:
-    names = [*program.readings, *(f"prescribed_{output.name}" for output in program.outputs)]
+    names = program.columns
     if twice := {name for name in names if names.count(name) > 1}:
         raise InputError(
             f"ONNX cannot have two tensors called {listed(twice)}. Rename the column and fit again."
         )
-    graph = Graph(name for number in count(1) if (name := f"v{number}") not in names)
+    graph = OnnxGraph(name for number in count(1) if (name := f"v{number}") not in names)
     rows = RowTensors(graph, graph.add("Shape", names[0]))
-    inputs = [
-        helper.make_tensor_value_info(name, _TYPES["text" if reading.kind == "text" else "number"], ["rows"])
-        for name, reading in program.readings.items()
-    ]
+    types = {name: _STRING if each.kind == "text" else _DOUBLE for name, each in program.readings.items()}
+    inputs = [declare(name, kind, ["rows"]) for name, kind in types.items()]
     outputs = [_spelt(output, rows) for output in program.outputs]
-    return graph.model(
-        inputs, outputs, _TABLE_NOTE.format(policy=policy, standing=standing), verdict=standing
-    )
+    note = _TABLE_NOTE.format(policy=policy, standing=standing)
+    return graph.model(inputs, outputs, note, verdict=standing)
 
 
-def _spelt(output: Output, rows: "RowTensors") -> Any:
-    graph, tensor = rows.graph, rows.full(output.value)
-    is_text = bool(output.labels) and isinstance(output.labels[0], str)
-    if output.labels:
-        labels = (
-            np.array([*output.labels, ""], object) if is_text else np.array([*output.labels, math.nan], float)
-        )
-        tensor = graph.add("Gather", graph.constant(labels), graph.cast(tensor, TensorProto.INT64))
-    return graph.output(
-        f"prescribed_{output.name}", tensor, _TYPES["text" if is_text else "number"], ["rows"]
-    )
+def _spelt(output: Output, rows: "RowTensors") -> ValueInfoProto:
+    graph, tensor, labels = rows.graph, rows.full(output.value), output.labels
+    is_text = bool(labels) and isinstance(labels[0], str)
+    if labels:
+        spelt = np.array([*labels, ""], object) if is_text else np.array([*labels, math.nan], float)
+        tensor = graph.look_up(spelt, tensor)
+    return graph.output(output.column, tensor, _STRING if is_text else _DOUBLE, ["rows"])
 
 
-class Graph:
+class OnnxGraph:
     def __init__(self, names: Iterator[str]) -> None:
         self.names = names
         self.nodes: list[Any] = []
@@ -106,17 +76,24 @@ class Graph:
         return self.add("Cast", tensor, to=to)
 
     def single(self, tensor: str) -> str:
-        return self.cast(self.cast(tensor, TensorProto.FLOAT), TensorProto.DOUBLE)
+        return self.cast(self.cast(tensor, _FLOAT), _DOUBLE)
 
     def column(self, tensor: str) -> str:
         return self.add("Unsqueeze", tensor, self.constant([1]))
 
+    def look_up(self, table: Any, positions: str) -> str:
+        return self.add("Gather", self.constant(table), self.cast(positions, _INT64))
+
+    def item(self, matrix: str, position: int, kind: str = "number") -> str:
+        item = self.add("Gather", matrix, self.constant(position), axis=1)
+        return self.cast(item, _BOOL if kind == "boolean" else _DOUBLE)
+
     def positions(self, mask: str) -> str:
-        return self.add("Squeeze", self.add("NonZero", self.cast(mask, TensorProto.BOOL)), self.constant([0]))
+        return self.add("Squeeze", self.add("NonZero", self.cast(mask, _BOOL)), self.constant([0]))
 
     def output(self, name: str, tensor: str, kind: int, shape: Sequence[str | int]) -> ValueInfoProto:
         self.nodes.append(helper.make_node("Identity", [tensor], [name]))
-        return helper.make_tensor_value_info(name, kind, shape)
+        return declare(name, kind, shape)
 
     def model(self, inputs: Sequence[Any], outputs: Sequence[Any], note: str, **metadata: str) -> bytes:
         model = helper.make_model(
@@ -133,14 +110,14 @@ class Graph:
 class RowTensors:
     """The values of all rows, or of those that `chosen` picks from other rows."""
 
-    def __init__(self, graph: Graph, shape: str, among: "RowTensors | None" = None, chosen: str = "") -> None:
-        self.graph, self.shape, self._among, self._chosen = graph, shape, among, chosen
+    def __init__(self, graph: OnnxGraph, shape: str, outer: Self | None = None, chosen: str = "") -> None:
+        self.graph, self.shape, self._outer, self._chosen = graph, shape, outer, chosen
         self.tensors: dict[Value, str] = {}
 
     def __contains__(self, value: object) -> bool:
-        return value in self.tensors or (self._among is not None and value in self._among)
+        return value in self.tensors or (self._outer is not None and value in self._outer)
 
-    def take(self, chosen: str, graph: Graph | None = None) -> "RowTensors":
+    def take(self, chosen: str, graph: OnnxGraph | None = None) -> "RowTensors":
         graph = graph or self.graph
         return RowTensors(graph, graph.add("Shape", chosen), self, chosen)
 
@@ -151,8 +128,8 @@ class RowTensors:
         if root.is_constant:
             return self.graph.constant(np.array([root.detail], object if root.kind == "text" else None))
         if root not in self.tensors:
-            assert self._among is not None
-            self.tensors[root] = self.graph.add("Gather", self._among.get(root), self._chosen)
+            assert self._outer is not None
+            self.tensors[root] = self.graph.add("Gather", self._outer.get(root), self._chosen)
         return self.tensors[root]
 
     def full(self, value: Value) -> str:
@@ -167,9 +144,9 @@ class RowTensors:
             case "column":
                 return detail
             case "lot":
-                return graph.add("RandomUniformLike", self.full(value_of(0)), dtype=TensorProto.DOUBLE)
+                return graph.add("RandomUniformLike", self.full(value_of(0)), dtype=_DOUBLE)
             case "cos":  # onnxruntime long had Sin for doubles, but no Cos
-                sine = apply("sin", value.arguments[0] / 2)
+                sine = ops.apply("sin", value.arguments[0] / 2)
                 return self.get(1 - 2 * sine * sine)
             case "position":
                 (key,) = value.arguments
@@ -181,34 +158,27 @@ class RowTensors:
                     self.get(argument)
                 return self._search(detail) if value.operation == "search" else self._loop(detail)
             case "item":
-                item = graph.add("Gather", self.get(value.arguments[0]), graph.constant(detail), axis=1)
-                return graph.cast(item, TensorProto.BOOL) if value.kind == "boolean" else item
+                return graph.item(self.get(value.arguments[0]), detail, value.kind)
         arguments = [self.get(argument) for argument in value.arguments]
         match value.operation:
             case "among" | "like":
                 pattern = _like(detail) if value.operation == "like" else "|".join(map(_spelling, detail))
-                return graph.add(
-                    "RegexFullMatch", *arguments, pattern=f"(?is){_SPACE}*(?:{pattern}){_SPACE}*"
-                )
+                padded = f"(?is){_SPACE}*(?:{pattern}){_SPACE}*"
+                return graph.add("RegexFullMatch", *arguments, pattern=padded)
             case "lookup":
-                return graph.add(
-                    "Gather", graph.constant(detail), graph.cast(arguments[0], TensorProto.INT64)
-                )
+                return graph.look_up(detail, *arguments)
             case "single":
                 return graph.single(arguments[0])
             case "remainder":
                 return graph.add("Mod", *arguments, fmod=1)
         if any(argument.kind == "text" for argument in value.arguments):
-            columns = [
-                part.detail
-                for part in in_order([value])
-                if part.operation == "column" and part.kind == "text"
-            ]
+            columns = [v.detail for v in in_order([value]) if v.operation == "column" and v.kind == "text"]
             raise InputError(
                 f"A requirement compares the text of {listed(columns)} with other text, or by its order. ONNX can "
                 "only match text against fixed labels. Export to python or sql, or restate it with IN."
             )
-        return graph.add(_OPERATORS[value.operation], *arguments)
+        operator = "Where" if value.operation == "where" else ops.OPERATIONS[value.operation].onnx
+        return graph.add(operator, *arguments)
 
     def _layer(self, layer: Value) -> str:
         graph, (rows, precision) = self.graph, layer.detail
@@ -216,16 +186,15 @@ class RowTensors:
         fixed = all(start.is_constant for start in starts)
         sums = graph.constant([[start.detail for start in starts]]) if fixed else self.matrix(starts)
         for weights, source in zip(np.array(rows).T, inputs, strict=True):
-            sums = graph.add(
-                "Add", sums, graph.add("Mul", graph.column(self.full(source)), graph.constant(weights))
-            )
+            term = graph.add("Mul", graph.column(self.full(source)), graph.constant(weights))
+            sums = graph.add("Add", sums, term)
             sums = graph.single(sums) if precision == "f" else sums
         return sums
 
     def _numbers(self, values: Iterable[Value]) -> str:
         """A block's items as one matrix of doubles."""
         graph = self.graph
-        columns = [graph.column(graph.cast(self.full(value), TensorProto.DOUBLE)) for value in values]
+        columns = [graph.column(graph.cast(self.full(value), _DOUBLE)) for value in values]
         return graph.add("Concat", *columns, axis=1)
 
     def _search(self, search: SearchBlock) -> str:
@@ -234,67 +203,42 @@ class RowTensors:
         size = constant([search.count])
         searching = graph.positions(self.full(search.when))
         cells = add("Mul", add("Shape", searching), size)
-        every = add("Range", constant(0), add("Squeeze", cells), constant(1))
-        pairs = self.take(add("Gather", searching, add("Div", every, size)))
-        pairs.tensors[search.index] = graph.cast(add("Mod", every, size), TensorProto.DOUBLE)
+        pairing = add("Range", constant(0), add("Squeeze", cells), constant(1))
+        pairs = self.take(add("Gather", searching, add("Div", pairing, size)))
+        pairs.tensors[search.index] = graph.cast(add("Mod", pairing, size), _DOUBLE)
         counting = graph.positions(pairs.full(opened))
         candidates = pairs.take(counting)
-        costs = add(
-            "ScatterElements", add("Expand", constant([math.inf]), cells), counting, candidates.full(cost)
-        )
+        infinite = add("Expand", constant([math.inf]), cells)
+        costs = add("ScatterElements", infinite, counting, candidates.full(cost))
         # One more row, so that the search is never over an empty tensor.
-        grid = add(
-            "Reshape",
-            add("Concat", costs, constant([0.0] * search.count), axis=0),
-            constant([-1, search.count]),
-        )
+        padded = add("Concat", costs, constant([0.0] * search.count), axis=0)
+        grid = add("Reshape", padded, constant([-1, search.count]))
         best = add("Slice", add("ArgMin", grid, axis=1, keepdims=0), constant([0]), constant([-1]))
         best = add("Add", best, add("Range", constant(0), add("Squeeze", cells), constant(search.count)))
         found = graph.positions(add("Less", add("Gather", costs, best), constant([math.inf])))
-        places = add("CumSum", graph.cast(pairs.full(opened), TensorProto.INT64), constant(0), exclusive=1)
+        places = add("CumSum", graph.cast(pairs.full(opened), _INT64), constant(0), exclusive=1)
         winners = add("Gather", places, add("Gather", best, found))
         items = add("Gather", candidates._numbers([value_of(1), *results]), winners)
-        nothing = add(
-            "Expand", constant([0.0]), add("Concat", self.shape, constant([1 + len(results)]), axis=0)
-        )
+        shape = add("Concat", self.shape, constant([1 + len(results)]), axis=0)
+        nothing = add("Expand", constant([0.0]), shape)
         return add("ScatterND", nothing, graph.column(add("Gather", searching, found)), items)
 
     def _loop(self, loop: LoopBlock) -> str:
         """Each turn works on the rows that are still going."""
-        graph, body = self.graph, Graph(self.graph.names)
-        turn, going, state = (next(graph.names) for _ in range(3))
-
-        def items_of(matrix: str, position: int) -> str:
-            return body.add("Gather", matrix, body.constant(position), axis=1)
-
-        active = body.positions(items_of(state, 0))
+        graph, body = self.graph, OnnxGraph(self.graph.names)
+        turn, going, state, goes_on, after = islice(graph.names, 5)
+        active = body.positions(body.item(state, 0))
         rows, gathered = self.take(active, body), body.add("Gather", state, active)
         for position, variable in enumerate(loop.state):
-            rows.tensors[variable] = body.cast(items_of(gathered, position), _TYPES[variable.kind])
+            rows.tensors[variable] = body.item(gathered, position, variable.kind)
         moved = rows._numbers(loop.body)
-        left = body.add("Size", body.positions(items_of(moved, 0)))
-        outputs = [
-            body.output(next(graph.names), body.cast(left, TensorProto.BOOL), TensorProto.BOOL, []),
-            body.output(
-                next(graph.names),
-                body.add("ScatterND", state, body.column(active), moved),
-                TensorProto.DOUBLE,
-                ["pairs", len(loop.state)],
-            ),
-        ]
-        inputs = [
-            helper.make_tensor_value_info(turn, TensorProto.INT64, []),
-            helper.make_tensor_value_info(going, TensorProto.BOOL, []),
-            helper.make_tensor_value_info(state, TensorProto.DOUBLE, [None, len(loop.state)]),
-        ]
-        start = self._numbers(loop.start)
-        return graph.add(
-            "LoopBlock",
-            "",
-            graph.constant(True),
-            start,
-            body=helper.make_graph(body.nodes, "turn", inputs, outputs),
-        )
+        shape: list[Any] = [None, len(loop.state)]
+        any_left = body.cast(body.add("Size", body.positions(body.item(moved, 0))), _BOOL)
+        updated = body.add("ScatterND", state, body.column(active), moved)
+        inputs = [declare(turn, _INT64, []), declare(going, _BOOL, []), declare(state, _DOUBLE, shape)]
+        outputs = [body.output(goes_on, any_left, _BOOL, []), body.output(after, updated, _DOUBLE, shape)]
+        start, subgraph = self._numbers(loop.start), helper.make_graph(body.nodes, "turn", inputs, outputs)
+        return graph.add("Loop", "", graph.constant(True), start, body=subgraph)
 
 
 def _text_position(text: Value, keys: Sequence[str]) -> Value:
@@ -302,33 +246,29 @@ def _text_position(text: Value, keys: Sequence[str]) -> Value:
     side = math.isqrt(len(keys)) + 1
     line, column = value_of(len(keys)), value_of(0)
     for place in range(side):
-        line = where(among(text, keys[place * side : (place + 1) * side]), place * side, line)
-        column = where(among(text, keys[place::side]), place, column)
-    return least(line + column, len(keys))
+        line = where(ops.among(text, keys[place * side : (place + 1) * side]), place * side, line)
+        column = where(ops.among(text, keys[place::side]), place, column)
+    return ops.least(line + column, len(keys))
 
 
 def _number_position(number: Value, keys: Sequence[float]) -> Value:
     """By bisection."""
     position, last = value_of(0), len(keys) - 1
     for power in reversed(range(last.bit_length())):
-        further = least(position + 2**power, last)
+        further = ops.least(position + 2**power, last)
         position = where(pick(keys, further) <= number, further, position)
     return where(pick(keys, position).equals(number), position, len(keys))
 
 
 def _spelling(key: str) -> str:
     """A pattern for the texts that have this key, whatever their case, spaces and composition of accents."""
-    letters = []
-    for letter in key:
-        forms = dict.fromkeys([re.escape(letter), re.escape(unicodedata.normalize("NFD", letter))])
-        letters.append(
-            f"{_SPACE}+"
-            if letter == " "
-            else f"(?:{'|'.join(forms)})"
-            if len(forms) > 1
-            else next(iter(forms))
-        )
-    return "".join(letters).replace("i\u0307", "(?:i\u0307|\u0130)")
+
+    def pattern(letter: str) -> str:
+        composed, decomposed = re.escape(letter), re.escape(unicodedata.normalize("NFD", letter))
+        return composed if composed == decomposed else f"(?:{composed}|{decomposed})"
+
+    spelt = "".join(f"{_SPACE}+" if letter == " " else pattern(letter) for letter in key)
+    return spelt.replace("i\u0307", "(?:i\u0307|\u0130)")
 
 
 @cache
@@ -355,21 +295,15 @@ def _like(pattern: str, after_space: bool = True) -> str:
 
 
 def task_as_onnx(program: TaskProgram, policy: str) -> bytes:
-    graph = Graph(f"v{number}" for number in count(1))
+    graph = OnnxGraph(f"v{number}" for number in count(1))
     seen = dict(_leaves("observation", program.observations))
-    inputs = [
-        helper.make_tensor_value_info(name, _type_of(leaf), ["rows", *leaf["shape"]])
-        for name, leaf in seen.items()
-    ]
+    inputs = [declare(name, _type_of(leaf), ["rows", *leaf["shape"]]) for name, leaf in seen.items()]
     features = graph.add("Concat", *(_features(graph, name, leaf) for name, leaf in seen.items()), axis=1)
-    rows, sources = (
-        RowTensors(graph, graph.add("Shape", features, end=1)),
-        {"feature": features, "state": "state"},
-    )
-    for value in all_values([*program.numbers, *program.state]):
+    rows = RowTensors(graph, graph.add("Shape", features, end=1))
+    sources = {"feature": features, "state": "state"}
+    for value in ops.all_values([*program.numbers, *program.state]):
         if value.operation in sources:
-            column = graph.add("Gather", sources[value.operation], graph.constant(value.detail), axis=1)
-            rows.tensors[value] = graph.cast(column, TensorProto.DOUBLE)
+            rows.tensors[value] = graph.item(sources[value.operation], value.detail)
 
     outputs, numbers = [], iter(program.numbers)
     for name, leaf in _leaves("action", program.actions):
@@ -378,9 +312,9 @@ def task_as_onnx(program: TaskProgram, policy: str) -> bytes:
         outputs.append(graph.output(name, shaped, _type_of(leaf), ["rows", *leaf["shape"]]))
     if program.state:
         shape: list[str | int] = ["rows", len(program.state)]
-        inputs.append(helper.make_tensor_value_info("state", TensorProto.FLOAT, shape))
-        following = graph.cast(rows.matrix(program.state), TensorProto.FLOAT)
-        outputs.append(graph.output("next_state", following, TensorProto.FLOAT, shape))
+        inputs.append(declare("state", _FLOAT, shape))
+        following = graph.cast(rows.matrix(program.state), _FLOAT)
+        outputs.append(graph.output("next_state", following, _FLOAT, shape))
     return graph.model(inputs, outputs, _TASK_NOTE.format(policy=policy))
 
 
@@ -395,9 +329,9 @@ def _type_of(leaf: Mapping[str, Any]) -> int:
     return helper.np_dtype_to_tensor_dtype(np.dtype(leaf["dtype"]))
 
 
-def _features(graph: Graph, name: str, leaf: Mapping[str, Any]) -> str:
+def _features(graph: OnnxGraph, name: str, leaf: Mapping[str, Any]) -> str:
     """float32 (rows, features), as `members.features_of` gives them."""
-    tensor = graph.cast(name, TensorProto.FLOAT)
+    tensor = graph.cast(name, _FLOAT)
     for axis, blocks in leaf.get("blocks", ()):
         size = leaf["shape"][axis]
         means = np.zeros((size, blocks), np.float32)
@@ -409,10 +343,6 @@ def _features(graph: Graph, name: str, leaf: Mapping[str, Any]) -> str:
     flat = graph.add("Flatten", tensor, axis=1)
     if "options" not in leaf:
         return flat
-    places, options = zip(
-        *((at, option) for at, ends in enumerate(leaf["options"]) for option in range(*ends)), strict=True
-    )
+    places, options = np.array([(at, n) for at, ends in enumerate(leaf["options"]) for n in range(*ends)]).T
     chosen = graph.add("Gather", flat, graph.constant(places), axis=1)
-    return graph.cast(
-        graph.add("Equal", chosen, graph.constant(np.array(options, np.float32))), TensorProto.FLOAT
-    )
+    return graph.cast(graph.add("Equal", chosen, graph.constant(options.astype(np.float32))), _FLOAT)

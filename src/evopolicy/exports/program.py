@@ -15,7 +15,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partialmethod, reduce
+from functools import partial, partialmethod, reduce
 from typing import Any, Literal, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -25,31 +25,41 @@ from evopolicy.spaces import Label
 Kind: TypeAlias = Literal["number", "boolean", "text", "several"]
 Operand: TypeAlias = "Value | float | str"
 
-# By name: how it is computed, and the kind of its result.
-_OPERATIONS: dict[str, tuple[Callable[..., Any], Kind]] = {
-    "add": (operator.add, "number"),
-    "subtract": (operator.sub, "number"),
-    "multiply": (operator.mul, "number"),
-    "divide": (arithmetic.divide, "number"),
-    "power": (arithmetic.power, "number"),
-    "remainder": (arithmetic.remainder, "number"),
-    "least": (min, "number"),
-    "greatest": (max, "number"),
-    "abs": (abs, "number"),
-    "floor": (arithmetic.floor, "number"),
-    "single": (arithmetic.single, "number"),
-    "exp": (arithmetic.exp, "number"),
-    "sqrt": (math.sqrt, "number"),  # of a number that is at least 0
-    "log": (math.log, "number"),  # of a positive number
-    "sin": (math.sin, "number"),  # of a finite number
-    "cos": (math.cos, "number"),
-    "less": (operator.lt, "boolean"),
-    "at_most": (operator.le, "boolean"),
-    "equal": (operator.eq, "boolean"),
-    "is_nan": (math.isnan, "boolean"),
-    "and": (operator.and_, "boolean"),
-    "or": (operator.or_, "boolean"),
-    "not": (operator.not_, "boolean"),
+
+class Operation(NamedTuple):
+    """How it is computed on constants, the kind of its result, and how each format spells it."""
+
+    compute: Callable[..., Any]
+    kind: Kind
+    python: str
+    sql: str
+    onnx: str
+
+
+OPERATIONS = {
+    "add": Operation(operator.add, "number", "({} + {})", "({} + {})", "Add"),
+    "subtract": Operation(operator.sub, "number", "({} - {})", "({} - {})", "Sub"),
+    "multiply": Operation(operator.mul, "number", "({} * {})", "({} * {})", "Mul"),
+    "divide": Operation(arithmetic.divide, "number", "divide({}, {})", "({} / {})", "Div"),
+    "power": Operation(arithmetic.power, "number", "power({}, {})", "pow({}, {})", "Pow"),
+    "remainder": Operation(arithmetic.remainder, "number", "remainder({}, {})", "({} % {})", "Mod"),
+    "least": Operation(min, "number", "min({}, {})", "least({}, {})", "Min"),
+    "greatest": Operation(max, "number", "max({}, {})", "greatest({}, {})", "Max"),
+    "abs": Operation(abs, "number", "abs({})", "abs({})", "Abs"),
+    "floor": Operation(arithmetic.floor, "number", "floor({})", "floor({})", "Floor"),
+    "single": Operation(arithmetic.single, "number", "single({})", "{}::FLOAT::DOUBLE", "Cast"),
+    "exp": Operation(arithmetic.exp, "number", "exp({})", "exp({})", "Exp"),
+    "sqrt": Operation(math.sqrt, "number", "math.sqrt({})", "sqrt({})", "Sqrt"),  # of a number at least 0
+    "log": Operation(math.log, "number", "math.log({})", "ln({})", "Log"),  # of a positive number
+    "sin": Operation(math.sin, "number", "math.sin({})", "sin({})", "Sin"),  # of a finite number
+    "cos": Operation(math.cos, "number", "math.cos({})", "cos({})", "Cos"),
+    "less": Operation(operator.lt, "boolean", "({} < {})", "({} < {})", "Less"),
+    "at_most": Operation(operator.le, "boolean", "({} <= {})", "({} <= {})", "LessOrEqual"),
+    "equal": Operation(operator.eq, "boolean", "({} == {})", "({} = {})", "Equal"),
+    "is_nan": Operation(math.isnan, "boolean", "math.isnan({})", "isnan({})", "IsNaN"),
+    "and": Operation(operator.and_, "boolean", "({} and {})", "({} AND {})", "And"),
+    "or": Operation(operator.or_, "boolean", "({} or {})", "({} OR {})", "Or"),
+    "not": Operation(operator.not_, "boolean", "(not {})", "(NOT {})", "Not"),
 }
 _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1, "least": math.inf, "greatest": -math.inf}
 _COMMUTATIVE = ("add", "multiply", "least", "greatest", "and", "or")
@@ -122,7 +132,7 @@ TRUE, FALSE = value_of(True), value_of(False)
 
 def apply(operation: str, *operands: Operand) -> Value:
     arguments = [value_of(operand) for operand in operands]
-    compute, kind = _OPERATIONS[operation]
+    compute, kind, *_ = OPERATIONS[operation]
     if all(argument.is_constant for argument in arguments):
         return value_of(compute(*(argument.detail for argument in arguments)))
     first, last = arguments[0], arguments[-1]
@@ -144,20 +154,16 @@ def where(condition: Value, then: Operand, otherwise: Operand) -> Value:
     return node("where", yes.kind, (condition, yes, no))
 
 
-def least(first: Operand, second: Operand) -> Value:
-    return apply("least", first, second)
+def where_each(condition: Value, then: Iterable[Value], otherwise: Iterable[Value]) -> list[Value]:
+    return [where(condition, *pair) for pair in zip(then, otherwise, strict=True)]
 
 
-def greatest(first: Operand, second: Operand) -> Value:
-    return apply("greatest", first, second)
+least, greatest = partial(apply, "least"), partial(apply, "greatest")
+floor, single, is_nan = partial(apply, "floor"), partial(apply, "single"), partial(apply, "is_nan")
 
 
 def clip(value: Operand, low: Operand, high: Operand) -> Value:
     return least(greatest(value, low), high)
-
-
-def floor(value: Value) -> Value:
-    return apply("floor", value)
 
 
 def ceiling(value: Value) -> Value:
@@ -170,19 +176,11 @@ def nearest_whole(value: Value) -> Value:
     return where((up - value).equals(0.5), 2 * floor(up / 2), up)
 
 
-def single(value: Operand) -> Value:
-    return apply("single", value)
-
-
-def is_nan(value: Value) -> Value:
-    return apply("is_nan", value)
-
-
-def every(conditions: Iterable[Value]) -> Value:
+def all_of(conditions: Iterable[Value]) -> Value:
     return reduce(operator.and_, conditions, TRUE)
 
 
-def some(conditions: Iterable[Value]) -> Value:
+def any_of(conditions: Iterable[Value]) -> Value:
     return reduce(operator.or_, conditions, FALSE)
 
 
@@ -205,41 +203,32 @@ def pick(options: Iterable[Any], index: Value) -> Value:
 
 def position_in(value: Value, keys: Sequence[Any]) -> Value:
     """Which of the ascending `keys` a text or a number is; one past the last if it is none."""
-    if value.is_constant or not keys:
-        return value_of(keys.index(value.detail) if value.detail in keys else len(keys))
-    if value.operation == "where" and value.kind == "text":
-        condition, *branches = value.arguments
-        return where(condition, *(position_in(branch, keys) for branch in branches))
-    return node("position", "number", (value,), tuple(keys))
-
-
-def random_lot() -> Value:
-    """A number in [0, 1) that the engine draws, once a row."""
-    return node("lot", "number")
+    keys = tuple(keys)
+    return _test(value, "position", keys, lambda key: (*keys, key).index(key)) if keys else value_of(0)
 
 
 def among(text: Value, keys: Iterable[str]) -> Value:
     keys = tuple(keys)
-    return _test_text(text, "among", keys, keys.__contains__) if keys else FALSE
+    return _test(text, "among", keys, keys.__contains__) if keys else FALSE
 
 
 def like(text: Value, pattern: str) -> Value:
     """SQL's LIKE, with no escape character."""
-    return _test_text(text, "like", pattern, lambda key: bool(re.fullmatch(like_as_regex(pattern), key)))
+    return _test(text, "like", pattern, lambda key: bool(re.fullmatch(like_as_regex(pattern), key)))
 
 
 def like_as_regex(pattern: str) -> str:
     return "".join({"%": ".*", "_": "."}.get(letter) or re.escape(letter) for letter in pattern)
 
 
-def _test_text(text: Value, operation: str, detail: Any, test: Callable[[str], bool]) -> Value:
+def _test(value: Value, operation: str, detail: Any, test: Callable[[Any], object]) -> Value:
     """Tests move inside choices between texts, so that only a column itself is ever tested."""
-    if text.is_constant:
-        return value_of(test(text.detail))
-    if text.operation == "where":
-        condition, *branches = text.arguments
-        return where(condition, *(_test_text(branch, operation, detail, test) for branch in branches))
-    return node(operation, "boolean", (text,), detail)
+    if value.is_constant:
+        return value_of(test(value.detail))
+    if value.operation == "where" and value.kind == "text":
+        condition, *branches = value.arguments
+        return where(condition, *(_test(branch, operation, detail, test) for branch in branches))
+    return node(operation, "number" if operation == "position" else "boolean", (value,), detail)
 
 
 def weighted_sums(
@@ -251,13 +240,9 @@ def weighted_sums(
     for first in range(0, len(used), _INPUTS_A_LAYER):
         chunk = used[first : first + _INPUTS_A_LAYER]
         rows = tuple(tuple(float(row[position]) for position in chunk) for row in weights)
-        layer = node(
-            "layer", "several", [*sums, *(inputs[position] for position in chunk)], (rows, precision)
-        )
-        sums = [
-            node("item", "number", (layer,), unit) if any(rows[unit]) else sums[unit]
-            for unit in range(len(rows))
-        ]
+        arguments = [*sums, *(inputs[position] for position in chunk)]
+        items = _items(node("layer", "several", arguments, (rows, precision)), sums)
+        sums = [item if any(row) else start for item, row, start in zip(items, rows, sums, strict=True)]
     return sums
 
 
@@ -312,6 +297,10 @@ class Output(NamedTuple):
     labels: tuple[Label, ...] = ()
     whole: bool = False
 
+    @property
+    def column(self) -> str:
+        return f"prescribed_{self.name}"
+
 
 def cheapest(
     when: Value, count: int, candidate_at: Callable[[Value], Alternative], unrolled: bool
@@ -324,10 +313,7 @@ def cheapest(
             candidate = candidate_at(value_of(position))
             better = candidate.open & (candidate.cost < lowest)
             lowest = where(better, candidate.cost, lowest)
-            best = [
-                where(better, *pair)
-                for pair in zip(candidate.results, best or candidate.results, strict=True)
-            ]
+            best = where_each(better, candidate.results, best or candidate.results)
         return when & (lowest < math.inf), best
     index = Value("variable", "number", level=1)
     search = SearchBlock(when, count, index, candidate_at(index))
@@ -366,7 +352,7 @@ def all_values(roots: Iterable[Value]) -> list[Value]:
     return list(seen)
 
 
-def worth_naming(roots: Sequence[Value]) -> set[Value]:
+def values_to_name(roots: Sequence[Value]) -> set[Value]:
     """The values that a writer of text must name: shared ones, and enough to keep expressions shallow."""
     values = all_values(roots)
     uses = Counter([*roots, *(argument for value in values for argument in value.arguments)])

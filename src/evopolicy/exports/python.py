@@ -8,39 +8,11 @@ from pprint import pformat
 from textwrap import indent
 from typing import Any
 
-from evopolicy.exports.program import (
-    LoopBlock,
-    Output,
-    SearchBlock,
-    Value,
-    in_order,
-    like_as_regex,
-    worth_naming,
-)
+from evopolicy.exports import program as ops
+from evopolicy.exports.program import LoopBlock, Output, SearchBlock, Value, in_order
 from evopolicy.exports.readers import instructions
 from evopolicy.exports.table_program import TableProgram
 from evopolicy.exports.task_program import TaskProgram
-
-_FORMS = {
-    "add": "({} + {})",
-    "subtract": "({} - {})",
-    "multiply": "({} * {})",
-    "divide": "divide({}, {})",
-    "power": "power({}, {})",
-    "remainder": "remainder({}, {})",
-    "least": "min({}, {})",
-    "greatest": "max({}, {})",
-    "less": "({} < {})",
-    "at_most": "({} <= {})",
-    "equal": "({} == {})",
-    "and": "({} and {})",
-    "or": "({} or {})",
-    "not": "(not {})",
-    "where": "({1} if {0} else {2})",
-    "is_nan": "math.isnan({})",
-    **{name: f"{name}({{}})" for name in ("abs", "floor", "single", "exp")},
-    **{name: f"math.{name}({{}})" for name in ("sqrt", "log", "sin", "cos")},
-}
 
 _TABLE_HEAD = '''"""Policy {policy}, exported by evopolicy. It needs only Python's standard library.
 
@@ -86,34 +58,29 @@ class Policy:
 
 
 def table_as_python(program: TableProgram, policy: str, standing: str = "") -> bytes:
-    writer = Writer([output.value for output in program.outputs])
+    writer = _PythonWriter([output.value for output in program.outputs])
     *actions, status = program.outputs
-    tail = _TABLE_TAIL.format(
-        body=writer.body,
-        actions=", ".join(f"{action.name!r}: {_spelt(action, writer)}" for action in actions),
-        status=_spelt(status, writer),
-    )
+    spelt = ", ".join(f"{action.name!r}: {_spelt(action, writer)}" for action in actions)
+    tail = _TABLE_TAIL.format(body=writer.body, actions=spelt, status=_spelt(status, writer))
     columns = {name: instructions(reading) for name, reading in program.readings.items()}
     head = _TABLE_HEAD.format(policy=policy, standing=standing.replace("\\", "\\\\").replace('"', '\\"'))
-    return module(head, ["arithmetic", "cells"], {"COLUMNS": columns} | writer.tables, tail)
+    return _module(head, ["arithmetic", "cells"], {"COLUMNS": columns} | writer.tables, tail)
 
 
-def _spelt(output: Output, writer: "Writer") -> str:
+def _spelt(output: Output, writer: "_PythonWriter") -> str:
     value = writer.text[output.value]
     if output.labels:
         return f"{(*output.labels, None)!r}[int({value})]"
     return f"None if math.isnan({value}) else {'int' if output.whole else 'float'}({value})"
 
 
-def module(head: str, copied: Iterable[str], constants: dict[str, Any], tail: str) -> bytes:
+def _module(head: str, copied: Iterable[str], constants: dict[str, Any], tail: str) -> bytes:
     """One file: a docstring, this package's `copied` modules with their imports first, data, and the rest."""
     imports: set[str] = set()
     parts = []
     for name in copied:
         source = files(__package__).joinpath(f"{name}.py").read_text("utf-8")
-        statements = [
-            node for node in ast.parse(source).body if isinstance(node, ast.Import | ast.ImportFrom)
-        ]
+        statements = [s for s in ast.parse(source).body if isinstance(s, ast.Import | ast.ImportFrom)]
         imports.update(map(ast.unparse, statements))
         parts.append("\n".join(source.splitlines()[statements[-1].end_lineno :]).strip() + "\n")
     data = "".join(
@@ -124,13 +91,13 @@ def module(head: str, copied: Iterable[str], constants: dict[str, Any], tail: st
     return "\n\n".join([head + "\n" + "\n".join(ordered) + "\n", *parts, data + "\n" + tail]).encode()
 
 
-class Writer:
+class _PythonWriter:
     """`body` is a function's statements, after which `text` has an expression for each root."""
 
     def __init__(self, roots: Sequence[Value]) -> None:
         self.text: dict[Value, str] = {}
         self.tables: dict[str, Any] = {}
-        self._named, self._numbers = worth_naming(roots), count(1)
+        self._named, self._numbers = ops.values_to_name(roots), count(1)
         self.body = indent("\n".join(self._statements(roots)), "    ")
 
     def _name(self) -> str:
@@ -170,6 +137,8 @@ class Writer:
                 return f"{arguments[0]}[{detail}]"
             case "lookup":
                 return f"{self._table(detail)}[int({arguments[0]})]"
+            case "where":
+                return "({1} if {0} else {2})".format(*arguments)
             case "lot":
                 return "draw_lot()"
             case "position":
@@ -178,12 +147,12 @@ class Writer:
             case "among":
                 return f"({arguments[0]} in {detail!r})"
             case "like":
-                return f"bool(re.fullmatch({like_as_regex(detail)!r}, {arguments[0]}))"
+                return f"bool(re.fullmatch({ops.like_as_regex(detail)!r}, {arguments[0]}))"
             case "layer":
                 weights, precision = detail
                 starts, inputs = value.arguments[: len(weights)], value.arguments[len(weights) :]
                 return f"layer({self._table(weights)}, {precision!r}, {self.listed(starts)}, {self.listed(inputs)})"
-        return _FORMS[value.operation].format(*arguments)
+        return ops.OPERATIONS[value.operation].python.format(*arguments)
 
     def _search(self, name: str, search: SearchBlock) -> list[str]:
         opened, bound, cost, results = search.candidate
@@ -202,23 +171,13 @@ class Writer:
         self.text |= {variable: self._name() for variable in loop.state}
         inside = [f"{self.listed(loop.state)} = {name}", *self._statements(loop.body)]
         inside.append(f"{name} = {self.listed(loop.body)}")
-        return [
-            f"{name} = {self.listed(loop.start)}",
-            f"while {name}[0]:",
-            *(f"    {line}" for line in inside),
-        ]
+        return [f"{name} = {self.listed(loop.start)}", f"while {name}[0]:", *(f"    {s}" for s in inside)]
 
 
 def task_as_python(program: TaskProgram, policy: str) -> bytes:
-    writer = Writer([*program.numbers, *program.state])
-    tail = _TASK_TAIL.format(
-        body=writer.body, numbers=writer.listed(program.numbers), state=writer.listed(program.state)
-    )
-    constants = {
-        "OBSERVATIONS": program.observations,
-        "ACTIONS": program.actions,
-        "INITIAL_STATE": (0.0,) * len(program.state),
-    }
-    return module(
-        _TASK_HEAD.format(policy=policy), ["arithmetic", "members"], constants | writer.tables, tail
-    )
+    writer = _PythonWriter([*program.numbers, *program.state])
+    numbers, state = writer.listed(program.numbers), writer.listed(program.state)
+    tail = _TASK_TAIL.format(body=writer.body, numbers=numbers, state=state)
+    spaces = {"OBSERVATIONS": program.observations, "ACTIONS": program.actions}
+    constants = spaces | {"INITIAL_STATE": (0.0,) * len(program.state)} | writer.tables
+    return _module(_TASK_HEAD.format(policy=policy), ["arithmetic", "members"], constants, tail)

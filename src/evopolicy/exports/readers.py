@@ -15,19 +15,9 @@ from sqlglot import exp
 from evopolicy.exports.contexts import words_of
 from evopolicy.policies.encoder import Encoding
 from evopolicy.spaces import Reading
-from evopolicy.tables.cells import (
-    BY_ORDER,
-    CLEAR,
-    CURRENCY_WORDS,
-    LOOSE_TRUTH,
-    PARTS,
-    PLAIN,
-    RESPELLINGS,
-    TIMES,
-    key_of,
-)
+from evopolicy.tables import cells
 
-_DATE_PATTERN = PARTS.replace("?<day>", "").replace("?<time>", "")
+_DATE_PATTERN = cells.PARTS.replace("?<day>", "").replace("?<time>", "")
 _MEND = "Read the file as text: CREATE VIEW contexts AS FROM read_csv('FILE', all_varchar = true)."
 # A real DATE and a guessed one look alike, so only the catalog can tell.
 _FROM_TEXT_FILE = r"EXISTS (FROM duckdb_views() WHERE regexp_matches(sql, '(?i)read_csv|\.[ct]sv\b'))"
@@ -35,19 +25,19 @@ _YEARS_AHEAD = 5  # how long after its training table a policy may meet new date
 
 
 def instructions(reading: Reading) -> dict[str, Any]:
-    """What `cells.read_cell` needs."""
+    """What `exports.cells.read_cell` needs."""
     how: dict[str, Any] = {"kind": reading.kind, "words": words_of(reading)}
     match reading.kind:
         case "number":
-            forms: dict[str, Any] = {"patterns": [PLAIN[False], PLAIN[True]], "currency": CURRENCY_WORDS}
-            return how | forms | {"comma": reading.decimal_comma}
+            patterns = [cells.PLAIN[False], cells.PLAIN[True]]
+            return dict(how, patterns=patterns, currency=cells.CURRENCY_WORDS, comma=reading.decimal_comma)
         case "boolean":
-            return how | {"truth": LOOSE_TRUTH}
+            return how | {"truth": cells.LOOSE_TRUTH}
         case "date":
-            preferred = bool(reading.day_first)
-            days = [_for_strptime(CLEAR + BY_ORDER[preferred]), _for_strptime(BY_ORDER[not preferred])]
-            forms = {"pattern": _DATE_PATTERN, "days": days, "times": _for_strptime(TIMES)}
-            return how | forms | {"unsure": reading.day_first is None, "respellings": RESPELLINGS}
+            preferred, other = cells.BY_ORDER[bool(reading.day_first)], cells.BY_ORDER[not reading.day_first]
+            days = [_for_strptime(cells.CLEAR + preferred), _for_strptime(other)]
+            how |= {"pattern": _DATE_PATTERN, "days": days, "times": _for_strptime(cells.TIMES)}
+            return how | {"unsure": reading.day_first is None, "respellings": cells.RESPELLINGS}
     return {"kind": "text"}
 
 
@@ -115,11 +105,8 @@ def let(name: str, value: str, body: str) -> str:
 
 
 def _truth(how: dict[str, Any]) -> str:
-    return (
-        "CASE key "
-        + " ".join(f"WHEN '{key}' THEN {int(truth)}" for key, truth in how["truth"].items())
-        + " END"
-    )
+    cases = " ".join(f"WHEN '{key}' THEN {int(truth)}" for key, truth in how["truth"].items())
+    return f"CASE key {cases} END"
 
 
 def _number(how: dict[str, Any]) -> str:
@@ -182,14 +169,11 @@ def respelt(name: str, key: str, asked: Collection[str], encoding: Encoding | No
             if keys != [literal] and any(label in asked for label in keys)
         ]
         if cases:
-            branches.append(
-                f"WHEN {typed} SIMILAR TO '{types}' THEN CASE {compared} {' '.join(cases)} ELSE key END"
-            )
+            spelt = f"CASE {compared} {' '.join(cases)} ELSE key END"
+            branches.append(f"WHEN {typed} SIMILAR TO '{types}' THEN {spelt}")
     # Dates and times are printed in ISO form, whatever the file said.
-    if any(
-        re.search(r"\d[-/.]\d+[-/.]\d|\d:\d", label) and not re.fullmatch(r"\d{4}-\d\d-\d\d", label)
-        for label in asked
-    ):
+    dated = [label for label in asked if re.search(r"\d[-/.]\d+[-/.]\d|\d:\d", label)]
+    if not all(re.fullmatch(r"\d{4}-\d\d-\d\d", label) for label in dated):
         same = ", ".join(quoted(label) for label in sorted({"", *asked}) if not label or label[0].isdigit())
         branches.append(f"WHEN {typed} SIMILAR TO 'DATE|TIME.*' AND key NOT IN ({same}) THEN {lost}")
     return let("key", key, f"CASE {' '.join(branches)} ELSE key END") if branches else key
@@ -197,7 +181,7 @@ def respelt(name: str, key: str, asked: Collection[str], encoding: Encoding | No
 
 def _truths(keys: Iterable[str]) -> dict[str, str]:
     guessed = ("true", "false", "t", "f", "yes", "no")
-    return {key: str(LOOSE_TRUTH[key]).lower() for key in keys if key in guessed}
+    return {key: str(cells.LOOSE_TRUTH[key]).lower() for key in keys if key in guessed}
 
 
 def _integers(keys: Iterable[str]) -> dict[str, str]:
@@ -206,7 +190,7 @@ def _integers(keys: Iterable[str]) -> dict[str, str]:
 
 def _reals(keys: Iterable[str]) -> dict[str, str]:
     number = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,2})?"
-    return {key: key_of(float(key)) for key in keys if re.fullmatch(number, key)}
+    return {key: cells.key_of(float(key)) for key in keys if re.fullmatch(number, key)}
 
 
 def type_check(name: str, reading: Reading, encoding: Encoding | None) -> str | None:

@@ -11,39 +11,11 @@ from itertools import count
 from typing import Any
 
 from evopolicy.errors import InputError, listed
-from evopolicy.exports.program import (
-    LoopBlock,
-    Output,
-    SearchBlock,
-    Value,
-    all_values,
-    in_order,
-    worth_naming,
-)
+from evopolicy.exports import program as ops
+from evopolicy.exports.program import LoopBlock, Output, SearchBlock, Value, in_order
 from evopolicy.exports.readers import identifier, quoted, respelt, sql_reader, type_check
 from evopolicy.exports.table_program import TableProgram
 
-_FORMS = {
-    "add": "({} + {})",
-    "subtract": "({} - {})",
-    "multiply": "({} * {})",
-    "divide": "({} / {})",
-    "remainder": "({} % {})",
-    "power": "pow({}, {})",
-    "least": "least({}, {})",
-    "greatest": "greatest({}, {})",
-    "less": "({} < {})",
-    "at_most": "({} <= {})",
-    "equal": "({} = {})",
-    "and": "({} AND {})",
-    "or": "({} OR {})",
-    "not": "(NOT {})",
-    "where": "(CASE WHEN {} THEN {} ELSE {} END)",
-    "is_nan": "isnan({})",
-    "single": "{}::FLOAT::DOUBLE",
-    "log": "ln({})",
-    **{name: f"{name}({{}})" for name in ("abs", "floor", "exp", "sqrt", "sin", "cos")},
-}
 _HEAD = """-- Policy {policy}, exported by evopolicy for DuckDB. It gives the rows of a table or view named contexts,
 -- in order, with each prescribed action and the status: policy, fallback or infeasible.
 -- {standing}
@@ -51,23 +23,18 @@ _HEAD = """-- Policy {policy}, exported by evopolicy for DuckDB. It gives the ro
 
 
 def table_as_sql(program: TableProgram, policy: str, standing: str = "") -> bytes:
-    names = [*program.readings, *(f"prescribed_{output.name}" for output in program.outputs)]
-    folded = [name.encode().lower() for name in names]  # DuckDB ignores the case of ASCII letters
-    if alike := [
-        name for name, key in zip(names, folded, strict=True) if folded.count(key) > 1 or "\0" in name
-    ]:
+    folded = [name.encode().lower() for name in program.columns]  # DuckDB ignores the case of ASCII letters
+    if alike := [name for name in program.columns if folded.count(name.encode().lower()) > 1 or "\0" in name]:
         raise InputError(
             f"SQL cannot tell the columns {listed(alike)} apart. Rename them, or export to python."
         )
     roots = [output.value for output in program.outputs]
-    values, writer = all_values(roots), _Writer(roots)
+    values, writer = ops.all_values(roots), _SqlWriter(roots)
     columns = {value.detail: value for value in values if value.operation == "column"}
     lots = [value for value in values if value.operation == "lot"]
     writer.text |= {value: writer.name() for value in (*columns.values(), *lots)}
     encodings = {encoding.name: encoding for encoding in program.encodings}
-    checks = [
-        check for name in columns if (check := type_check(name, program.readings[name], encodings.get(name)))
-    ]
+    checks = list(filter(None, (type_check(n, program.readings[n], encodings.get(n)) for n in columns)))
     first = ['"whole row" AS given']
     if reorders := bool(lots or checks) or any(value.operation in ("search", "loop") for value in values):
         first.append("row_number() OVER () AS id")
@@ -81,9 +48,7 @@ def table_as_sql(program: TableProgram, policy: str, standing: str = "") -> byte
     # The optimiser may copy a step that is not materialized, and each copy would draw anew.
     chain.add(_select(first, 'contexts AS "whole row"'), "MATERIALIZED " * bool(lots))
     chain.compute(roots)
-    added = [
-        f"{writer.spelt(output)} AS {identifier(f'prescribed_{output.name}')}" for output in program.outputs
-    ]
+    added = [f"{writer.spelt(output)} AS {identifier(output.column)}" for output in program.outputs]
     last = _select(["given.*", *added], chain.last)
     last += ("\nWHERE " + "\n  AND ".join(checks)) * bool(checks) + "\nORDER BY id" * reorders
     return f"{_HEAD.format(policy=policy, standing=standing)}{chain.query(last)}\n".encode()
@@ -115,11 +80,11 @@ def _list(constants: Iterable[Any]) -> str:
     return f"[{', '.join(map(_literal, constants))}]"
 
 
-class _Writer:
+class _SqlWriter:
     def __init__(self, roots: Sequence[Value]) -> None:
         self.text: dict[Value, str] = {}
         self.items: dict[Value, list[str]] = {}
-        self.named, self._numbers = worth_naming(roots), count(1)
+        self.named, self._numbers = ops.values_to_name(roots), count(1)
 
     def name(self, prefix: str = "v") -> str:
         return f"{prefix}{next(self._numbers)}"
@@ -137,6 +102,8 @@ class _Writer:
                 return _literal(detail)
             case "item":
                 return self.items[value.arguments[0]][detail]
+            case "where":
+                return "(CASE WHEN {} THEN {} ELSE {} END)".format(*arguments)
             case "lookup":
                 return f"{_list(detail)}[{arguments[0]}::INTEGER + 1]"
             case "position" if value.arguments[0].kind == "text":
@@ -156,20 +123,17 @@ class _Writer:
                     for start, row in zip(arguments, weights, strict=False)
                 ]
                 return ""
-        return _FORMS[value.operation].format(*arguments)
+        return ops.OPERATIONS[value.operation].sql.format(*arguments)
 
 
 def _weighted_sum(start: str, weights: Sequence[float], inputs: Sequence[str], rounding: str) -> str:
-    terms = [
-        f" + {text} * {_literal(weight)}){rounding}"
-        for text, weight in zip(inputs, weights, strict=True)
-        if weight
-    ]
+    pairs = zip(inputs, weights, strict=True)
+    terms = [f" + {text} * {_literal(weight)}){rounding}" for text, weight in pairs if weight]
     return "(" * len(terms) + start + "".join(terms) + "::DOUBLE"
 
 
 class _Chain:
-    def __init__(self, writer: _Writer, columns: Iterable[str]) -> None:
+    def __init__(self, writer: _SqlWriter, columns: Iterable[str]) -> None:
         self._writer, self._text, self._columns = writer, writer.text, list(columns)
         self._steps: list[str] = []
         self.last = ""
@@ -189,17 +153,13 @@ class _Chain:
             if value.operation in ("search", "loop"):
                 self._flush(waiting, depths)
                 self._text[value] = ""
-                self._writer.items[value] = (self._search if value.operation == "search" else self._loop)(
-                    value
-                )
+                write = self._search if value.operation == "search" else self._loop
+                self._writer.items[value] = write(value)
                 continue
             self._text[value] = self._writer.expression(value)
             depths[value] = max((depths[argument] for argument in value.arguments), default=0)
-            if (
-                value in self._writer.named
-                and value.kind != "several"
-                and not self._text[value].isidentifier()
-            ):
+            is_named = value in self._writer.named and value.kind != "several"
+            if is_named and not self._text[value].isidentifier():
                 self._columns.append(self._writer.name())
                 waiting[depths[value]].append(f"{self._text[value]} AS {self._columns[-1]}")
                 self._text[value], depths[value] = self._columns[-1], depths[value] + 1
@@ -214,15 +174,12 @@ class _Chain:
         # OFFSET keeps the optimiser from copying every earlier step into the condition.
         self.add(f"SELECT * FROM (SELECT * FROM {self.last} OFFSET 0) WHERE {self._text[condition]}")
 
-    def _outer_columns(self, block: Value) -> list[str]:
-        return list(dict.fromkeys(self._text[value] for value in block.arguments if not value.is_constant))
-
     def _search(self, block: Value) -> list[str]:
         search: SearchBlock = block.detail
         opened, _, cost, results = search.candidate
         self.add(f"SELECT * FROM {self.last}", "MATERIALIZED ")
         index = self._text[search.index] = self._writer.name()
-        outer = ["id", *self._outer_columns(block)]
+        outer = ["id", *dict.fromkeys(self._text[each] for each in block.arguments if not each.is_constant)]
         inside = _Chain(self._writer, [*outer, index])
         inside.add(
             f"SELECT {', '.join(outer)}, range::DOUBLE AS {index}\n"
@@ -251,9 +208,8 @@ class _Chain:
         inside.add(f"SELECT * FROM {turns} WHERE {state[0]}")
         inside.compute(loop.body)
         starts = [f"{self._text[value]} AS {name}" for value, name in zip(loop.start, state, strict=True)]
-        turn = inside.query(
-            _select([*self._columns, *(self._text[value] for value in loop.body)], inside.last)
-        )
+        moved = [self._text[value] for value in loop.body]
+        turn = inside.query(_select([*self._columns, *moved], inside.last))
         self.add(
             f"WITH RECURSIVE {turns} AS ({_select([*self._columns, *starts], self.last)}\nUNION ALL ({turn}))\n"
             f"SELECT * FROM {turns} WHERE NOT {state[0]}"

@@ -1,7 +1,8 @@
 """A table's policy as a program: encoder, genome, and `policies.projection` into guard and requirements."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+import operator
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import pairwise
@@ -9,35 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evopolicy.exports.contexts import Nullable, TriedValues, encode, observations, read_column, tried_for
+from evopolicy.exports import program as ops
+from evopolicy.exports.contexts import Row, TriedValues, encode, read_column, tried_for
 from evopolicy.exports.genomes import network_outputs, rule_actions
-from evopolicy.exports.program import (
-    FALSE,
-    Alternative,
-    Output,
-    Value,
-    ceiling,
-    cheapest,
-    clip,
-    every,
-    floor,
-    greatest,
-    least,
-    pick,
-    random_lot,
-    single,
-    total,
-    value_of,
-    where,
-)
-from evopolicy.exports.requirements import (
-    AllowedValues,
-    BoxValues,
-    allowed_by,
-    move_into_planes,
-    reach_of,
-    units_of,
-)
+from evopolicy.exports.program import FALSE, Alternative, Output, Value, floor, pick, single, value_of, where
+from evopolicy.exports.requirements import Side, allowed_by, move_into_planes, reach_of, units_of
 from evopolicy.genomes.rules.genome import RulesGenome, as_rules
 from evopolicy.policies.encoder import Encoding
 from evopolicy.policies.projection import ANYTHING, FALLBACK, INFEASIBLE, POLICY, STATUSES, TRIED_HERE
@@ -52,6 +29,10 @@ class TableProgram(NamedTuple):
     outputs: list[Output]  # each action, then the status
     encodings: Sequence[Encoding] = ()  # what the training table held, for cells whose spelling is lost
 
+    @property
+    def columns(self) -> list[str]:
+        return [*self.readings, *(output.column for output in self.outputs)]
+
 
 def table_program(harness: Harness, policy: Policy, lot: str | None = None) -> TableProgram:
     """`lot` names a further column, from which a lottery takes each row's lot."""
@@ -64,17 +45,18 @@ def table_program(harness: Harness, policy: Policy, lot: str | None = None) -> T
     projection = _Projection(harness, row, tried, possible)
 
     def said_by(genome: RulesGenome, member: TablePolicy) -> list[Value]:
-        return rule_actions(
-            genome, member.individual, lambda column, _: row[genome.vocabulary.columns[column].name]
-        )
+        columns = genome.vocabulary.columns
+        return rule_actions(genome, member.individual, lambda column, _: row[columns[column].name])
 
     def asked_by(member: TablePolicy) -> list[Value]:
         if rules := as_rules(member.genome):
             return outputs_for(space, said_by(rules, member))
-        return network_outputs(member.genome, member.individual, observations(harness.encoder, features))[0]
+        seen = [features[index] for index in harness.encoder.features_without(harness.encoder.hidden)]
+        return network_outputs(member.genome, member.individual, seen or [value_of(0)])[0]
 
     if isinstance(policy, Lottery):
-        asked = drawn(policy, asked_by, tried.cell, lot_of(lot))
+        playing = np.flatnonzero(policy.shares.any(axis=0))
+        asked = _drawn(policy, [asked_by(policy.members[index]) for index in playing], tried.cell, lot)
         for index in space.continuous if policy.usual_amounts else ():
             span = slice(*space.first_outputs[index : index + 2])
             asked[span] = _outputs_for(space.actions[index], tried.usual[index])
@@ -83,12 +65,8 @@ def table_program(harness: Harness, policy: Policy, lot: str | None = None) -> T
         point, status = projection.of(asked_by(policy))
         if rules := as_rules(policy.genome):
             point = _as_said(harness, said_by(rules, policy), point, status)
-    outputs = [
-        _output(action, amount * unit, status.equals(INFEASIBLE), levels)
-        for action, amount, unit, levels in zip(
-            space.actions, point, units_of(space, row), possible, strict=True
-        )
-    ]
+    amounts, infeasible = map(operator.mul, point, units_of(space, row)), status.equals(INFEASIBLE)
+    outputs = map(partial(_output, infeasible), space.actions, amounts, possible)
     inputs = readings | ({lot: Reading(kind="number")} if lot else {})
     return TableProgram(inputs, [*outputs, Output("status", status, STATUSES)], harness.encoder.columns)
 
@@ -122,9 +100,9 @@ def _possible_levels(harness: Harness, index: int) -> list[int]:
     return np.flatnonzero(allowed | last_resorts).tolist()
 
 
-def _output(action: Action, amount: Value, infeasible: Value, possible: list[int]) -> Output:
+def _output(infeasible: Value, action: Action, amount: Value, possible: list[int]) -> Output:
     if action.discrete:
-        position = total(where(amount > action.levels[at], 1, 0) for at in possible[:-1])
+        position = ops.total(where(amount > action.levels[at], 1, 0) for at in possible[:-1])
         labels = tuple(action.labels[at] for at in possible)
         return Output(action.name, where(infeasible, len(labels), position), labels)
     return Output(action.name, where(infeasible, math.nan, amount), whole=action.kind == "integer")
@@ -133,7 +111,7 @@ def _output(action: Action, amount: Value, infeasible: Value, possible: list[int
 @dataclass(frozen=True)
 class _Projection:
     harness: Harness
-    row: Mapping[str, Nullable]
+    row: Row
     tried: TriedValues
     possible: list[list[int]]  # by action, the positions of its levels
 
@@ -141,25 +119,19 @@ class _Projection:
         space, clauses = self.harness.space, len(self.harness.requirements.clauses)
         by_action = [asked[first:end] for first, end in pairwise(space.first_outputs)]
         usual = [_outputs_for(*pair) for pair in zip(space.actions, self.tried.usual, strict=True)]
-        first_wish = [
-            [where(self.tried.unfamiliar, *pair) for pair in zip(fallback, wish, strict=True)]
-            for fallback, wish in zip(usual, by_action, strict=True)
-        ]
-        has_planes = bool(self._allowed(value_of(0)).planes)
+        first_wish = list(map(partial(ops.where_each, self.tried.unfamiliar), usual, by_action))
+        has_planes = bool(allowed_by(self.harness, self.row, value_of(0))[2])
         point, status, settled = [value_of(0)] * len(by_action), value_of(INFEASIBLE), FALSE
         for tier in range(3 if clauses else 0):
             wishes = list(map(_decode, space.actions, first_wish if tier == TRIED_HERE else usual))
             regions = 1 if tier == ANYTHING else len(self.harness.guard.regions)
             unrolled = clauses * regions <= (1 if has_planes else _MOST_UNROLLED)
             candidate_at = partial(self._candidate, tier, regions, wishes, ~settled)
-            found, nearest = cheapest(~settled, clauses * regions, candidate_at, unrolled)
-            point = [where(found, *pair) for pair in zip(nearest, point, strict=True)]
+            found, nearest = ops.cheapest(~settled, clauses * regions, candidate_at, unrolled)
+            point = ops.where_each(found, nearest, point)
             familiar = ~self.tried.unfamiliar & (tier == TRIED_HERE)
             status, settled = where(found, where(familiar, POLICY, FALLBACK), status), settled | found
         return point, status
-
-    def _allowed(self, clause: Value) -> AllowedValues:
-        return allowed_by(self.harness.requirements, self.harness.space, self.row, clause)
 
     def _candidate(
         self, tier: int, regions: int, wishes: list[list[Value]], wanted: Value, index: Value
@@ -167,55 +139,44 @@ class _Projection:
         space, guard = self.harness.space, self.harness.guard
         clause = floor(index / regions) if len(self.harness.requirements.clauses) > 1 else value_of(0)
         region = index - clause * regions if regions > 1 else value_of(0)
-        allowed = self._allowed(clause)
-        box = self._outline(tier, allowed, region)
-        opened = allowed.open & every(low <= high for low, high in zip(box.low, box.high, strict=True))
+        opened, box, planes = allowed_by(self.harness, self.row, clause)
+        box = [self._narrowed(tier, region, at, side) for at, side in enumerate(box)]
+        opened &= ops.all_of(side.low <= side.high for side in box)
         if tier == TRIED_HERE and region.is_constant:
             opened &= pick(guard.cell_regions[:, int(region.detail)], self.tried.cell)
         elif tier == TRIED_HERE:
             opened &= pick(guard.cell_regions.ravel(), self.tried.cell * regions + region)
-        nearest = [_nearest(*parts) for parts in zip(space.actions, wishes, *box, strict=True)]
-        point, cost = [amount for amount, _ in nearest], total(miss for _, miss in nearest)
-        if not allowed.planes:
+        nearest = list(map(_nearest, box, wishes))
+        point, cost = [amount for amount, _ in nearest], ops.total(miss for _, miss in nearest)
+        if not planes:
             return Alternative(opened, cost, cost, point)
-        found, moved = move_into_planes(space, box, allowed.planes, point, wanted & opened)
-        moves = [
-            (after - before) / reach_of(action)
-            for action, before, after in zip(space.actions, point, moved, strict=True)
-            if after is not before
-        ]
-        return Alternative(
-            opened, cost, where(found, total([cost, *(m * m for m in moves)]), math.inf), moved
-        )
+        found, moved = move_into_planes(box, planes, point, wanted & opened)
+        sides = zip(space.actions, point, moved, strict=True)
+        moves = [(new - old) / reach_of(action) for action, old, new in sides if new is not old]
+        with_moves = ops.total([cost, *(move * move for move in moves)])
+        return Alternative(opened, cost, where(found, with_moves, math.inf), moved)
 
-    def _outline(self, tier: int, allowed: AllowedValues, region: Value) -> BoxValues:
-        space, guard, tried = self.harness.space, self.harness.guard, self.tried
-        box = BoxValues([], [], [])
-        for index, action in enumerate(space.actions):
-            low, high, usable = allowed.low[index], allowed.high[index], allowed.levels[index]
-            if tier != ANYTHING:
-                lowest, highest = (pick(ends, region) for ends in guard.regions[:, :, index].T)
-                low, high = greatest(low, lowest), least(high, highest)
+    def _narrowed(self, tier: int, region: Value, index: int, side: Side) -> Side:
+        """What the guard leaves, at this tier, of what a clause allows one action."""
+        guard, tried, action = self.harness.guard, self.tried, side.action
+        if tier != ANYTHING:
+            side = side.within(*(pick(ends, region) for ends in guard.regions[:, :, index].T))
+        if tier == TRIED_HERE:
+            side = side.within(tried.low[index], tried.high[index])
+        if action.kind == "integer":
+            return side._replace(low=ops.ceiling(side.low), high=floor(side.high))
+        if not action.discrete:
+            return side
+        taken = guard.cell_levels.T[self.harness.space.first_levels[index] :]
+        low, high, usable = value_of(math.inf), value_of(-math.inf), []
+        for position, (is_open, level) in enumerate(zip(side.levels, action.levels, strict=True)):
             if tier == TRIED_HERE:
-                low, high = greatest(low, tried.low[index]), least(high, tried.high[index])
-                taken = guard.cell_levels.T[space.first_levels[index] : space.first_levels[index + 1]]
-                usable = [
-                    is_open & pick(cells, tried.cell) for is_open, cells in zip(usable, taken, strict=True)
-                ]
-            if action.kind == "integer":
-                low, high = ceiling(low), floor(high)
-            if action.discrete:
-                usable = [
-                    is_open & (low <= at) & (high >= at) & (position in self.possible[index])
-                    for position, (is_open, at) in enumerate(zip(usable, action.levels, strict=True))
-                ]
-                pairs = list(zip(usable, action.levels, strict=True))
-                low = reduce(least, (where(is_open, at, math.inf) for is_open, at in pairs))
-                high = reduce(greatest, (where(is_open, at, -math.inf) for is_open, at in pairs))
-            box.low.append(low)
-            box.high.append(high)
-            box.levels.append(usable)
-        return box
+                is_open &= pick(taken[position], tried.cell)
+            is_open = is_open & (side.low <= level) & (side.high >= level)
+            usable.append(is_open & (position in self.possible[index]))
+            low = ops.least(low, where(usable[-1], level, math.inf))
+            high = ops.greatest(high, where(usable[-1], level, -math.inf))
+        return Side(action, low, high, usable)
 
 
 def _outputs_for(action: Action, amount: Value) -> list[Value]:
@@ -230,7 +191,7 @@ def _outputs_for(action: Action, amount: Value) -> list[Value]:
 def _decode(action: Action, outputs: list[Value]) -> list[Value]:
     """An amount; or, for each level, what taking it would cost."""
     if action.kind == "choice":
-        highest = reduce(greatest, outputs)
+        highest = reduce(ops.greatest, outputs)
         return [highest - output for output in outputs]
     if action.kind == "ordered":
         misses = [outputs[0] - (2 * at / (len(action.levels) - 1) - 1) for at in range(len(action.levels))]
@@ -239,12 +200,11 @@ def _decode(action: Action, outputs: list[Value]) -> list[Value]:
     return [where(outputs[1] < 0, action.low, amount) if action.gated else amount]
 
 
-def _nearest(
-    action: Action, wish: list[Value], low: Value, high: Value, usable: list[Value]
-) -> tuple[Value, Value]:
+def _nearest(side: Side, wish: list[Value]) -> tuple[Value, Value]:
     """The nearest amount in a box, and its cost."""
+    action, low, high, usable = side
     if not action.discrete:
-        amount = clip(floor(wish[0] + 0.5) if action.kind == "integer" else wish[0], low, high)
+        amount = ops.clip(floor(wish[0] + 0.5) if action.kind == "integer" else wish[0], low, high)
         miss = (amount - wish[0]) * (1 / reach_of(action))
         return amount, miss * miss
     amount, gap = value_of(action.low), value_of(math.inf)
@@ -254,21 +214,12 @@ def _nearest(
     return amount, gap
 
 
-def lot_of(column: str | None) -> Value:
-    """The engine draws wherever the column gives no lot, so that the shares hold all the same."""
-    if not column:
-        return random_lot()
-    given = read_column(column, Reading(kind="number"))
-    return where(~given.gap & (given.value >= 0) & (given.value < 1), given.value, random_lot())
-
-
-def drawn(
-    lottery: Lottery, asked_by: Callable[[TablePolicy], list[Value]], cell: Value, lot: Value
-) -> list[Value]:
-    """The outputs of the member that the lot falls on."""
-    playing = np.flatnonzero(lottery.shares.any(axis=0))
-    ends = lottery.shares.cumsum(axis=1)[:, playing[:-1]].T
-    by_cell = len(lottery.shares) > 1
-    winner = total(where(lot >= (pick(end, cell) if by_cell else end[0]), 1, 0) for end in ends)
-    asked = [asked_by(lottery.members[index]) for index in playing]
+def _drawn(lottery: Lottery, asked: list[list[Value]], cell: Value, column: str | None) -> list[Value]:
+    """The outputs of the member that the lot falls on. `asked` has those of the members with any share."""
+    lot = ops.node("lot", "number")
+    if column:  # the engine still draws wherever it gives no lot, so that the shares hold all the same
+        given = read_column(column, Reading(kind="number"))
+        lot = where(~given.gap & (given.value >= 0) & (given.value < 1), given.value, lot)
+    ends = lottery.shares.cumsum(axis=1)[:, lottery.shares.any(axis=0)].T[:-1]
+    winner = ops.total(where(lot >= (pick(end, cell) if len(end) > 1 else end[0]), 1, 0) for end in ends)
     return [pick(options, winner) for options in zip(*asked, strict=True)]

@@ -3,25 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from evopolicy.exports import program as ops
 from evopolicy.exports.contexts import Nullable
 from evopolicy.exports.genomes import network_outputs, remembered, rule_actions
-from evopolicy.exports.program import (
-    FALSE,
-    Value,
-    clip,
-    is_nan,
-    least,
-    nearest_whole,
-    node,
-    single,
-    value_of,
-    where,
-)
+from evopolicy.exports.program import FALSE, Value, clip, single, value_of, where
 from evopolicy.exports.table_program import outputs_for
 from evopolicy.genomes.rules.genome import RulesGenome, as_rules
 from evopolicy.policies.task_policy import TaskPolicy
-from evopolicy.runs.record import Array
-from evopolicy.search.parts import Population
+from evopolicy.runs.record import Array, Arrays
 from evopolicy.tasks.coding import CHOICE, INPUT_LIMIT, OPEN, SWITCH, WHOLE_SPAN
 from evopolicy.tasks.spaces import Space, scaled_down
 
@@ -36,16 +25,15 @@ class TaskProgram(NamedTuple):
 def task_program(policy: TaskPolicy) -> TaskProgram:
     coding, genome, inputs = policy.coding, policy.genome, []
     for position, (centre, scale) in enumerate(coding.scaling):
-        feature = single(node("feature", "number", detail=position))
+        feature = single(ops.node("feature", "number", detail=position))
         scaled = single(clip(single(feature - centre) * scale, -float(INPUT_LIMIT), float(INPUT_LIMIT)))
-        inputs.append(where(is_nan(feature), 0, scaled))
+        inputs.append(where(ops.is_nan(feature), 0, scaled))
     if rules := as_rules(genome):
         outputs, state = _rules(rules, policy.individual, inputs)
     else:
         outputs, state = network_outputs(genome, policy.individual, inputs, stateful=True)
-    return TaskProgram(
-        _plain(coding.observations), _plain(coding.actions), _decode(coding.plan, outputs), state
-    )
+    numbers = _decode(coding.plan, outputs)
+    return TaskProgram(_plain(coding.observations), _plain(coding.actions), numbers, state)
 
 
 def _plain(space: Space) -> dict[str, Any]:
@@ -54,9 +42,7 @@ def _plain(space: Space) -> dict[str, Any]:
     low, high = space.bounds
     leaf: dict[str, Any] = {"kind": space.kind, "shape": low.shape, "dtype": space.dtype}
     if space.kind == "choice":
-        leaf["options"] = [
-            (int(first), int(last) + 1) for first, last in zip(low.flat, high.flat, strict=True)
-        ]
+        leaf["options"] = [(int(a), int(b) + 1) for a, b in zip(low.flat, high.flat, strict=True)]
     if space.is_image:
         # An axis of colours is the last, and becomes one block.
         counts = zip(low.shape, [*scaled_down(low).shape, 1], strict=False)
@@ -64,9 +50,7 @@ def _plain(space: Space) -> dict[str, Any]:
     return leaf
 
 
-def _rules(
-    genome: RulesGenome, individual: Population, inputs: Sequence[Value]
-) -> tuple[list[Value], list[Value]]:
+def _rules(genome: RulesGenome, individual: Arrays, inputs: list[Value]) -> tuple[list[Value], list[Value]]:
     """The state is how many earlier steps are known, then their inputs, the latest first."""
     lags = genome.vocabulary.lags
     steps = [*inputs, *(remembered(1 + place) for place in range(lags * len(inputs)))]
@@ -75,7 +59,7 @@ def _rules(
         return Nullable(steps[lag * len(inputs) + column], remembered(0) < lag if lag else FALSE, "number")
 
     said = rule_actions(genome, individual, read)
-    state = [least(remembered(0) + 1, lags), *steps[: -len(inputs)]] if lags else []
+    state = [ops.least(remembered(0) + 1, lags), *steps[: -len(inputs)]] if lags else []
     return outputs_for(genome.vocabulary.space, said), state
 
 
@@ -92,10 +76,8 @@ def _decode(plan: Array, outputs: Sequence[Value]) -> list[Value]:
         elif reading == SWITCH:
             numbers.append(where(first > 0, 1, 0))
         else:
-            amount = clip(
-                first if reading == OPEN else (low + high) / 2 + (high - low) / 2 * first, low, high
-            )
-            numbers.append(
-                nearest_whole(amount) if reading == WHOLE_SPAN else clip(single(amount), low, high)
-            )
+            scaled = first if reading == OPEN else (low + high) / 2 + (high - low) / 2 * first
+            amount = clip(scaled, low, high)
+            whole = reading == WHOLE_SPAN
+            numbers.append(ops.nearest_whole(amount) if whole else clip(single(amount), low, high))
     return numbers

@@ -18,8 +18,7 @@ _LABEL_FEATURES = 1024  # shared among all text columns
 FAMILIAR_MARGIN = 0.15  # of the range seen, on either side
 _HEAVY_TAIL = 8.0  # interquartile ranges from the median
 MICROSECONDS_A_DAY = 86_400e6
-# By name: the period in days. The epoch is a Thursday, which only shifts the phase.
-_CYCLES = {"year": 365.2425, "week": 7.0, "day": 1.0}
+_CYCLES = (365.2425, 7.0, 1.0)  # in days. The epoch is a Thursday, which only shifts the phase
 
 
 class NumberEncoding(Record):
@@ -156,9 +155,8 @@ class Encoder(Record):
         if self.profiles:
             profiled = np.concatenate([profile.encode(values[profile.name]) for profile in self.profiles])
             features[-len(profiled) :] = profiled
-        return Contexts(
-            values, features, unfamiliar, self.features_without(self.hidden) if self.hidden else None
-        )
+        visible = self.features_without(self.hidden) if self.hidden else None
+        return Contexts(values, features, unfamiliar, visible)
 
 
 def fit_encoder(
@@ -199,17 +197,12 @@ def _fit_number(values: pl.Series, is_time: bool) -> NumberEncoding:
     distances = np.abs(present - median)
     spread = (third - first) or (np.median(distances[distances > 0]) if distances.any() else 1.0)
     squashed = bool(distances.max() > _HEAVY_TAIL * spread)
-    centre, scale = (
-        (median, spread) if squashed else (present.mean(), present.std() if distances.any() else 1.0)
-    )
+    deviation = present.std() if distances.any() else 1.0
+    centre, scale = (median, spread) if squashed else (present.mean(), deviation)
     low, high = _scaled(_round_ends(present, median), centre, scale, squashed)
     is_date = values.dtype == pl.Datetime
     # A cycle needs to have come round, and the dates must differ within it.
-    cycles = [
-        days
-        for days in _CYCLES.values()
-        if is_date and np.ptp(present) >= days and np.ptp(present % days) > 1e-6
-    ]
+    cycles = (days for days in _CYCLES if np.ptp(present) >= days and np.ptp(present % days) > 1e-6)
     return NumberEncoding(
         name=values.name,
         centre=centre,
@@ -218,7 +211,7 @@ def _fit_number(values: pl.Series, is_time: bool) -> NumberEncoding:
         seen=(low, high),
         gaps=values.null_count() > 0,
         advances=is_time or is_date,
-        cycles=tuple(cycles),
+        cycles=tuple(cycles) if is_date else (),
     )
 
 

@@ -1,5 +1,6 @@
 """Refusing requirements that no action can keep, with the nearest miss."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,14 +24,10 @@ def check_feasible(harness: Harness, contexts: Contexts) -> None:
         return
     blocked = _blocked(harness, conditions, contexts)
     if not blocked.all():
-        if blocked.any():
-            say(
-                f"On {blocked.mean():.1%} of rows no action keeps the requirements; they will be marked infeasible."
-            )
+        if share := blocked.mean():
+            say(f"On {share:.1%} of rows no action keeps the requirements; they will be marked infeasible.")
         return
-    count = next(
-        n for n in range(1, len(conditions) + 1) if _blocked(harness, conditions[:n], contexts).all()
-    )
+    count = next(n for n in itertools.count(1) if _blocked(harness, conditions[:n], contexts).all())
     last = conditions[count - 1]
     alone = _blocked(harness, [last], contexts).all()
     company = "" if alone else f" together with {' and '.join(conditions[: count - 1])}"

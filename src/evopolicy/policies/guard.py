@@ -67,19 +67,13 @@ class Guard(Record):
     def tried(self, space: ActionSpace, contexts: Contexts) -> Tried:
         cell = self.cells.of(contexts.features)
         shift = (self.trend @ contexts.features).T
-        least, most = self.extent[cell, 0], self.extent[cell, 1]
-        low, high, usual = (
-            np.clip(shift + offset, least, most)
-            for offset in (self.band[cell, 0], self.band[cell, 1], self.usual[cell])
-        )
+        offsets = np.array([self.band[cell, 0], self.band[cell, 1], self.usual[cell]])
+        low, high, usual = np.clip(shift + offsets, self.extent[cell, 0], self.extent[cell, 1])
         tied = (self.ties @ contexts.features).T
         strange = ((tied < self.tie_ranges[0]) | (tied > self.tie_ranges[1])).any(axis=1)
         unfamiliar = (contexts.unfamiliar | strange) & self.active
-        asks_for_usual = np.ascontiguousarray(space.outputs_for(usual.T).T)
-        low, high = np.ascontiguousarray(low), np.ascontiguousarray(high)
-        return Tried(
-            cell, unfamiliar, asks_for_usual, low, high, self.cell_levels, self.cell_regions, self.regions
-        )
+        by_row = map(np.ascontiguousarray, (space.outputs_for(usual.T).T, low, high))
+        return Tried._make([cell, unfamiliar, *by_row, self.cell_levels, self.cell_regions, self.regions])
 
 
 class Reach(Record):

@@ -35,11 +35,8 @@ def fit_guard(
 ) -> Guard:
     """From rows in random order, and what the propensity model expects of them."""
     ties, tie_ranges = _ties(features, measurements)
-    features, actions, propensities = (
-        features[:, :_MOST_ROWS],
-        actions[:, :_MOST_ROWS],
-        propensities.take(slice(_MOST_ROWS)),
-    )
+    kept = slice(_MOST_ROWS)
+    features, actions, propensities = features[:, kept], actions[:, kept], propensities.take(kept)
     space, amounts, centre = propensities.space, propensities.space.continuous, propensities.centres
     marks = [actions[index] == level for index in space.discrete for level in space.actions[index].levels]
     taken, expected = np.vstack([actions[amounts], *marks]), np.vstack([centre, propensities.level_chances()])
@@ -103,9 +100,8 @@ def _fit_cells(
     splits = tree.children_left >= 0
     renumbered = np.where(splits, splits.cumsum() - 1, -(~splits).cumsum())
     children = renumbered[np.column_stack([tree.children_left, tree.children_right])[splits]]
-    return CellTree(
-        sums=sums, feature=tree.feature[splits], threshold=tree.threshold[splits], children=children
-    )
+    feature, threshold = tree.feature[splits], tree.threshold[splits]
+    return CellTree(sums=sums, feature=feature, threshold=threshold, children=children)
 
 
 def _band(taken: Array, centre: Array) -> Array:
@@ -124,9 +120,8 @@ def _used(cell: Array, option: Array, options: int) -> Array:
     """(cells, options) which options each cell's rows took often enough."""
     counts = np.bincount(cell * options + option, minlength=(cell.max() + 1) * options).reshape(-1, options)
     sizes = counts.sum(axis=1, keepdims=True)
-    enough = np.maximum(
-        np.clip(sizes // (4 * options), 1, 5), _RAREST * sizes * counts.sum(axis=0) / len(cell)
-    )
+    in_proportion = _RAREST * sizes * counts.sum(axis=0) / len(cell)
+    enough = np.maximum(np.clip(sizes // (4 * options), 1, 5), in_proportion)
     return (counts >= enough) | (counts == counts.max(axis=1, keepdims=True))
 
 
@@ -215,20 +210,17 @@ class _Cloud:
         if len(sample) < _FEWEST_TO_TEST:
             return False
         tree = KDTree(self._placed(sample))
-        probes = np.take_along_axis(
-            sample, self._rng.integers(len(sample), size=(_PROBES, len(sides))), axis=0
-        )
+        donors = self._rng.integers(len(sample), size=(_PROBES, len(sides)))
+        probes = np.take_along_axis(sample, donors, axis=0)
         for mixture in self._space.mixtures:
-            probes[:, mixture.members] /= np.maximum(
-                probes[:, mixture.members].sum(axis=1, keepdims=True), 1e-12
-            )
+            totals = probes[:, mixture.members].sum(axis=1, keepdims=True)
+            probes[:, mixture.members] /= np.maximum(totals, 1e-12)
         apart, probed = _nearest_other(tree), tree.query(self._placed(probes))[0]
         usual = max(np.quantile(apart, 0.95), _NEGLIGIBLE)
         noise = 1 / np.sqrt(len(apart))
         near = np.mean(probed > usual) <= 0.1 + noise
-        return bool(
-            near and np.mean(probed > 2 * usual) <= 2 * np.mean(apart > 2 * usual) + 0.002 + noise / 10
-        )
+        few_far = np.mean(probed > 2 * usual) <= 2 * np.mean(apart > 2 * usual) + 0.002 + noise / 10
+        return bool(near and few_far)
 
     def beyond_gap(self, rows: Array) -> Array | None:
         """The rows above a wide, empty stretch of one continuous action, if there is one."""

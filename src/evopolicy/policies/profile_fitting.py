@@ -36,15 +36,14 @@ def fit_profiles(
     names.sort(key=lambda name: rows.values[name].dtype != pl.String)
     texts = [name for name in names if rows.values[name].dtype == pl.String]
     outcomes = np.array(list(rows.targets.values())).reshape(-1, len(rows))
-    levels = residuals_of(
-        features[encoder.features_without(texts)], np.vstack([outcomes, code_actions(space, rows.actions)])
-    )
+    targets = np.vstack([outcomes, code_actions(space, rows.actions)])
+    residuals = residuals_of(features[encoder.features_without(texts)], targets)
     profiles: list[Profile] = []
     crossed = [features[:0]]
     for name in names:
-        if len(profiles) < _MOST_PROFILES and (
-            found := _profile(rows, name, levels, len(outcomes), folds, chosen)
-        ):
+        if len(profiles) == _MOST_PROFILES:
+            break
+        if found := _profile(rows, name, residuals, folds, chosen):
             profiles.append(found[0])
             crossed.append(found[1])
     return tuple(profiles), np.concatenate(crossed, dtype=np.float32)
@@ -55,10 +54,10 @@ def _may_be_labels(values: pl.Series) -> bool:
 
 
 def _profile(
-    rows: Rows, name: str, levels: Array, outcomes: int, folds: Array, chosen: bool
+    rows: Rows, name: str, residuals: Array, folds: Array, chosen: bool
 ) -> tuple[Profile, Array] | None:
-    """`levels` holds the outcomes' residuals, then the actions'. What the profile explains is taken off them."""
-    values = rows.values[name]
+    """`residuals` are the outcomes', then the actions'. What the profile explains is taken off them."""
+    values, outcomes = rows.values[name], len(rows.targets)
     codes, text = key_codes(values), values.dtype == pl.String
     present = values.is_not_null().to_numpy()
     # Rows of one group are alike whatever their label, so only one of them counts as evidence.
@@ -78,30 +77,23 @@ def _profile(
         return len(clear) > 0
 
     surely = _CLEAR_FOR_TEXT if text else _CLEAR_FOR_NUMBERS
-    matters = learn(levels[:outcomes], surely)
-    steers = learn(levels[outcomes:], _LEANING if matters and chosen else surely)
-    surprises = levels[outcomes:][: 2 * _MOST_OF_A_SORT]
-    left = residuals_of(surprises, levels[:outcomes])
+    matters = learn(residuals[:outcomes], surely)
+    steers = learn(residuals[outcomes:], _LEANING if matters and chosen else surely)
+    surprises = residuals[outcomes:][: 2 * _MOST_OF_A_SORT]
+    left = residuals_of(surprises, residuals[:outcomes])
     learn((left[:, None] * surprises).reshape(-1, len(codes)), surely)  # their means by label are its effects
     if not tables:
         return None
-    keys = values.drop_nulls().unique().sort()
-    profile = Profile(
-        name=name,
-        keys=tuple(keys if text else as_numbers(keys).tolist()),
-        table=np.array(tables, np.float32)[:, : len(keys)],
-        matters=matters,
-        steers=steers,
-    )
-    return profile, np.array(crossed)
+    distinct = values.drop_nulls().unique().sort()
+    keys = tuple(distinct if text else as_numbers(distinct).tolist())
+    table = np.array(tables, np.float32)[:, : len(keys)]
+    return Profile(name=name, keys=keys, table=table, matters=matters, steers=steers), np.array(crossed)
 
 
 def _intercepts(codes: Array, score: Array, folds: Array, penalty: float) -> tuple[Array, Array]:
     """Each label's, and each row's out of fold."""
     shape = (codes.max() + 1, folds.max() + 1)
-    sums, counts = (
-        np.bincount(codes * shape[1] + folds, weights, np.prod(shape)).reshape(shape)
-        for weights in (score, None)
-    )
+    cells = np.ravel_multi_index((codes, folds), shape)
+    sums, counts = (np.bincount(cells, weights, np.prod(shape)).reshape(shape) for weights in (score, None))
     total, count = sums.sum(axis=1, keepdims=True), counts.sum(axis=1, keepdims=True)
     return (total / (count + penalty))[:, 0], ((total - sums) / (count - counts + penalty))[codes, folds]

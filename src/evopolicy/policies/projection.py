@@ -17,6 +17,7 @@ from evopolicy.spaces import ActionSpace
 from evopolicy.threads import spread
 
 REAL, INTEGER, ORDERED, CHOICE = range(4)
+_KINDS = {"real": REAL, "share": REAL, "integer": INTEGER, "ordered": ORDERED, "choice": CHOICE}
 SWEEPS = 200
 EQUALITY_TOLERANCE = 1e-12  # relative to the size of the terms
 OVERSHOOT = 1.5
@@ -26,8 +27,8 @@ TRIED_HERE, TRIED_ANYWHERE, ANYTHING = range(3)
 _ROWS_A_BLOCK = 16
 
 
-class Layout(NamedTuple):
-    """An action space as arrays."""
+class Axes(NamedTuple):
+    """An action space as arrays, with one axis for each action."""
 
     kinds: Array
     first_outputs: Array
@@ -46,7 +47,7 @@ class Box(NamedTuple):
 
 @borrowing
 def move_into_planes(
-    layout: Layout, box: Box, planes: Array, equalities: Array, members: Array, point: Array, scratch: Array
+    axes: Axes, box: Box, planes: Array, equalities: Array, members: Array, point: Array, scratch: Array
 ) -> bool:
     """Move `point` so that it keeps the member planes. False if no way was found.
 
@@ -56,16 +57,16 @@ def move_into_planes(
     low, high, saved = scratch[0], scratch[1], scratch[2]
     _copy(box.low, low)
     _copy(box.high, high)
-    if not _settle(layout.reach, planes, equalities, members, low, high, point):
+    if not _settle(axes.reach, planes, equalities, members, low, high, point):
         return False
     for action in range(len(point)):
-        if layout.kinds[action] == REAL or low[action] == high[action]:
+        if axes.kinds[action] == REAL or low[action] == high[action]:
             continue
         _copy(point, saved)
-        for step in _steps_around(layout, box, action, point[action]):
+        for step in _steps_around(axes, box, action, point[action]):
             _copy(saved, point)
             low[action] = high[action] = point[action] = step
-            if _settle(layout.reach, planes, equalities, members, low, high, point):
+            if _settle(axes.reach, planes, equalities, members, low, high, point):
                 break
         else:
             return False
@@ -79,16 +80,16 @@ def _copy(source: Array, target: Array) -> None:
 
 
 @borrowing
-def _steps_around(layout: Layout, box: Box, action: int, amount: float) -> tuple[float, float]:
+def _steps_around(axes: Axes, box: Box, action: int, amount: float) -> tuple[float, float]:
     """The allowed steps on either side of an amount, the nearer first."""
     below, above = np.floor(amount), np.ceil(amount)
-    if layout.kinds[action] != INTEGER:
+    if axes.kinds[action] != INTEGER:
         below, above = box.low[action], box.high[action]
-        for level in range(layout.first_levels[action], layout.first_levels[action + 1]):
-            if box.levels[level] and layout.levels[level] <= amount:
-                below = max(below, layout.levels[level])
-            if box.levels[level] and layout.levels[level] >= amount:
-                above = min(above, layout.levels[level])
+        for level in range(axes.first_levels[action], axes.first_levels[action + 1]):
+            if box.levels[level] and axes.levels[level] <= amount:
+                below = max(below, axes.levels[level])
+            if box.levels[level] and axes.levels[level] >= amount:
+                above = min(above, axes.levels[level])
     return (below, above) if amount - below <= above - amount else (above, below)
 
 
@@ -164,37 +165,23 @@ class _Work(NamedTuple):
     scratch: Array  # (4, actions) for one policy at a time
 
 
-def layout_of(space: ActionSpace) -> Layout:
-    codes = {"real": REAL, "share": REAL, "integer": INTEGER, "ordered": ORDERED, "choice": CHOICE}
-    spans = np.array([action.span for action in space.actions])
-    return Layout(
-        kinds=np.array([codes[action.kind] for action in space.actions]),
-        first_outputs=space.first_outputs,
-        first_levels=space.first_levels,
-        levels=np.array([level for action in space.actions for level in action.levels], float),
-        off=space.bounds[0].copy(),
-        lowest=spans[:, 0].copy(),
-        reach=(spans[:, 1] - spans[:, 0]) / 2,
-    )
+def axes_of(space: ActionSpace) -> Axes:
+    kinds = np.array([_KINDS[action.kind] for action in space.actions])
+    levels = np.array([level for action in space.actions for level in action.levels], float)
+    lowest, highest = np.array([action.span for action in space.actions]).T.copy()
+    off = space.bounds[0].copy()
+    return Axes(kinds, space.first_outputs, space.first_levels, levels, off, lowest, (highest - lowest) / 2)
 
 
-def project(layout: Layout, tried: Tried, allowed: Allowed, outputs: Array) -> tuple[Array, Array]:
+def project(axes: Axes, tried: Tried, allowed: Allowed, outputs: Array) -> tuple[Array, Array]:
     """Actions (policies, actions, rows) and statuses (policies, rows) for outputs (policies, outputs, rows).
 
     An infeasible row holds the usual action, so that it can still be scored.
     """
     policies, _, rows = outputs.shape
-    actions, statuses = np.empty((policies, len(layout.kinds), rows)), np.empty((policies, rows), np.int8)
-    spread(
-        _project_rows,
-        rows,
-        layout,
-        tried,
-        allowed,
-        np.ascontiguousarray(outputs, np.float32),
-        actions,
-        statuses,
-    )
+    actions, statuses = np.empty((policies, len(axes.kinds), rows)), np.empty((policies, rows), np.int8)
+    asked = np.ascontiguousarray(outputs, np.float32)
+    spread(_project_rows, rows, axes, tried, allowed, asked, actions, statuses)
     return actions, statuses
 
 
@@ -202,7 +189,7 @@ def project(layout: Layout, tried: Tried, allowed: Allowed, outputs: Array) -> t
 def _project_rows(
     start: int,
     stop: int,
-    layout: Layout,
+    axes: Axes,
     tried: Tried,
     allowed: Allowed,
     outputs: Array,
@@ -210,15 +197,11 @@ def _project_rows(
     statuses: Array,
 ) -> None:
     policies, count = actions.shape[:2]
-    wish, point, best = (
-        np.empty((outputs.shape[1], policies)),
-        np.empty((count, policies)),
-        np.empty((count, policies)),
-    )
-    work = _Work(
-        wish, point, np.empty(policies), np.empty(policies), best, np.empty(policies), np.empty((4, count))
-    )
-    box = Box(np.empty(count), np.empty(count), np.empty(len(layout.levels), np.bool_))
+    point, best = np.empty((count, policies)), np.empty((count, policies))
+    cost, gap, best_cost = np.empty(policies), np.empty(policies), np.empty(policies)
+    wish, scratch = np.empty((outputs.shape[1], policies)), np.empty((4, count))
+    work = _Work(wish, point, cost, gap, best, best_cost, scratch)
+    box = Box(np.empty(count), np.empty(count), np.empty(len(axes.levels), np.bool_))
     # Rows are copied in blocks: a single row's values lie one in each cache line.
     # The spare columns keep the rows of a block from competing for the same cache sets.
     asked = np.empty((_ROWS_A_BLOCK, outputs.shape[1] | 1, policies + 16), np.float32)
@@ -230,7 +213,7 @@ def _project_rows(
                 for offset in range(size):
                     asked[offset, output, policy] = outputs[policy, output, first + offset]
         for offset in range(size):
-            _project_row(layout, tried, allowed, first + offset, asked[offset], work, box, status[offset])
+            _project_row(axes, tried, allowed, first + offset, asked[offset], work, box, status[offset])
             for action in range(count):
                 for policy in range(policies):
                     given[offset, action, policy] = best[action, policy]
@@ -244,7 +227,7 @@ def _project_rows(
 
 @borrowing
 def _project_row(
-    layout: Layout,
+    axes: Axes,
     tried: Tried,
     allowed: Allowed,
     row: int,
@@ -256,37 +239,37 @@ def _project_row(
     for policy in range(len(status)):
         status[policy], work.best_cost[policy] = INFEASIBLE, np.inf
     for tier in range(3):
-        own_wish = tier == TRIED_HERE and not tried.unfamiliar[row]
+        follows = tier == TRIED_HERE and not tried.unfamiliar[row]
         for output in range(len(work.wish)):
             for policy in range(len(status)):
-                work.wish[output, policy] = asked[output, policy] if own_wish else tried.usual[row, output]
-        _decode(layout, work.wish, work.gap)
+                work.wish[output, policy] = asked[output, policy] if follows else tried.usual[row, output]
+        _decode(axes, work.wish, work.gap)
         for clause in range(allowed.open.shape[1]):
             for region in range(1 if tier == ANYTHING else len(tried.regions)):
-                if _outline(layout, tried, allowed, row, tier, clause, region, box):
-                    _nearest_in_box(layout, box, work)
+                if _outline(axes, tried, allowed, row, tier, clause, region, box):
+                    _nearest_in_box(axes, box, work)
                     if len(allowed.equalities):
-                        _cut_by_planes(layout, allowed, row, clause, box, work)
+                        _cut_by_planes(axes, allowed, row, clause, box, work)
                     _keep_nearer(work)
         unsettled = 0
         for policy in range(len(status)):
             if work.best_cost[policy] == np.inf:
                 unsettled += 1
             elif work.best_cost[policy] >= 0:
-                status[policy], work.best_cost[policy] = POLICY if own_wish else FALLBACK, -1.0
+                status[policy], work.best_cost[policy] = POLICY if follows else FALLBACK, -1.0
         if not unsettled:
             return
     box.low[:], box.high[:], box.levels[:] = -np.inf, np.inf, True
-    _nearest_in_box(layout, box, work)
+    _nearest_in_box(axes, box, work)
     _keep_nearer(work)
 
 
 @borrowing
-def _decode(layout: Layout, wish: Array, highest: Array) -> None:
+def _decode(axes: Axes, wish: Array, highest: Array) -> None:
     """Outputs to amounts. A choice's scores become how far each falls short of the highest."""
-    for action in range(len(layout.kinds)):
-        first, end = layout.first_outputs[action], layout.first_outputs[action + 1]
-        if layout.kinds[action] == CHOICE:
+    for action in range(len(axes.kinds)):
+        first, end = axes.first_outputs[action], axes.first_outputs[action + 1]
+        if axes.kinds[action] == CHOICE:
             highest[:] = -np.inf
             for output in range(first, end):
                 for policy in range(len(highest)):
@@ -294,41 +277,38 @@ def _decode(layout: Layout, wish: Array, highest: Array) -> None:
             for output in range(first, end):
                 for policy in range(len(highest)):
                     wish[output, policy] = highest[policy] - wish[output, policy]
-        elif layout.kinds[action] != ORDERED:
+        elif axes.kinds[action] != ORDERED:
             for policy in range(wish.shape[1]):
-                amount = layout.lowest[action] + (wish[first, policy] + 1) * layout.reach[action]
+                amount = axes.lowest[action] + (wish[first, policy] + 1) * axes.reach[action]
                 closed = end - first > 1 and wish[end - 1, policy] < 0
-                wish[first, policy] = layout.off[action] if closed else amount
+                wish[first, policy] = axes.off[action] if closed else amount
 
 
 @borrowing
 def _outline(
-    layout: Layout, tried: Tried, allowed: Allowed, row: int, tier: int, clause: int, region: int, box: Box
+    axes: Axes, tried: Tried, allowed: Allowed, row: int, tier: int, clause: int, region: int, box: Box
 ) -> bool:
     """Fill `box` with what a region and a clause both allow this row. False if that is nothing."""
     cell = tried.cell[row]
     if not allowed.open[row, clause] or (tier == TRIED_HERE and not tried.cell_regions[cell, region]):
         return False
-    for action in range(len(layout.kinds)):
+    for action in range(len(axes.kinds)):
         low, high = allowed.low[row, clause, action], allowed.high[row, clause, action]
         if tier != ANYTHING:
-            low, high = (
-                max(low, tried.regions[region, 0, action]),
-                min(high, tried.regions[region, 1, action]),
-            )
+            low = max(low, tried.regions[region, 0, action])
+            high = min(high, tried.regions[region, 1, action])
         if tier == TRIED_HERE:
             low, high = max(low, tried.low[row, action]), min(high, tried.high[row, action])
-        if layout.kinds[action] == INTEGER:
+        if axes.kinds[action] == INTEGER:
             low, high = np.ceil(low), np.floor(high)
-        if layout.kinds[action] >= ORDERED:
+        if axes.kinds[action] >= ORDERED:
             least, most = np.inf, -np.inf
-            for level in range(layout.first_levels[action], layout.first_levels[action + 1]):
-                usable = allowed.levels[row, clause, level] and (
-                    tier != TRIED_HERE or tried.cell_levels[cell, level]
-                )
-                box.levels[level] = usable and low <= layout.levels[level] <= high
+            for level in range(axes.first_levels[action], axes.first_levels[action + 1]):
+                tried_here = tier != TRIED_HERE or tried.cell_levels[cell, level]
+                usable = allowed.levels[row, clause, level] and tried_here
+                box.levels[level] = usable and low <= axes.levels[level] <= high
                 if box.levels[level]:
-                    least, most = min(least, layout.levels[level]), layout.levels[level]
+                    least, most = min(least, axes.levels[level]), axes.levels[level]
             low, high = least, most
         if low > high:
             return False
@@ -337,29 +317,27 @@ def _outline(
 
 
 @borrowing
-def _nearest_in_box(layout: Layout, box: Box, work: _Work) -> None:
+def _nearest_in_box(axes: Axes, box: Box, work: _Work) -> None:
     """Costs are squared distances in outputs; for a choice, the score given up."""
     wish, point, cost, gap = work.wish, work.point, work.cost, work.gap
     for policy in range(len(cost)):
         cost[policy] = 0.0
-    for action in range(len(layout.kinds)):
-        kind, output = layout.kinds[action], layout.first_outputs[action]
+    for action in range(len(axes.kinds)):
+        kind, output = axes.kinds[action], axes.first_outputs[action]
         if kind < ORDERED:
-            low, high, per_unit = box.low[action], box.high[action], 1 / layout.reach[action]
+            low, high, per_unit = box.low[action], box.high[action], 1 / axes.reach[action]
             for policy in range(len(cost)):
                 amount = np.floor(wish[output, policy] + 0.5) if kind == INTEGER else wish[output, policy]
                 point[action, policy] = min(high, max(low, amount))
                 cost[policy] += ((point[action, policy] - wish[output, policy]) * per_unit) ** 2
             continue
-        first, levels = (
-            layout.first_levels[action],
-            layout.first_levels[action + 1] - layout.first_levels[action],
-        )
+        first = axes.first_levels[action]
+        levels = axes.first_levels[action + 1] - first
         for policy in range(len(cost)):
             gap[policy] = np.inf
         for position in range(levels):
             if box.levels[first + position]:
-                level, place = layout.levels[first + position], 2 * position / (levels - 1) - 1
+                level, place = axes.levels[first + position], 2 * position / (levels - 1) - 1
                 source = output + position if kind == CHOICE else output
                 for policy in range(len(cost)):
                     miss = wish[source, policy] if kind == CHOICE else (wish[source, policy] - place) ** 2
@@ -370,7 +348,7 @@ def _nearest_in_box(layout: Layout, box: Box, work: _Work) -> None:
 
 
 @borrowing
-def _cut_by_planes(layout: Layout, allowed: Allowed, row: int, clause: int, box: Box, work: _Work) -> None:
+def _cut_by_planes(axes: Axes, allowed: Allowed, row: int, clause: int, box: Box, work: _Work) -> None:
     """Move each point that could still be the nearest, and add the move to its cost."""
     planes, members = allowed.planes[row], allowed.members[clause]
     point, scratch = work.scratch[0], work.scratch[1:]
@@ -378,12 +356,11 @@ def _cut_by_planes(layout: Layout, allowed: Allowed, row: int, clause: int, box:
         if work.cost[policy] < work.best_cost[policy]:
             for action in range(len(point)):
                 point[action] = work.point[action, policy]
-            if not move_into_planes(layout, box, planes, allowed.equalities, members, point, scratch):
+            if not move_into_planes(axes, box, planes, allowed.equalities, members, point, scratch):
                 work.cost[policy] = np.inf
             for action in range(len(point)):
-                work.cost[policy] += (
-                    (point[action] - work.point[action, policy]) / layout.reach[action]
-                ) ** 2
+                move = (point[action] - work.point[action, policy]) / axes.reach[action]
+                work.cost[policy] += move**2
                 work.point[action, policy] = point[action]
 
 
@@ -392,8 +369,7 @@ def _keep_nearer(work: _Work) -> None:
     cost, best_cost, point, best = work.cost, work.best_cost, work.point, work.best
     for action in range(len(point)):
         for policy in range(len(cost)):
-            best[action, policy] = (
-                point[action, policy] if cost[policy] < best_cost[policy] else best[action, policy]
-            )
+            nearer = cost[policy] < best_cost[policy]
+            best[action, policy] = point[action, policy] if nearer else best[action, policy]
     for policy in range(len(cost)):
         best_cost[policy] = cost[policy] if cost[policy] < best_cost[policy] else best_cost[policy]

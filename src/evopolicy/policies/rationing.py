@@ -6,14 +6,13 @@ told apart only as the front's policies tell them apart.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import product
+from itertools import islice, product
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from evopolicy.errors import InputError
-from evopolicy.policies.guard import open_guard
 from evopolicy.policies.projection import FALLBACK, INFEASIBLE, POLICY
 from evopolicy.policies.table_policy import Harness, Policy, constant_policies, decide
 from evopolicy.runs.record import Array
@@ -69,9 +68,8 @@ def ration(
     counted = statuses != INFEASIBLE
     free = np.ones(len(values), bool) if drawn is None else np.isnan(drawn[0])
     excess = _excess(harness, goals, values, actions)
-    total = (
-        excess if drawn is None else _excess(harness, goals, values, np.where(free, actions, drawn))
-    ) @ counted
+    final = excess if drawn is None else _excess(harness, goals, values, np.where(free, actions, drawn))
+    total = final @ counted
     slack, order = _TOLERANCE * counted.sum(), np.argsort(-lots)
     for stand_in in _stand_ins(harness, goals, values, thriftier, untargeted):
         broken = total > slack
@@ -87,12 +85,11 @@ def ration(
         rows = rows[: left.argmin()]
         total = total + change[:, rows] @ free[rows]
         actions[:, rows], excess[:, rows] = offer.actions[:, rows], excess[:, rows] + change[:, rows]
-        statuses[rows] = np.where(
-            stand_in.untried | (statuses[rows] != POLICY), FALLBACK, offer.statuses[rows]
-        )
+        falls_back = stand_in.untried | (statuses[rows] != POLICY)
+        statuses[rows] = np.where(falls_back, FALLBACK, offer.statuses[rows])
     if (total > slack).any():
         limit = goals.limits[total.argmax()]
-        nearest = limit.bound + limit.sign * total.max() / counted.sum() * (abs(limit.bound) or 1.0)
+        nearest = limit.bound + limit.sign * total.max() / counted.sum() * _scales(goals)[total.argmax()]
         raise InputError(
             f"No actions keep the limit {limit.text} on this list; the nearest miss has {nearest:.4g}. "
             f"{'Explore fewer rows, or name' if drawn is not None else 'Name'} a policy with --policy, which is "
@@ -104,13 +101,12 @@ def ration(
 def _excess(harness: Harness, goals: Goals, values: pl.DataFrame, actions: Array) -> Array:
     """(limits, rows) each row's part in breaking a limit, relative to its bound."""
     frame = with_actions(harness.space, values, actions[None], [*values.columns, *harness.space.names])
-    over = [
-        (goals.objectives[limit.objective].combine(frame, {}) - limit.bound)
-        * limit.sign
-        / (abs(limit.bound) or 1.0)
-        for limit in goals.limits
-    ]
-    return np.nan_to_num(over, posinf=0, neginf=0)
+    over = [(goals.objectives[at.objective].combine(frame, {}) - at.bound) * at.sign for at in goals.limits]
+    return np.nan_to_num(over / _scales(goals)[:, None], posinf=0, neginf=0)
+
+
+def _scales(goals: Goals) -> Array:
+    return np.array([abs(limit.bound) or 1.0 for limit in goals.limits])
 
 
 def _stand_ins(
@@ -129,26 +125,16 @@ def _stand_ins(
         yield _StandIn(harness, thriftier[place - 1])
     space, sample = harness.space, harness.encoder.encode(values[:_TRIAL_ROWS])
     ends = product(*(action.levels or (action.low, action.high) for action in space.actions))
-    constants = [corner for corner, _ in zip(ends, range(_MOST_CONSTANTS), strict=False)]
-    policies = constant_policies(harness, np.array([*constants, space.bounds[1]]))
-    unguarded = harness.model_copy(
-        update={"guard": open_guard(space, harness.encoder.width, space.bounds[0])}
-    )
+    policies = constant_policies(harness, np.array([*islice(ends, _MOST_CONSTANTS), space.bounds[1]]))
+    unguarded = harness.unguarded(space.bounds[0], harness.requirements)
     for trial in (trusting, unguarded):
-        means = np.array(
-            [
-                _excess(trial, goals, sample.values, actions).mean(axis=1)
-                for actions in decide(trial, policies, sample)[0]
-            ]
-        )
+        decided = decide(trial, policies, sample)[0]
+        means = np.array([_excess(trial, goals, sample.values, actions).mean(axis=1) for actions in decided])
         for index in dict.fromkeys([means.max(axis=1).argmin(), *means.argmin(axis=0)]):
             yield _StandIn(trial, policies[index], untried=trial is unguarded)
 
 
 def thriftier_than(policy: str, predicted: Mapping[str, Array], goals: Goals) -> list[str]:
     """The ids of the policies with more room under the limits, by their `predicted` means; the nearest first."""
-    room = {
-        name: np.sum(goals.overshoots(means) / [abs(limit.bound) or 1.0 for limit in goals.limits])
-        for name, means in predicted.items()
-    }
+    room = {name: np.sum(goals.overshoots(means) / _scales(goals)) for name, means in predicted.items()}
     return sorted((name for name in room if room[name] < room[policy]), key=lambda name: -room[name])

@@ -7,81 +7,61 @@ it reached on the run's contexts.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from evopolicy.genomes.rules.coverage import Coverage
 from evopolicy.genomes.rules.genome import as_rules
-from evopolicy.genomes.rules.grammar import Rule
+from evopolicy.genomes.rules.grammar import Rule, RuleSet
 from evopolicy.genomes.rules.rounding import clean, round_step
 from evopolicy.policies.guard import Reach
 from evopolicy.policies.projection import INFEASIBLE
-from evopolicy.policies.table_policy import Harness, Lottery, Policy, TablePolicy, observations
+from evopolicy.policies.rule_columns import coverage_of
+from evopolicy.policies.table_policy import Harness, Lottery, Policy, observations
 from evopolicy.runs.record import Array
 from evopolicy.spaces import Action, ActionSpace
 from evopolicy.tables.contexts import Contexts
-
-AnyPolicy = TypeVar("AnyPolicy", TablePolicy, Lottery)
 
 _ROWS_FOR_IDLE_RULES = 64
 _PARTS = 100  # of an amount's range, by one of which a bound may move inwards
 _ROOM = 1e-3  # of such a part
 
 
-class _Uses(NamedTuple):
-    """Each action that the policy can be seen to give."""
-
-    actions: Array  # (uses, actions)
-    cells: Array
-    statuses: Array
-
-
-def confined(harness: Harness, policy: AnyPolicy, contexts: Contexts) -> AnyPolicy:
+def confined(harness: Harness, policy: Policy, contexts: Contexts) -> Policy:
     """The policy with its `reach`. It prescribes the same for these contexts, also where they fall back."""
     guard, space = harness.guard, harness.space
     if not guard.active:
         return policy
-    uses = _uses(harness, policy, contexts)
-    actions, cells = (side[uses.statuses != INFEASIBLE] for side in uses[:2])
+    actions, cells, statuses = uses = _uses(harness, policy, contexts)
+    actions, cells = actions[statuses != INFEASIBLE], cells[statuses != INFEASIBLE]
     distinct = np.unique(actions, axis=0)
     inside = [distinct[((distinct >= low) & (distinct <= high)).all(axis=1)] for low, high in guard.regions]
     kept = [index for index, rows in enumerate(inside) if len(rows)]
-    cut = Reach(
-        extent=guard.extent,
-        cell_levels=guard.cell_levels,
-        # A policy that reaches no box is always outside the guard, and stays so.
-        cell_regions=np.ascontiguousarray(
-            guard.cell_regions[:, kept] if kept else np.zeros((len(guard.usual), 1), bool)
-        ),
-        regions=guard.regions[kept] if kept else np.ascontiguousarray(space.bounds[None]),
-    )
+    # A policy that reaches no box is always outside the guard, and stays so.
+    used = guard.cell_regions[:, kept].copy() if kept else np.zeros((len(guard.usual), 1), bool)
+    regions = guard.regions[kept] if kept else np.ascontiguousarray(space.bounds[None])
+    cut = Reach(extent=guard.extent, cell_levels=guard.cell_levels, cell_regions=used, regions=regions)
     if not kept:
         return policy.model_copy(update={"reach": cut})
-    extent = np.array(
-        [_narrowed(space, box, actions[cells == cell]) for cell, box in enumerate(guard.extent)]
-    )
+    extent = np.array([_narrowed(space, box, actions[cells == at]) for at, box in enumerate(guard.extent)])
     extent[:, :, space.discrete] = space.bounds[:, space.discrete]  # `cell_levels` says it all
     given = [np.isin(action.levels, taken) for action, taken in zip(space.actions, actions.T, strict=True)]
-    narrow = Reach(
-        extent=extent,
-        cell_levels=guard.cell_levels & np.concatenate(given),
-        cell_regions=cut.cell_regions,
-        regions=np.array([_narrowed(space, guard.regions[index], inside[index]) for index in kept]),
-    )
+    levels = guard.cell_levels & np.concatenate(given)
+    regions = np.array([_narrowed(space, guard.regions[index], inside[index]) for index in kept])
+    narrow = Reach(extent=extent, cell_levels=levels, cell_regions=used, regions=regions)
     # The way into a mixture or a requirement starts from a box's edge, so there an unused edge can matter.
     trial = policy.model_copy(update={"reach": narrow})
     same = all(map(np.array_equal, uses, _uses(harness.of(trial), policy, contexts)))
     return trial if same else policy.model_copy(update={"reach": cut})
 
 
-def _uses(harness: Harness, policy: Policy, contexts: Contexts) -> _Uses:
+def _uses(harness: Harness, policy: Policy, contexts: Contexts) -> list[Array]:
+    """Each action (uses, actions) that the policy can be seen to give, with its row's cell and status."""
     parts = []
     for rows, asked in _wishes(harness, policy, contexts):
         actions, statuses = harness.restrictor(rows)(asked)
         cells = np.tile(harness.guard.cells.of(rows.features), len(asked))
         parts.append((np.concatenate(actions, axis=1).T, cells, statuses.ravel()))
-    return _Uses(*map(np.concatenate, zip(*parts, strict=True)))
+    return [np.concatenate(side) for side in zip(*parts, strict=True)]
 
 
 def _wishes(harness: Harness, policy: Policy, contexts: Contexts) -> Iterator[tuple[Contexts, Array]]:
@@ -96,15 +76,12 @@ def _wishes(harness: Harness, policy: Policy, contexts: Contexts) -> Iterator[tu
         return
     # A rule for a case that these rows lack is still meant.
     (rule_set,) = genome.unpack(policy.individual)
-    coverage = Coverage(genome.vocabulary, observations(genome, contexts))
-    forced = dict.fromkeys(
-        tuple(
-            rule_list.with_rules([Rule((), rule_list.rules[place].then)]) if other is rule_list else other
-            for other in rule_set
-        )
-        for rule_list in rule_set
-        for place in np.setdiff1d(range(len(rule_list.rules)), coverage.deciders(rule_list))
-    )
+    coverage = coverage_of(genome.vocabulary, contexts.values)
+    forced: dict[RuleSet, None] = {}
+    for at, rule_list in enumerate(rule_set):
+        for idle in np.setdiff1d(range(len(rule_list.rules)), coverage.deciders(rule_list)):
+            always = rule_list.with_rules([Rule((), rule_list.rules[idle].then)])
+            forced[(*rule_set[:at], always, *rule_set[at + 1 :])] = None
     if forced:
         sample = contexts.take(slice(_ROWS_FOR_IDLE_RULES))
         yield sample, genome.act(genome.pack(list(forced)), observations(genome, sample))

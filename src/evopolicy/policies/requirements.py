@@ -1,8 +1,7 @@
 """`--require` conditions, as alternatives that a policy's actions can be moved into.
 
-The conditions are rewritten as an OR of clauses. A clause is an AND of parts of two kinds: tests,
-which hold no action or one action with levels and can be tried level by level, and comparisons that
-are linear in the actions.
+The conditions are put in disjunctive normal form, an OR of clauses. A clause is an AND of tests, which hold
+no action or one with levels and can be tried level by level, and of comparisons that are linear in the actions.
 """
 
 from collections.abc import Sequence
@@ -24,14 +23,8 @@ from evopolicy.tables.expressions import CONSTANT, Tree, columns_of, from_sql, l
 ROUNDING_MARGIN = 1e-12
 STRICT_MARGIN = 1e-9
 MOST_CLAUSES = 256
-_OPPOSITES: dict[type, type] = {
-    exp.LT: exp.GTE,
-    exp.LTE: exp.GT,
-    exp.GT: exp.LTE,
-    exp.GTE: exp.LT,
-    exp.EQ: exp.NEQ,
-    exp.NEQ: exp.EQ,
-}
+_OPPOSITES: dict[type, type] = {exp.LT: exp.GTE, exp.GT: exp.LTE, exp.EQ: exp.NEQ}
+_OPPOSITES |= {opposite: relation for relation, opposite in _OPPOSITES.items()}
 
 
 class Test(Record):
@@ -75,9 +68,8 @@ class Requirements(Record):
     @property
     def compared(self) -> set[int]:
         """The actions that some comparison bounds."""
-        return {
-            action for clause in self.clauses for part in clause.comparisons for action in part.coefficients
-        }
+        comparisons = (comparison for clause in self.clauses for comparison in clause.comparisons)
+        return {action for comparison in comparisons for action in comparison.coefficients}
 
     def allowed(self, space: ActionSpace, contexts: pl.DataFrame) -> Allowed:
         rows, count = len(contexts), len(self.clauses)
@@ -133,9 +125,7 @@ def _interval(slope: Array, constant: Array, relation: str) -> tuple[Array, Arra
     with np.errstate(divide="ignore", invalid="ignore"):
         root = -constant / slope + 0.0
     equal = relation == "="
-    never = (slope == 0) & (
-        (constant != 0) if equal else (constant >= 0) if relation == "<" else (constant > 0)
-    )
+    never = (slope == 0) & {"=": constant != 0, "<": constant >= 0, "<=": constant > 0}[relation]
     floor = np.where((slope < 0) | (equal & (slope != 0)), root, -np.inf)
     ceiling = np.where((slope > 0) | (equal & (slope != 0)), root, np.inf)
     return np.where(never, np.inf, floor), ceiling
@@ -164,10 +154,8 @@ def state_requirements(conditions: Sequence[str], space: ActionSpace) -> Require
 
 def _both(left: list[Clause], right: list[Clause]) -> list[Clause]:
     _check_count(len(left) * len(right))
-    return [
-        Clause(tests=a.tests + b.tests, comparisons=a.comparisons + b.comparisons)
-        for a, b in product(left, right)
-    ]
+    pairs = product(left, right)
+    return [Clause(tests=a.tests + b.tests, comparisons=a.comparisons + b.comparisons) for a, b in pairs]
 
 
 def _check_count(clauses: int) -> None:
@@ -193,20 +181,17 @@ def _clauses(node: Tree, space: ActionSpace, negated: bool) -> list[Clause]:
             return _both(left, right) if isinstance(node, exp.And) != negated else left + right
         case exp.In() if node.expressions:
             _check_count(len(node.expressions))
-            return _clauses(
-                exp.or_(*(_compare(exp.EQ, node.this, x) for x in node.expressions)), space, negated
-            )
+            options = (_compare(exp.EQ, node.this, option) for option in node.expressions)
+            return _clauses(exp.or_(*options), space, negated)
         case exp.Between():
-            sides = (
-                _compare(exp.GTE, node.this, node.args["low"]),
-                _compare(exp.LTE, node.this, node.args["high"]),
-            )
-            return _clauses(exp.and_(*sides), space, negated)
+            above = _compare(exp.GTE, node.this, node.args["low"])
+            return _clauses(exp.and_(above, _compare(exp.LTE, node.this, node.args["high"])), space, negated)
         case exp.Is() if isinstance(node.expression, exp.Null) and isinstance(node.this.unnest(), exp.Column):
             return [Clause()] if negated != bool(node.args.get("negate")) else []  # an action is never a gap
         case _ if type(node) in COMPARISONS:
             relation = _OPPOSITES[type(node)] if negated else type(node)
-            return [Clause(comparisons=(_linear(node, side, space),)) for side in _sides(relation)]
+            sides = [exp.LT, exp.GT] if relation is exp.NEQ else [relation]
+            return [Clause(comparisons=(_linear(node, side, space),)) for side in sides]
     raise _not_linear(node)
 
 
@@ -214,14 +199,9 @@ def _compare(relation: type[exp.Binary], left: Tree, right: Tree) -> Tree:
     return relation(this=left.copy(), expression=right.copy())
 
 
-def _sides(relation: type) -> list[type]:
-    return [exp.LT, exp.GT] if relation is exp.NEQ else [relation]
-
-
 def _linear(node: Tree, relation: type, space: ActionSpace) -> Comparison:
-    lesser, greater = (
-        (node.expression, node.this) if relation in (exp.GT, exp.GTE) else (node.this, node.expression)
-    )
+    sides = [node.this, node.expression]
+    lesser, greater = reversed(sides) if relation in (exp.GT, exp.GTE) else sides
     terms = linear_terms(exp.Sub(this=exp.paren(lesser), expression=exp.paren(greater)), space.names)
     constant = terms.pop(CONSTANT, exp.Literal.number(0))
     coefficients = {}
@@ -232,10 +212,7 @@ def _linear(node: Tree, relation: type, space: ActionSpace) -> Comparison:
             raise _not_linear(node)
         coefficients[space.names.index(action.name)] = to_sql(coefficient)
     actions = [space.actions[index] for index in coefficients]
-    bare = any(
-        isinstance(side.unnest(), exp.Column) and side.unnest().name in space.names
-        for side in (lesser, greater)
-    )
+    bare = any(isinstance(inner := side.unnest(), exp.Column) and inner.name in space.names for side in sides)
     once = sum(column.name in space.names for column in node.find_all(exp.Column)) == 1
     stepped = all(action.discrete or action.kind == "integer" for action in actions)
     return Comparison(

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import polars as pl
 
+from evopolicy.genomes.rules.coverage import Coverage
 from evopolicy.genomes.rules.grammar import Column, Vocabulary
 from evopolicy.genomes.rules.rounding import round_cuts
 from evopolicy.policies.encoder import Encoder, as_numbers
@@ -50,3 +51,7 @@ def rule_values(columns: Sequence[Column], values: pl.DataFrame) -> Array:
         else:
             row[:] = as_numbers(cells)
     return result
+
+
+def coverage_of(vocabulary: Vocabulary, values: pl.DataFrame) -> Coverage:
+    return Coverage(vocabulary, rule_values(vocabulary.columns, values))

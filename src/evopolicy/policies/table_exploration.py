@@ -1,8 +1,8 @@
-"""Random actions for a share of rows, within the guard and the requirements, with their true chances.
+"""Random actions for a share of rows, within the guard and the requirements, with their true propensities.
 
 Candidates are drawn evenly from a box, and those that the harness would leave as they are count as
-allowed. Few combinations of levels are all listed, which makes the chances exact. Otherwise the allowed
-share of the box is measured on the candidates themselves, which keeps inverse-chance weights unbiased.
+allowed. Few combinations of levels are all listed, which makes propensities exact. Otherwise the allowed
+share of the box is measured on the candidates themselves, which keeps inverse-propensity weights unbiased.
 """
 
 from itertools import product
@@ -59,14 +59,14 @@ def explore(
     varied = allowed & (np.abs(candidates - actions) > slack).any(axis=1)
     chance = share * (varied.any(axis=0) & (statuses == POLICY))
 
-    luck = rng.random(len(rows))
-    randomized = luck < chance
+    lots = rng.random(len(rows))
+    randomized = lots < chance
     picked = candidates[np.argmax(allowed * rng.random(allowed.shape), axis=0), :, rows].T
     taken = np.where(randomized, picked, actions)
     room = volume * np.maximum(allowed.sum(axis=0), 1) / len(allowed)
     as_prescribed = ~randomized | (np.abs(taken - actions) <= slack * _SLIVER).all(axis=0)
     propensity = chance / room + (1 - chance) * as_prescribed / _point_volume(space, box, actions)
-    cramped = (luck < share) & (chance == 0) & (statuses == POLICY)
+    cramped = (lots < share) & (chance == 0) & (statuses == POLICY)
     return Explored(taken, np.where(statuses == INFEASIBLE, np.nan, propensity), randomized, cramped)
 
 
@@ -82,9 +82,8 @@ def _box(harness: Harness, contexts: Contexts) -> _Box:
     clauses = harness.requirements.allowed(space, contexts.values)
     is_open = clauses.open[:, :, None]
     low = np.maximum(tried.low, np.where(is_open, clauses.low, np.inf).min(axis=1)).clip(*space.bounds)
-    high = np.minimum(tried.high, np.where(is_open, clauses.high, -np.inf).max(axis=1)).clip(
-        low, space.bounds[1]
-    )
+    high = np.minimum(tried.high, np.where(is_open, clauses.high, -np.inf).max(axis=1))
+    high = high.clip(low, space.bounds[1])
     kinds = np.array([action.kind for action in space.actions])
     whole = kinds == "integer"
     low, high = np.where(whole, np.ceil(low), low), np.where(whole, np.floor(high), high)
@@ -96,9 +95,8 @@ def _box(harness: Harness, contexts: Contexts) -> _Box:
 
 def _free_amounts(space: ActionSpace) -> list[int]:
     """A mixture's last share follows from the others."""
-    return [
-        index for index in space.continuous if all(index != mixture.members[-1] for mixture in space.mixtures)
-    ]
+    last = {mixture.members[-1] for mixture in space.mixtures}
+    return [index for index in space.continuous if index not in last]
 
 
 def _candidates(space: ActionSpace, box: _Box, rng: Generator) -> tuple[Array, Array]:

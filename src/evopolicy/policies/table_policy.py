@@ -3,21 +3,19 @@
 from collections.abc import Callable, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import Annotated, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
-from pydantic import Field
 
 from evopolicy.genomes.dense import DenseGenome
-from evopolicy.genomes.graph.genome import GraphGenome
 from evopolicy.genomes.rules.genome import RulesGenome, as_rules
 from evopolicy.genomes.rules.grammar import RuleSet, Vocabulary
 from evopolicy.genomes.rules.parsing import read_rules
 from evopolicy.genomes.saving import AnyGenome
 from evopolicy.policies.encoder import Encoder
-from evopolicy.policies.guard import Guard, Reach
-from evopolicy.policies.projection import INFEASIBLE, POLICY, STATUSES, layout_of, project
+from evopolicy.policies.guard import Guard, Reach, open_guard
+from evopolicy.policies.projection import INFEASIBLE, POLICY, STATUSES, axes_of, project
 from evopolicy.policies.requirements import Requirements
 from evopolicy.policies.rule_columns import rule_values, table_vocabulary
 from evopolicy.runs.record import Array, Arrays, Record
@@ -29,7 +27,6 @@ from evopolicy.tables.decisions import Rows
 from evopolicy.tables.evaluation import holds
 from evopolicy.tables.expressions import from_sql
 
-TableGenome: TypeAlias = Annotated[DenseGenome | GraphGenome | RulesGenome, Field(discriminator="kind")]
 Restrict: TypeAlias = Callable[[Array], tuple[Array, Array]]
 
 _CELLS_A_CHUNK = 1 << 22
@@ -48,29 +45,28 @@ class Harness(Record):
 
     def restrictor(self, contexts: Contexts) -> Restrict:
         """A function from outputs (policies, outputs, rows) to these rows' actions and statuses."""
-        layout, tried = layout_of(self.space), self.guard.tried(self.space, contexts)
+        axes, tried = axes_of(self.space), self.guard.tried(self.space, contexts)
         allowed = self.requirements.allowed(self.space, contexts.values)
-        return lambda outputs: project(layout, tried, allowed, outputs)
+        return lambda outputs: project(axes, tried, allowed, outputs)
 
     def of(self, policy: "Policy") -> "Harness":
         """With the part of the guard that this policy is confined to."""
         return self.model_copy(update={"guard": self.guard.model_copy(update=dict(policy.reach or ()))})
 
+    def unguarded(self, usual: Array, requirements: Requirements) -> "Harness":
+        guard = open_guard(self.space, self.encoder.width, usual)
+        return self.model_copy(update={"guard": guard, "requirements": requirements})
+
     def rows_a_chunk(self, policies: int = 1) -> int:
         """How many rows to handle at once, so that memory stays bounded."""
         per_clause = 2 * len(self.space.actions) + int(self.space.first_levels[-1])
-        width = (
-            self.encoder.width + len(self.requirements.clauses) * per_clause + policies * self.space.outputs
-        )
-        return max(64, _CELLS_A_CHUNK // width)
+        per_row = self.encoder.width + len(self.requirements.clauses) * per_clause
+        return max(64, _CELLS_A_CHUNK // (per_row + policies * self.space.outputs))
 
     def prescribed_columns(self, values: pl.DataFrame, actions: Array, statuses: Array) -> list[pl.Series]:
         """One policy's actions (actions, rows) in the table's own labels and units, and its statuses."""
         amounts = np.where(statuses == INFEASIBLE, np.nan, actions * units(self.space, values))
-        columns = [
-            to_column(action, amount, spelt=True)
-            for action, amount in zip(self.space.actions, amounts, strict=True)
-        ]
+        columns = [to_column(*pair, spelt=True) for pair in zip(self.space.actions, amounts, strict=True)]
         columns.append(pl.Series("status", STATUSES).gather(statuses))
         return [column.alias(f"prescribed_{column.name}") for column in columns]
 
@@ -157,9 +153,7 @@ def observations(genome: Genome, contexts: Contexts) -> Array:
 
 def overridden(space: ActionSpace, asked: Array, actions: Array, statuses: Array) -> Array:
     """(policies, actions, rows) where the guard or a requirement did not let the asked action stand."""
-    slack = np.array(
-        [OUTPUT_PRECISION * np.ptp(action.span) * (not action.discrete) for action in space.actions]
-    )
+    slack = OUTPUT_PRECISION * np.array([0 if each.discrete else np.ptp(each.span) for each in space.actions])
     return (np.abs(actions - asked) > slack[:, None]) | (statuses != POLICY)[:, None]
 
 
@@ -169,23 +163,20 @@ def decide(
     """Actions (policies, actions, rows) and statuses (policies, rows). `lots` (rows,) are for lotteries."""
     lots = draw_lots(len(contexts)) if lots is None else lots
     rows = chunks(len(contexts), harness.rows_a_chunk(len(policies)))
-    parts = [_decide_some(harness, policies, contexts.take(chunk), lots[chunk]) for chunk in rows]
+    parts = [_decide_chunk(harness, policies, contexts.take(chunk), lots[chunk]) for chunk in rows]
     actions, statuses = (np.concatenate(side, axis=-1) for side in zip(*parts, strict=True))
     return actions, statuses
 
 
-def _decide_some(
+def _decide_chunk(
     harness: Harness, policies: Sequence[Policy], contexts: Contexts, lots: Array
 ) -> tuple[Array, Array]:
     parts = []
     for _, alike in groupby(policies, lambda policy: id(policy.reach)):
         group = list(alike)
         confined = harness.of(group[0])
-        parts.append(
-            confined.restrictor(contexts)(
-                np.concatenate([outputs_of(confined, policy, contexts, lots) for policy in group])
-            )
-        )
+        outputs = np.concatenate([outputs_of(confined, policy, contexts, lots) for policy in group])
+        parts.append(confined.restrictor(contexts)(outputs))
     actions, statuses = map(np.concatenate, zip(*parts, strict=True))
     # A rule that says 0.3 prescribes 0.3, not 0.30000001; but never a hair beyond a required bound.
     free = [index for index in harness.space.continuous if index not in harness.requirements.compared]
@@ -202,15 +193,9 @@ def practice_policy(harness: Harness, contexts: Contexts, taken: Array, weights:
     space, guard = harness.space, harness.guard
     combinations, combination = space.combinations(taken, space.discrete)
     commonest = np.argsort(-np.bincount(combination), kind="stable")[:_MOST_MEMBERS]
-    cell = guard.cells.of(contexts.features)
-    counts = np.array(
-        [
-            np.bincount(
-                cell, (combination == member) * (1.0 if weights is None else weights), len(guard.usual)
-            )
-            for member in commonest
-        ]
-    ).T
+    shape = (len(combinations), len(guard.usual))
+    pairs = np.ravel_multi_index((combination, guard.cells.of(contexts.features)), shape)
+    counts = np.bincount(pairs, weights, np.prod(shape)).reshape(shape)[commonest].T.astype(float)
     counts += 1e-9 * counts.sum(axis=0)  # for a cell that none of these rows fall in
     constants = np.tile(space.bounds[0], (len(commonest), 1))
     constants[:, space.discrete] = combinations[commonest]

@@ -1,6 +1,7 @@
 """A task's observations and actions as rules see them, and a rule set as a task's policy."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,29 +19,20 @@ _FAR = 1e9  # stands in for no bound
 def task_vocabulary(task: str, coding: Coding, lags: int = 0) -> Vocabulary:
     """Observations without names of their own are obs0, obs1 and so on, in the order of the network's inputs."""
     names = observation_names(task) or [f"obs{index}" for index in range(coding.inputs)]
-    several = len(coding.plan) > 1
-    actions = (
-        _action(f"action{index}" if several else "action", *reading)
-        for index, reading in enumerate(coding.plan)
-    )
+    named = [f"action{index}" for index in range(len(coding.plan))] if len(coding.plan) > 1 else ["action"]
+    actions = (_action(name, *reading) for name, reading in zip(named, coding.plan, strict=True))
     columns = tuple(Column(name=name) for name in names)
     return Vocabulary(columns=columns, space=ActionSpace(actions=tuple(actions)), lags=lags)
 
 
 def _action(name: str, reading: float, low: float, high: float) -> Action:
     """One whose outputs the task's coding reads as the same number."""
+    fields: dict[str, Any] = {"name": name, "low": max(low, -_FAR), "high": min(high, _FAR)}
     if reading in (CHOICE, SWITCH):
         labels = tuple(range(int(low), int(high) + 1))
-        levels = tuple(map(float, labels))
-        return Action(
-            name=name, kind="choice" if reading == CHOICE else "ordered", low=low, high=high,
-            span=(low, high), levels=levels, values=levels, labels=labels,
-        )  # fmt: skip
-    span = (-1.0, 1.0) if reading == OPEN else (low, high)
-    kind = "integer" if reading == WHOLE_SPAN else "real"
-    return Action.model_validate(
-        {"name": name, "kind": kind, "low": max(low, -_FAR), "high": min(high, _FAR), "span": span}
-    )
+        fields |= dict.fromkeys(["levels", "values"], tuple(map(float, labels))) | {"labels": labels}
+    kind = {CHOICE: "choice", SWITCH: "ordered", WHOLE_SPAN: "integer"}.get(int(reading), "real")
+    return Action.model_validate(fields | {"kind": kind, "span": (-1, 1) if reading == OPEN else (low, high)})
 
 
 def unscaled(coding: Coding) -> Coding:

@@ -1,1 +1,1 @@
-"""Distilling any policy into rule sets, by evolution."""
+"""Distilling any policy into rule sets: cost-sensitive behaviour cloning by a memetic algorithm."""

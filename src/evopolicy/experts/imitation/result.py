@@ -1,14 +1,10 @@
 """A policy as rule sets of growing size, and what each gives up."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from evopolicy.experts.imitation.guarded import Prescribed
-from evopolicy.genomes.rules.coverage import Coverage
-from evopolicy.genomes.rules.grammar import AMONG, Condition, Operand, RuleSet
-from evopolicy.genomes.rules.text import MOST_LISTED, Line, as_text, list_lines, range_of
-from evopolicy.policies.projection import INFEASIBLE
+from evopolicy.genomes.rules.grammar import RuleSet, size_of
+from evopolicy.genomes.rules.text import Line, as_text
 from evopolicy.runs.record import Array, Record
 
 
@@ -48,13 +44,11 @@ class Rules(Record):
     def summary(self) -> dict[str, Any]:
         """JSON values: the chosen rule set's own fields and text, then the front."""
         front = [each.model_dump(mode="json") | {"text": each.text(self.rows)} for each in self.front]
-        return {
-            "of": self.of,
-            "against": self.against,
-            **front[self.chosen],
-            "notes": [*self.notes],
-            "front": front,
-        }
+        heading = {"of": self.of, "against": self.against}
+        return heading | front[self.chosen] | {"notes": [*self.notes], "front": front}
+
+    def noting(self, *notes: str) -> "Rules":
+        return self.model_copy(update={"notes": (*self.notes, *notes)})
 
     def __str__(self) -> str:
         return self.text
@@ -62,63 +56,34 @@ class Rules(Record):
     __repr__ = __str__
 
 
-def measured_lines(
-    rule_set: RuleSet,
-    coverage: Coverage,
-    given: Prescribed | None = None,
-    rows: slice = slice(None),
-    guarded_by: Coverage | None = None,
-) -> tuple[tuple[Line, ...], ...]:
-    """With the share of `rows` that each rule decides, and what is `given` where its word does not stand.
+def measured(
+    of: str,
+    rule_sets: Sequence[RuleSet],
+    lines: Sequence[tuple[tuple[Line, ...], ...]],
+    fidelities: Array,
+    signs: Mapping[str, float],
+    means: Array | None,
+) -> Rules:
+    """With the first chosen. `means` (rule sets + 1, objectives) end with the teacher's; a sign of -1 maximises."""
 
-    `guarded_by` has the same rows in all the columns that the guard reads, which may tell who gets what.
-    """
-    lists, vocabulary = [], coverage.vocabulary
-    at_an_end = (coverage.actions([rule_set]) == vocabulary.space.bounds[:, :, None]).max(axis=0)
-    for own in rule_set:
-        decided, actions = coverage.deciders(own) == np.arange(len(own.rules))[:, None], list(own.actions)
-        wishes = {
-            (place, action)
-            for place, its in enumerate(decided)
-            for action in actions
-            if given and 2 * given.moved[action, its].sum() > its.sum()
-        }
-        lines = list_lines(own, vocabulary, wishes)
-        for place, its in enumerate(decided, len(lines) - len(own.rules)):
-            lost = given and its & given.moved[actions].any(axis=0)
-            lines[place] = Line(
-                text=lines[place].text,
-                share=float(its[rows].mean()),
-                overridden=None if lost is None else float(lost[rows].mean()),
-                instead=_instead(given, actions, its, guarded_by or coverage) if given else "",
-                note=lines[place].note if at_an_end[actions][:, its].any() else "",
-            )
-        lists.append(tuple(lines))
-    return tuple(lists)
+    def by_name(place: int, given_up: bool = False) -> dict[str, float] | None:
+        if means is None:
+            return None
+        values = (means[place] - means[-1]) * list(signs.values()) + 0.0 if given_up else means[place]
+        return dict(zip(signs, values.tolist(), strict=True))
 
-
-def _instead(given: Prescribed, actions: list[int], decided: Array, coverage: Coverage) -> str:
-    feasible = decided & (given.statuses != INFEASIBLE)
-    moved = [action for action in actions if given.moved[action, feasible].any()]
-    rows = feasible & given.moved[moved].any(axis=0)
-    parts = _by_label(moved, given.actions[moved], rows, feasible, coverage) if moved else []
-    return "; or ".join(parts + ["nothing feasible"] * bool((decided != feasible).any()))
-
-
-def _by_label(actions: list[int], taken: Array, rows: Array, decided: Array, coverage: Coverage) -> list[str]:
-    """What `rows` get, and for which labels if one column tells that of all the `decided` rows."""
-    vocabulary = coverage.vocabulary
-    combinations, combination = np.unique(taken[:, rows], axis=1, return_inverse=True)
-    for column, labels in enumerate(coverage.values if combinations.shape[1] <= MOST_LISTED else ()):
-        if not vocabulary.columns[column].keys or not (labels[rows] >= 0).all():
-            continue
-        sets = [np.unique(labels[rows][combination.ravel() == each]) for each in range(combinations.shape[1])]
-        if sum(np.isin(labels[decided], own).sum() for own in sets) == rows.sum():
-            whom = (
-                Condition(Operand(column), AMONG, labels=sum(1 << int(bit) for bit in own)) for own in sets
-            )
-            return [range_of(actions, own[:, None], vocabulary, next(whom)) for own in combinations.T]
-    return [range_of(actions, taken[:, rows], vocabulary)]
+    front = (
+        Written(
+            size=size_of(rule_set),
+            rules=sum(len(rule_list.rules) - 1 for rule_list in rule_set),
+            lists=lines[place],
+            fidelity=float(fidelities[place]),
+            means=by_name(place),
+            given_up=by_name(place, given_up=True),
+        )
+        for place, rule_set in enumerate(rule_sets)
+    )
+    return Rules(of=of, means=by_name(-1), front=tuple(front), chosen=0)
 
 
 def as_front(rules: Rules) -> Rules:

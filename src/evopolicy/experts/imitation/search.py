@@ -1,28 +1,27 @@
-"""A front of rule sets, from none to many conditions, that imitate a lesson's teacher ever better.
+"""Behaviour cloning into rule sets: a front, from none to many conditions, that imitates a teacher ever better.
 
-Each list is evolved by itself, with the other actions as wanted. The lists are then combined in the
-best way for each total size, and those combinations are judged whole.
+Each list is evolved by itself, by NSGA-II on cost and size with local search as its repair operator. The
+lists are then combined in the best way for each total size, and those combinations are judged whole.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-from evopolicy.experts.imitation.local_search import LocalSearch
-from evopolicy.experts.imitation.options import Options, amended, options_for, trends
+from evopolicy.experts.imitation.consequents import Consequents, always, constants, formulas
+from evopolicy.experts.imitation.local_search import LocalSearch, Splits
 from evopolicy.experts.imitation.training_set import TrainingSet
-from evopolicy.experts.imitation.views import Views, views_of
 from evopolicy.genomes.rules.coverage import Repaired
 from evopolicy.genomes.rules.genome import RulesGenome
-from evopolicy.genomes.rules.grammar import RuleList, RuleSet, size_of
+from evopolicy.genomes.rules.grammar import RuleSet, size_of
 from evopolicy.search.fronts import front_of
 from evopolicy.search.loop import Budget, Search, run_search
 from evopolicy.search.nsga2 import Nsga2, Nsga2State
 from evopolicy.search.parts import Population, Scores
-
-Members: TypeAlias = tuple[int, ...]
+from evopolicy.search.strategy import Result
 
 _FORMULA_WORTH_RULES, _NEARLY = 0.3, 0.02  # shares of an amount's variance
 _BESIDE_A_FORMULA = 10  # plain amounts
@@ -34,41 +33,44 @@ class Imitator(NamedTuple):
     cost: float
 
 
-@dataclass(frozen=True)
-class Effort:
-    """For all the lists together."""
+class SearchEffort(NamedTuple):
+    """For all the lists together. Seconds, if given, take the place of children."""
 
     children: int
     seconds: float | None = None
 
+    def budget(self, generations: int) -> Budget:
+        return Budget(seconds=max(self.seconds, 0.001)) if self.seconds else Budget(generations)
 
-def imitate(training_set: TrainingSet, most: int, effort: Effort, rng: Generator) -> list[Imitator]:
+
+Effort = SearchEffort  # STUB
+
+
+def imitate(training_set: TrainingSet, most: int, effort: SearchEffort, rng: Generator) -> list[Imitator]:
     """By size, up to `most`; each costs less than all before it."""
-    layouts, views = _layouts(training_set), views_of(training_set)
-    searched: list[tuple[Options, int]] = []
-    lists: dict[Members, list[Imitator]] = {}
+    layouts, splits = _layouts(training_set), Splits(training_set)
+    searches: list[tuple[Consequents, int]] = []
+    lists: dict[tuple[int, ...], list[Imitator]] = {}
     for layout in layouts:
         for members in (each for each in layout if each not in lists):
             largest = most if len(layout) <= 2 else min(most, max(3, 2 * most // len(layout)))
-            sums = trends(training_set, members[0], most) if len(members) == 1 else []
-            lists[members] = [_without_rules(training_set, options) for options, _ in sums]
-            searched.append((options_for(training_set, members), largest))
-            if short := [(own, explained) for own, explained in sums if len(own.thens[0].addends) < largest]:
+            sums = formulas(training_set, members[0], most) if len(members) == 1 else []
+            lists[members] = [_unconditional(training_set, formula) for formula, _ in sums]
+            searches.append((constants(training_set, members), largest))
+            if short := sums[: max(largest - 1, 0)]:
                 # The shortest formula that does nearly as well as any, for some rules; plain amounts for others.
                 formula, explained = next(each for each in short if each[1] > short[-1][1] - _NEARLY)
-                either = Options(
-                    members, formula.thens + options_for(training_set, members, _BESIDE_A_FORMULA).thens
-                )
-                searched += [(either, largest)] * bool(explained > _FORMULA_WORTH_RULES)
-    share = Effort(effort.children // len(searched), effort.seconds and effort.seconds / len(searched))
-    for options, largest in searched:
-        lists[options.members] += _evolve_list(training_set, views, options, largest, share, rng)
+                if explained > _FORMULA_WORTH_RULES:
+                    plain = constants(training_set, members, _BESIDE_A_FORMULA)
+                    searches.append((Consequents(members, formula.thens + plain.thens), largest))
+    share = SearchEffort(effort.children // len(searches), effort.seconds and effort.seconds / len(searches))
+    for consequents, largest in searches:
+        local_search = LocalSearch(training_set, splits, consequents, largest, rng)
+        lists[consequents.members] += _evolve_list(local_search, share, rng)
 
-    finalists = [each for layout in layouts for each in _combined([lists[own] for own in layout], most)]
+    finalists = [each for layout in layouts for each in _combined(map(lists.__getitem__, layout), most)]
     rule_sets = list(dict.fromkeys(each.rule_set for each in finalists))
-    costs = training_set.costs(amended(training_set.coverage.actions(rule_sets), training_set.before)).sum(
-        axis=1
-    )
+    costs = training_set.costs(training_set.actions(rule_sets)).sum(axis=1)
     return _front(list(map(Imitator, rule_sets, costs.tolist())))
 
 
@@ -78,60 +80,62 @@ def smallest_good(front: list[Imitator]) -> int:
     return next(place for place, each in enumerate(front) if each.cost <= enough)
 
 
-def _layouts(training_set: TrainingSet) -> list[list[Members]]:
+@dataclass(frozen=True)
+class _FunctionJudge:
+    function: Callable[[Population], Scores]
+
+    def score(self, population: Population, rng: Generator) -> Scores:
+        return self.function(population)
+
+
+def evolve_rules(
+    strategy: Nsga2,
+    score: Callable[[Population], Scores],
+    start: Nsga2State,
+    seed: int,
+    budget: Budget,
+    go_on: Callable[[], bool] | None = None,
+) -> Result:
+    """The front that a search ends with. `go_on` is asked after each generation."""
+    judge, search = _FunctionJudge(score), Search[Nsga2State](state=start, seed=seed)
+    while True:
+        stretch = replace(budget, generations=search.generations + 1) if go_on else budget
+        search = run_search(strategy, judge, search, stretch)
+        if search.stopped != "budget" or budget.spent(search) >= 1 or (go_on and not go_on()):
+            return strategy.result(search.state)
+
+
+def _layouts(training_set: TrainingSet) -> list[tuple[tuple[int, ...], ...]]:
     """Ways to share the actions out among lists: each apart, those with levels together, all together."""
     blocks, discrete = training_set.coverage.vocabulary.blocks(), tuple(training_set.space.discrete)
     amounts = [block for block in blocks if block[0] not in discrete]
-    ways = [
-        blocks,
-        sorted([discrete, *amounts]) if discrete else blocks,
-        [tuple(range(len(training_set.wanted)))],
-    ]
-    return [list(way) for way in dict.fromkeys(map(tuple, ways))]
+    by_kind = sorted([discrete, *amounts]) if discrete else blocks
+    together = [tuple(range(len(training_set.targets)))]
+    return list(dict.fromkeys(map(tuple, (blocks, by_kind, together))))
 
 
-def _without_rules(training_set: TrainingSet, options: Options) -> Imitator:
-    costs = training_set.costs(options.actions(training_set)).sum(axis=1)
-    return Imitator((options.always(options.thens[int(costs.argmin())]),), float(costs.min()))
+def _unconditional(training_set: TrainingSet, formula: Consequents) -> Imitator:
+    costs = formula.costs(training_set).sum(axis=1)
+    return Imitator((always(formula.members, formula.thens[costs.argmin()]),), float(costs.min()))
 
 
-@dataclass(frozen=True)
-class _ListJudge:
-    genome: RulesGenome
-    local_search: LocalSearch
+def _evolve_list(local_search: LocalSearch, effort: SearchEffort, rng: Generator) -> list[Imitator]:
+    most, (members, thens) = local_search.most, local_search.consequents
+    genome = RulesGenome(vocabulary=local_search.coverage.vocabulary, most=most, crossing=0.2, nudging=0.05)
 
-    def score(self, population: Population, rng: Generator) -> Scores:
+    def score(population: Population) -> Scores:
         # Rounded, so that an error of summing never makes a longer list look better.
-        points = [
-            (round(self.local_search.cost(own), 5), own.size) for (own,) in self.genome.unpack(population)
-        ]
-        objectives = np.array(points)
-        return Scores(objectives=objectives, violation=np.maximum(objectives[:, 1] - self.genome.most, 0))
+        points = np.array([(round(local_search.costs[r], 5), r.size) for (r,) in genome.unpack(population)])
+        return Scores(objectives=points, violation=np.maximum(points[:, 1] - most, 0))
 
-
-def _evolve_list(
-    training_set: TrainingSet, views: Views, options: Options, most: int, effort: Effort, rng: Generator
-) -> list[Imitator]:
-    genome = RulesGenome(vocabulary=training_set.coverage.vocabulary, most=most, crossing=0.2, nudging=0.05)
-    local_search = LocalSearch(training_set, views, options, most, rng)
-    schooled, size = Repaired(genome, local_search.improve), int(np.clip(effort.children // 30, 10, 32))
-    plain: RuleList = options.always(options.thens[0])
-    varied = genome.children([(plain,)], np.zeros((size - 1, 2), int), rng)
-    start = Nsga2State(
-        founders=schooled.repaired([(plain,), *varied]), scale=np.array([[0, 0], [1.0, most + 1]])
-    )
-    strategy = Nsga2(
-        schooled, size, mate_nearby=False, patience=None if effort.seconds else 20, tolerance=2e-4
-    )
-    budget = (
-        Budget(seconds=max(effort.seconds, 0.001))
-        if effort.seconds
-        else Budget(max(6, effort.children // size))
-    )
-    search = Search[Nsga2State](state=start, seed=int(rng.integers(2**31)))
-    archive = run_search(strategy, _ListJudge(genome, local_search), search, budget).state.archive
-    assert archive is not None
-    return list(map(Imitator, genome.unpack(archive.population), archive.objectives[:, 0].tolist()))
+    memetic, size = Repaired(genome, local_search.improve), int(np.clip(effort.children // 30, 10, 32))
+    plain = (always(members, thens[0]),)
+    founders = memetic.repaired([plain, *genome.children([plain], np.zeros((size - 1, 2), int), rng)])
+    start = Nsga2State(founders=founders, scale=np.array([[0, 0], [1.0, most + 1]]))
+    nsga2 = Nsga2(memetic, size, mate_nearby=False, patience=None if effort.seconds else 20, tolerance=2e-4)
+    budget = effort.budget(max(6, effort.children // size))
+    front = evolve_rules(nsga2, score, start, int(rng.integers(2**31)), budget)
+    return list(map(Imitator, genome.unpack(front.population), front.objectives[:, 0].tolist()))
 
 
 def _front(imitators: list[Imitator]) -> list[Imitator]:
@@ -140,8 +144,8 @@ def _front(imitators: list[Imitator]) -> list[Imitator]:
     return [imitators[index] for index in front[np.argsort(points[front, 0])]]
 
 
-def _combined(fronts: list[list[Imitator]], most: int) -> list[Imitator]:
-    """One from each front, for each total size that pays: a knapsack."""
+def _combined(fronts: Iterable[list[Imitator]], most: int) -> list[Imitator]:
+    """One from each front, for each total size that pays: a multiple-choice knapsack."""
     best = [Imitator((), 0.0)]
     for front in fronts:
         joined = (Imitator(a.rule_set + b.rule_set, a.cost + b.cost) for a in best for b in front)
