@@ -4,8 +4,8 @@ from gymnasium.spaces import Box, Discrete
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evopolicy.control.told_episodes import blank_coding, read_episode
 from evopolicy.control.plan import Episode, LearnSettings, is_last_round, next_step
+from evopolicy.control.told_episodes import blank_coding, read_episode
 from evopolicy.genomes.graph.genome import GraphGenome
 from evopolicy.judges.episodes import play_episode
 from evopolicy.judges.model import ModelJudge
