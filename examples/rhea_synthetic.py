@@ -18,8 +18,7 @@ from evopolicy.experts.metrics import ancestry, compare_fronts, contributions
 from evopolicy.runs.record import Array, Record
 from evopolicy.search.fronts import best_first, ranks
 from evopolicy.search.loop import Budget, Search, run_search, start_search
-from evopolicy.search.parts import Population, Scores
-from evopolicy.search.strategy import Brood, Lineage, Result
+from evopolicy.search.parts import Brood, Lineage, Population, Result, Scores
 
 CONTEXTS, MOST_RULES, POOL, KEPT, GENERATIONS = 7, 12, 200, 20, 500
 

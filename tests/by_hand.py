@@ -3,8 +3,7 @@
 import numpy as np
 from builders import decisions_of
 
-from evopolicy.experts.imitation.sample import Sample
-from evopolicy.experts.imitation.table_distiller import TableDistiller
+from evopolicy.experts.imitation.table_distiller import ContextSample, TableDistiller
 from evopolicy.genomes.dense import DenseGenome
 from evopolicy.policies.encoder import fit_encoder
 from evopolicy.policies.guard import open_guard
@@ -69,4 +68,4 @@ def run_of(harness, policy, **summary):
 def distiller_of(harness, table):
     """Half of the rows are for training. It has no predictor."""
     values = read_values(table, harness.encoder.readings)
-    return TableDistiller(harness, None, None, Sample.of(values[::2], values[1::2]))
+    return TableDistiller(harness, None, None, ContextSample.of(values[::2], values[1::2]))

@@ -15,8 +15,9 @@ import numpy as np
 from benchmarks.learning.common import BENCHMARKS, FRESH_EPISODES, Act, reaches_goal, record
 from evopolicy import Learner
 from evopolicy.control.options import Options
+from evopolicy.judges.episodes import calibrate
+from evopolicy.judges.rollout_workers import open_worker
 from evopolicy.judges.task import TaskJudge
-from evopolicy.judges.task_setup import calibrate, open_worker
 from evopolicy.policies.task_policy import TaskPolicy
 from evopolicy.search.alf import Alf
 from evopolicy.search.loop import Budget, Search, run_search

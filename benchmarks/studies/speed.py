@@ -18,8 +18,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.studies.covid import UNTIL, files
 from benchmarks.tables.common import print_table, silence, timed
-from evopolicy.studies.covid.history import History
-from evopolicy.studies.covid.interventions import HORIZON, MAXIMA, NAMES, WINDOW
+from evopolicy.studies.covid.history import HORIZON, MAXIMA, NAMES, WINDOW, Timeline
 from evopolicy.studies.covid.lstm import growth_ratios
 from evopolicy.studies.covid.lstm_training import fit_lstm, next_ratio
 from evopolicy.studies.covid.models import fit_model, under_plans
@@ -46,7 +45,7 @@ def jax_rollout(layers: list[Any], start: tuple[Any, ...], people: Any, plans: A
     return jax.lax.scan(day, start, plans)[1]
 
 
-def in_jax(model: Any, history: History, plans: np.ndarray) -> Any:
+def in_jax(model: Any, history: Timeline, plans: np.ndarray) -> Any:
     def tiled(values: np.ndarray) -> Any:
         return jnp.asarray(np.tile(values, len(plans)), jnp.float32)
 
@@ -131,7 +130,7 @@ def covid(folder: Path) -> Rows:
         yield whole("covid", "prescribe", *given, "-o", f"{scratch}/prescribed.csv")
 
 
-def _equal_costs(history: History) -> str:
+def _equal_costs(history: Timeline) -> str:
     rows = (f'"{country}",' + ",".join("1" * len(NAMES)) for country, _ in history.places)
     return "\n".join([",".join(["CountryName", *NAMES]), *rows])
 

@@ -22,8 +22,7 @@ _EXPORTS = {
     "results.table_run": ["TableRun"],
     "results.task_run": ["TaskRun"],
     "tables.problem": ["Problem"],
-    "search.parts": ["Genome", "Judge", "Scores", "Population"],
-    "search.strategy": ["Strategy", "Brood", "Result"],
+    "search.parts": ["Genome", "Judge", "Scores", "Population", "Strategy", "Brood", "Result"],
     "runs.record": ["Record", "Array"],
     "genomes.dense": ["DenseGenome"],
     "genomes.graph.genome": ["GraphGenome"],
@@ -53,12 +52,12 @@ if TYPE_CHECKING:
     from evopolicy.results.task_run import TaskRun as TaskRun
     from evopolicy.runs.record import Array as Array
     from evopolicy.runs.record import Record as Record
+    from evopolicy.search.parts import Brood as Brood
     from evopolicy.search.parts import Genome as Genome
     from evopolicy.search.parts import Judge as Judge
     from evopolicy.search.parts import Population as Population
     from evopolicy.search.parts import Scores as Scores
-    from evopolicy.search.strategy import Brood as Brood
-    from evopolicy.search.strategy import Strategy as Strategy
+    from evopolicy.search.parts import Strategy as Strategy
     from evopolicy.tables.problem import Problem as Problem
     from evopolicy.web.serve import serve as serve
 else:

@@ -9,7 +9,7 @@ from builders import MAILING, mailing
 from plain_genomes import KINDS, Linear, bred, genome_of, plain_policy
 
 import evopolicy
-from evopolicy.compiled.lean import draw_seeds
+from evopolicy.compiled.splitmix import draw_seeds
 from evopolicy.control.options import rules_genome
 from evopolicy.control.told_episodes import blank_coding, read_episode
 from evopolicy.genomes.dense import DenseGenome

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evopolicy.compiled import gradients
-from evopolicy.compiled.activation import rational_tanh
+from evopolicy.compiled.layers import rational_tanh
 from evopolicy.genomes.dense import DenseGenome
 
 

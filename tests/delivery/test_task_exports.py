@@ -28,8 +28,7 @@ from evopolicy.genomes.rules.grammar import (
 )
 from evopolicy.policies.task_policy import TaskPolicy
 from evopolicy.spaces import Action, ActionSpace
-from evopolicy.tasks.coding import Coding
-from evopolicy.tasks.spaces import Space
+from evopolicy.tasks.coding import Coding, Space
 
 _DRIVER = """
 import pickle, runpy, sys

@@ -11,7 +11,7 @@ from studies import epidemics
 
 import evopolicy
 from evopolicy.studies import landuse
-from evopolicy.studies.covid.interventions import NAMES
+from evopolicy.studies.covid.history import NAMES
 
 CHEAP = {"predictor": "linear", "conditions": 3}
 _CONTEXT = ["recency", "history", "mens", "womens", "zip_code", "newbie", "channel"]

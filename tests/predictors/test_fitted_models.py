@@ -15,7 +15,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 from evopolicy import InputError
-from evopolicy.experts.answers import Language, ask_function
+from evopolicy.experts.sources import Language, ask_function
 from evopolicy.predictors.fitted_model import call_model
 from evopolicy.predictors.user_model import UserPredictor
 from evopolicy.spaces import Action, ActionSpace, Reading

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evopolicy import InputError
-from evopolicy.genomes.rules.coverage import Coverage
 from evopolicy.genomes.rules.genome import RulesGenome
 from evopolicy.genomes.rules.grammar import SYMBOLS, Column, Vocabulary, size_of
 from evopolicy.genomes.rules.parsing import parse_rules, read_rules
+from evopolicy.genomes.rules.program import Coverage
 from evopolicy.genomes.rules.rounding import round_cuts
 from evopolicy.genomes.rules.text import as_text, list_lines
 from evopolicy.spaces import Action, ActionSpace, Mixture

@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 from evopolicy.compiled.gradients import apply_lstm, new_lstm
 from evopolicy.errors import InputError
 from evopolicy.genomes.dense import DenseGenome
-from evopolicy.policies.schedules import describe_schedules
-from evopolicy.policies.timed_policy import Window, choose_levels
+from evopolicy.policies.timed_policy import Window, choose_levels, describe_schedules
 from evopolicy.policies.transfers import transfer, transfer_space
 from evopolicy.predictors import recurrent
 from evopolicy.predictors.rio_draws import fit_draws

@@ -14,12 +14,11 @@ from studies import epidemics
 import evopolicy
 from evopolicy import InputError
 from evopolicy.exports.onnx import _like
-from evopolicy.judges.task_setup import calibrate
+from evopolicy.judges.episodes import calibrate
 from evopolicy.results.expert_sources import find_sources
 from evopolicy.studies import covid, landuse
-from evopolicy.studies.covid.contest import read_prescriptions
 from evopolicy.studies.covid.fitting import _expert_plans
-from evopolicy.studies.covid.oxford import read_history
+from evopolicy.studies.covid.oxford import read_history, read_prescriptions
 from evopolicy.tables.expressions import parse
 from evopolicy.tables.files import read_table, write_table
 

@@ -12,7 +12,8 @@ from builders import DOSING, dosing
 import evopolicy
 from evopolicy import InputError
 from evopolicy.genomes.graph.genome import GraphGenome
-from evopolicy.judges.task_setup import calibrate, open_worker
+from evopolicy.judges.episodes import calibrate
+from evopolicy.judges.rollout_workers import open_worker
 from evopolicy.tasks.catalog import open_task
 from evopolicy.workers.child import Failure, Job
 from evopolicy.workers.placement import Placement

@@ -14,7 +14,7 @@ from gymnasium import Space as GymSpace
 from gymnasium.spaces import Box
 from pydantic import Field
 
-from evopolicy.compiled.notice import compiling_announced
+from evopolicy.compiled.kernel import compiling_announced
 from evopolicy.control.options import Options, Parts
 from evopolicy.errors import InputError, check_range
 from evopolicy.judges.episodes import NO_REPLAY, calibrate, fitness_table, replay_of

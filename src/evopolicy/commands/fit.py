@@ -6,7 +6,7 @@ from os import PathLike
 from time import perf_counter
 from typing import Any, TypeAlias
 
-from evopolicy.compiled.notice import compiling_announced
+from evopolicy.compiled.kernel import compiling_announced
 from evopolicy.predictors.predictor import FittedPredictor
 from evopolicy.predictors.user_model import resolve_predictor, wants_pandas
 from evopolicy.progress import step, warn

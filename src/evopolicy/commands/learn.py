@@ -13,7 +13,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from evopolicy.compiled.notice import compiling_announced
+from evopolicy.compiled.kernel import compiling_announced
 from evopolicy.control import plan
 from evopolicy.control.plan import Episode, LearnSettings, Purpose
 from evopolicy.control.rounds import Round, alf_settings, next_round

@@ -33,8 +33,7 @@ from evopolicy.runs.files import check_free, staged
 from evopolicy.runs.record import Array
 from evopolicy.tasks.builtin import NAMES
 from evopolicy.tasks.catalog import OpenedTask, open_task
-from evopolicy.tasks.coding import Coding
-from evopolicy.tasks.spaces import Space
+from evopolicy.tasks.coding import Coding, Space
 from evopolicy.threads import use_threads
 
 MOST_OBSERVED = 2048
@@ -158,7 +157,7 @@ def _table_rules(run: TableRun, asked: _Asked, predictor: Any) -> Rules:
 def _teacher(run: TableRun, distiller: TableDistiller, given: Any, rng: Generator) -> _Teacher:
     """A policy of the run, an expert that it was given, or any other expert."""
     from evopolicy.tabular.founding import imitator_of
-    from evopolicy.tabular.gathering import Examples
+    from evopolicy.tabular.gathering import Demonstrations
 
     experts, ids, front = run.provenance.experts, run.ids, run.policies.front
     ids += [name for name, policy in front.items() if isinstance(policy, Lottery) and name not in ids]
@@ -183,7 +182,9 @@ def _teacher(run: TableRun, distiller: TableDistiller, given: Any, rng: Generato
     actions = answers.actions
     if expert.examples or not answers.usable.all():
         # Where it cannot be asked, or gives no answer, rules learned from its answers stand in for it.
-        examples = Examples(encoder.encode(expert.examples[0]) if expert.examples else contexts, actions)
+        examples = Demonstrations(
+            encoder.encode(expert.examples[0]) if expert.examples else contexts, actions
+        )
         (cloned,) = distiller.guarded.coverage.actions([imitator_of(examples, distiller.genome, rng)])
         actions = cloned if expert.examples else np.where(answers.usable, actions, cloned)
     return _Teacher(source.name, actions, notes=tuple(f"Expert {source.name}: {f}." for f in answers.faults))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from evopolicy.commands.fit import Texts, as_run
-from evopolicy.compiled.notice import compiling_announced
+from evopolicy.compiled.kernel import compiling_announced
 from evopolicy.errors import InputError
 from evopolicy.experts.sources import Source
 from evopolicy.predictors.user_model import resolve_predictor, wants_pandas

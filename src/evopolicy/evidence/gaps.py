@@ -12,7 +12,7 @@ from evopolicy.evidence.probe import Probe
 from evopolicy.evidence.standard_errors import z_of
 from evopolicy.evidence.verdict import signed
 from evopolicy.predictors.coding import code_actions
-from evopolicy.predictors.nuisance import forecast_class, softmax
+from evopolicy.predictors.nuisance import cross_fit_classes, softmax
 from evopolicy.progress import say
 from evopolicy.runs.record import Array
 from evopolicy.tables.actions import to_numbers
@@ -52,7 +52,9 @@ def weigh_gaps(decisions: Decisions, blank: pl.DataFrame) -> Array | None:
         return np.vstack([features, coded, *products])
 
     folds = np.arange(len(recorded)) % 4
-    model, scores = forecast_class(design(probe.features, actions[:, probe.chosen]), recorded * 1, 2, folds)
+    model, scores = cross_fit_classes(
+        design(probe.features, actions[:, probe.chosen]), recorded * 1, 2, folds
+    )
     likelihood = softmax(scores)[recorded * 1, np.arange(len(recorded))]
     overall = np.where(recorded, recorded.mean(), 1 - recorded.mean())
     if z_of(np.log(likelihood / overall)[None])[0] < _LEANING:

@@ -7,7 +7,7 @@ from operator import ge, gt, le, lt, mul
 
 import numpy as np
 
-from evopolicy.compiled.activation import SATURATION
+from evopolicy.compiled.layers import SATURATION
 from evopolicy.errors import InputError
 from evopolicy.exports import program as ops
 from evopolicy.exports.contexts import Nullable, as_number

@@ -11,8 +11,7 @@ from evopolicy.exports.table_program import outputs_for
 from evopolicy.genomes.rules.genome import RulesGenome, as_rules
 from evopolicy.policies.task_policy import TaskPolicy
 from evopolicy.runs.record import Array, Arrays
-from evopolicy.tasks.coding import CHOICE, INPUT_LIMIT, OPEN, SWITCH, WHOLE_SPAN
-from evopolicy.tasks.spaces import Space, scaled_down
+from evopolicy.tasks.coding import CHOICE, INPUT_LIMIT, OPEN, SWITCH, WHOLE_SPAN, Space, scaled_down
 
 
 class TaskProgram(NamedTuple):

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol, TypedDict, final
 import numpy as np
 from numpy.random import Generator
 
-from evopolicy.compiled.lean import draw_seeds
+from evopolicy.compiled.splitmix import draw_seeds
 from evopolicy.runs.record import Array
 from evopolicy.search.fronts import front_of
 from evopolicy.search.parts import Genome, Population, Result, Scores

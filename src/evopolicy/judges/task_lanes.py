@@ -8,10 +8,9 @@ from typing import Any, final
 
 import numpy as np
 
-from evopolicy.compiled.kernel import borrowing, kernel
+from evopolicy.compiled.kernel import borrowing, kernel, lean
 from evopolicy.compiled.lanes import LANES
 from evopolicy.compiled.layers import new_block
-from evopolicy.compiled.lean import lean
 from evopolicy.genomes.graph import forward
 from evopolicy.genomes.graph.forward import Network
 from evopolicy.judges.task import Played, RolloutWorker

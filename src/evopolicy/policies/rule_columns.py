@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import polars as pl
 
-from evopolicy.genomes.rules.coverage import Coverage
 from evopolicy.genomes.rules.grammar import Column, Vocabulary
+from evopolicy.genomes.rules.program import Coverage
 from evopolicy.genomes.rules.rounding import round_cuts
 from evopolicy.policies.encoder import Encoder, as_numbers
 from evopolicy.runs.record import Array

@@ -132,6 +132,3 @@ def _cross_fit(
     by_score = zip(*(model.trees for model in models), strict=True)
     trees = tuple(Trees.total(parts, 1 / len(models)) for parts in by_score)
     return NuisanceModel(weights=np.mean([model.weights for model in models], axis=0), trees=trees), scores
-
-
-forecast_class = cross_fit_classes  # STUB

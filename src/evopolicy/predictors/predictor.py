@@ -114,6 +114,3 @@ def predict_rows(predictor: Predictor, contexts: Contexts, actions: Array) -> di
     """Each target (policies, rows) for actions (policies, actions, rows), in chunks of bounded memory."""
     parts = [predictor.specialise(contexts.take(rows))(actions[:, :, rows]) for rows in chunks(len(contexts))]
     return {target: np.concatenate([part[target] for part in parts], axis=1) for target in parts[0]}
-
-
-Inputs = Design  # STUB

@@ -10,8 +10,8 @@ import numpy as np
 from evopolicy.policies.task_policy import TaskPolicy
 from evopolicy.report.shell import Page
 from evopolicy.runs.record import Array
-from evopolicy.search.strategy import Moment
-from evopolicy.tasks.spaces import Space
+from evopolicy.search.parts import Moment
+from evopolicy.tasks.coding import Space
 
 _MOST_LINKS, _MOST_SPECIES, _MOST_SPECIES_MOMENTS, _MOST_TRACES = 1500, 40, 200, 8
 # By built-in task: the constants that its scene in replays.js needs.

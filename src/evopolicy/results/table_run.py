@@ -10,7 +10,7 @@ import polars as pl
 
 from evopolicy.errors import InputError, check_range, listed, unknown
 from evopolicy.evidence.verdict import Verdict
-from evopolicy.experts.answers import Language
+from evopolicy.experts.sources import Language
 from evopolicy.policies.reach import confined
 from evopolicy.policies.table_policy import Harness, Lottery, Policy, read_policy
 from evopolicy.predictors.predictor import Predictor

@@ -10,9 +10,8 @@ from evopolicy.runs.record import Array
 from evopolicy.search.fronts import spread_evenly
 from evopolicy.search.loop import Budget, drive_search, search_type, start_search
 from evopolicy.search.nsga2 import Nsga2, Rhea
-from evopolicy.search.parts import Judge, Population
+from evopolicy.search.parts import Judge, Lineage, Population
 from evopolicy.search.settings import Between, checked
-from evopolicy.search.strategy import Lineage
 
 MOST_POPULATION = 2000
 GENERATIONS = 100  # where no budget is given

@@ -150,7 +150,7 @@ def joined(parts: Sequence[Rows]) -> Rows:
 
 
 def _rows_of(values: pl.DataFrame, roles: Roles, space: ActionSpace) -> Rows:
-    logged = check_chances(values[roles.propensity], space).to_numpy() if roles.propensity else None
+    logged = check_propensities(values[roles.propensity], space).to_numpy() if roles.propensity else None
     groups = number_combinations(values, roles.group)
     if UNIT in values.columns:
         groups = np.unique(values[UNIT].fill_null(pl.Series(~groups)), return_inverse=True)[1]
@@ -271,7 +271,7 @@ def _holds_arm_codes(taken: pl.Series, roles: Roles) -> bool:
     return bool(codes[0] in (0, 1) and (np.diff(codes) == 1).all() and all(compared))
 
 
-def check_chances(logged: pl.Series, space: ActionSpace) -> pl.Series:
+def check_propensities(logged: pl.Series, space: ActionSpace) -> pl.Series:
     most = np.inf if space.continuous else 1.0
     if logged.dtype != pl.Float64 or not logged.is_between(0, most, "right").all():
         raise InputError(

@@ -54,7 +54,7 @@ class Ledger:
             for action in decisions.space.actions
             if action.discrete
         }
-        names = without_chances(roles).columns
+        names = without_propensity(roles).columns
         index = Index(
             batches=(Batch(rows=len(values), randomized=roles.randomized),),
             readings={name: decisions.readings[name] for name in names},
@@ -79,7 +79,7 @@ class Ledger:
         return file.getvalue()
 
 
-def without_chances(roles: Roles) -> Roles:
+def without_propensity(roles: Roles) -> Roles:
     return roles.model_copy(update={"propensity": None})
 
 

@@ -11,8 +11,7 @@ from evopolicy.errors import InputError
 from evopolicy.evidence.candidates import Entry
 from evopolicy.evidence.findings import Gains
 from evopolicy.experts.baselines import mixture_of_experts, non_dominated, weighted_ensemble, weightings
-from evopolicy.experts.imitation.sample import SAMPLE_ROWS
-from evopolicy.experts.imitation.table_distiller import TableDistiller
+from evopolicy.experts.imitation.table_distiller import SAMPLE_ROWS, TableDistiller
 from evopolicy.experts.imitation.training_set import fidelity
 from evopolicy.experts.metrics import compare_fronts
 from evopolicy.judges.table import value_rows, valuer
@@ -21,7 +20,7 @@ from evopolicy.policies.table_policy import decide, overridden
 from evopolicy.runs.record import Array
 from evopolicy.search.fronts import spread_evenly
 from evopolicy.tables.contexts import Contexts
-from evopolicy.tabular.gathering import Consulted, Examples, Gathered
+from evopolicy.tabular.gathering import Consulted, Demonstrations, Gathered
 from evopolicy.tabular.models import FittedModels
 
 _POINTS_SHOWN = 32
@@ -47,7 +46,7 @@ class Reviewed:
                 answers = self.consulted.expert.ask(contexts.values).actions
         return copied if answers is None else np.where(np.isnan(answers), copied, answers)
 
-    def on_ours(self, models: FittedModels, contexts: Contexts, asked: Examples) -> Array:
+    def on_ours(self, models: FittedModels, contexts: Contexts, asked: Demonstrations) -> Array:
         """`actions`, for the first rows of those that it has been `asked` about, if it could be."""
         answers = asked.actions[:, : len(contexts)] if self.consulted.expert.ask else None
         return self.actions(models, contexts, answers)

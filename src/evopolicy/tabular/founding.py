@@ -7,21 +7,20 @@ import numpy as np
 from numpy.random import Generator
 
 from evopolicy.experts.best_actions import Menu, best_per_row
-from evopolicy.experts.imitation.options import rounded
-from evopolicy.experts.imitation.sample import SAMPLE_ROWS
-from evopolicy.experts.imitation.search import Effort, imitate
-from evopolicy.experts.imitation.tables import coverage_on, table_training_set
+from evopolicy.experts.imitation.consequents import rounded
+from evopolicy.experts.imitation.search import SearchEffort, imitate
+from evopolicy.experts.imitation.table_distiller import SAMPLE_ROWS, table_training_set
 from evopolicy.experts.imitation.training_set import TrainingSet
 from evopolicy.genomes.dense import DenseGenome, layers
-from evopolicy.genomes.rules.coverage import Coverage
 from evopolicy.genomes.rules.genome import RulesGenome
 from evopolicy.genomes.rules.grammar import RuleSet
+from evopolicy.genomes.rules.program import Coverage
 from evopolicy.judges.table import TableJudge
-from evopolicy.policies.rule_columns import rule_values
+from evopolicy.policies.rule_columns import coverage_of, rule_values
 from evopolicy.runs.record import Array
 from evopolicy.search.parts import Population
 from evopolicy.spaces import ActionSpace
-from evopolicy.tabular.gathering import Consulted, Examples
+from evopolicy.tabular.gathering import Consulted, Demonstrations
 
 _SCORE_SPREAD, _SPARE_WEIGHT = 0.15, 0.02
 _TRADE_OFFS, _RULE_TRADE_OFFS = (1, 31, 63, 63), (1, 8, 12, 12)  # by the number of objectives
@@ -107,11 +106,11 @@ def _with_room(
     return dense.from_layers(wide_hidden, wide_output)
 
 
-def imitator_of(examples: Examples, genome: RulesGenome, rng: Generator) -> RuleSet:
+def imitator_of(examples: Demonstrations, genome: RulesGenome, rng: Generator) -> RuleSet:
     contexts, actions = examples.answered(SAMPLE_ROWS)
     coverage = Coverage(genome.vocabulary, rule_values(genome.vocabulary.columns, contexts.values))
     training_set = TrainingSet(coverage, actions, np.ones(len(contexts)))
-    return imitate(training_set, genome.most, Effort(_EXPERT_CHILDREN), rng)[-1].rule_set
+    return imitate(training_set, genome.most, SearchEffort(_EXPERT_CHILDREN), rng)[-1].rule_set
 
 
 def expert_rules(genome: RulesGenome, experts: Sequence[Consulted], rng: Generator) -> Population:
@@ -124,8 +123,11 @@ def seeded_rules(
     genome: RulesGenome, judge: TableJudge, menu: Menu, constants: Array, rng: Generator
 ) -> Founders:
     """The best constant actions, and rule sets of every size that imitate each row's best action."""
-    coverage, count = coverage_on(genome, judge), _RULE_TRADE_OFFS[len(judge.goals.objectives) - 1]
-    effort = Effort(_RULE_CHILDREN // min(count, 4))
+    coverage, count = (
+        coverage_of(genome.vocabulary, judge.contexts.values),
+        _RULE_TRADE_OFFS[len(judge.goals.objectives) - 1],
+    )
+    effort = SearchEffort(_RULE_CHILDREN // min(count, 4))
     imitators = dict.fromkeys(
         imitator.rule_set
         for best in best_per_row(judge, menu, count, rng)[0]

@@ -9,15 +9,13 @@ from pydantic import ConfigDict, InstanceOf, model_validator
 
 from evopolicy.errors import InputError
 from evopolicy.experts.best_actions import best_constants, try_constants
-from evopolicy.experts.imitation.tables import coverage_on
 from evopolicy.experts.metrics import ancestry
 from evopolicy.genomes.dense import DenseGenome, layers
 from evopolicy.genomes.graph.genome import GraphGenome
-from evopolicy.genomes.rules.coverage import Repaired
 from evopolicy.genomes.rules.genome import RulesGenome, as_rules
 from evopolicy.genomes.saving import AnyGenome
 from evopolicy.judges.table import TableJudge
-from evopolicy.policies.rule_columns import table_vocabulary
+from evopolicy.policies.rule_columns import coverage_of, table_vocabulary
 from evopolicy.progress import say, step
 from evopolicy.runs.driver import Driver
 from evopolicy.runs.record import Array, Record
@@ -25,10 +23,9 @@ from evopolicy.search.alf import Alf
 from evopolicy.search.fronts import spread_evenly
 from evopolicy.search.loop import Budget, Search, drive_search, start_search
 from evopolicy.search.nsga2 import Nsga2, Rhea
-from evopolicy.search.parts import Population
+from evopolicy.search.parts import Population, Result, State, Strategy
 from evopolicy.search.settings import CUSTOM, own_genome, own_strategy
 from evopolicy.search.species import AlfSettings
-from evopolicy.search.strategy import Result, State, Strategy
 from evopolicy.tabular.founding import Founders, expert_networks, expert_rules, seeded_networks, seeded_rules
 from evopolicy.tabular.gathering import Consulted
 from evopolicy.tabular.models import MODEL_SEED, FittedModels
@@ -132,7 +129,11 @@ def evolve_front(models: FittedModels, settings: Settings, experts: Sequence[Con
 
 
 def _strategy(genome: Any, judge: TableJudge, settings: Settings, experts: int) -> Strategy[Any]:
-    breeder = Repaired(rules, coverage_on(rules, judge).pruned) if (rules := as_rules(genome)) else genome
+    breeder = (
+        rules.with_repair(coverage_of(rules.vocabulary, judge.contexts.values).pruned)
+        if (rules := as_rules(genome))
+        else genome
+    )
     if settings.strategy == CUSTOM:
         return own_strategy(settings.given["strategy"], breeder, settings.population)
     if settings.strategy == "alf":

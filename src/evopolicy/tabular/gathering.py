@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from evopolicy.errors import InputError
-from evopolicy.experts.answers import Answers, Language
-from evopolicy.experts.imitation.sample import SAMPLE_ROWS
-from evopolicy.experts.sources import Expert, FittedRows, Source, open_expert
+from evopolicy.experts.imitation.table_distiller import SAMPLE_ROWS
+from evopolicy.experts.sources import Answers, Expert, FittedRows, Language, Source, open_expert
 from evopolicy.policies.rule_columns import table_vocabulary
 from evopolicy.progress import warn
 from evopolicy.runs.record import Array
@@ -23,7 +22,7 @@ _FEWEST_ANSWERS, _LEAST_ANSWERED = 10, 0.05
 _HELD_BACK = 0.2  # of an expert's own examples, to measure fidelity on
 
 
-class Examples(NamedTuple):
+class Demonstrations(NamedTuple):
     contexts: Contexts
     actions: Array  # NaN where the expert gave no usable answer
 
@@ -31,17 +30,17 @@ class Examples(NamedTuple):
     def usable(self) -> Array:
         return Answers(self.actions).usable
 
-    def answered(self, most: int | None = None) -> "Examples":
+    def answered(self, most: int | None = None) -> "Demonstrations":
         rows = np.flatnonzero(self.usable)[:most]
-        return Examples(self.contexts.take(rows), self.actions[:, rows])
+        return Demonstrations(self.contexts.take(rows), self.actions[:, rows])
 
 
 @dataclass(frozen=True)
 class Consulted:
     source: Source
     expert: Expert
-    teaching: Examples  # our first training rows, unless it only has examples of its own
-    checking: Examples  # likewise our first validation rows
+    teaching: Demonstrations  # our first training rows, unless it only has examples of its own
+    checking: Demonstrations  # likewise our first validation rows
     faults: tuple[str, ...]
 
     @property
@@ -83,7 +82,7 @@ def _consult(source: Source, language: Language, models: FittedModels) -> Consul
         order = np.random.default_rng(0).permutation(len(values))[:ASKED_ROWS]
         held = max(1, min(round(_HELD_BACK * len(order)), SAMPLE_ROWS))
         teaching, checking = (
-            Examples(harness.encoder.encode(values[rows]), answers.actions[:, rows])
+            Demonstrations(harness.encoder.encode(values[rows]), answers.actions[:, rows])
             for rows in (order[held:], order[:held])
         )
     else:
@@ -93,8 +92,8 @@ def _consult(source: Source, language: Language, models: FittedModels) -> Consul
             models.encode(models.data.validation.take(slice(SAMPLE_ROWS))),
         )
         teaching, checking = (
-            Examples(contexts, answers.actions),
-            Examples(others, expert.ask(others.values).actions),
+            Demonstrations(contexts, answers.actions),
+            Demonstrations(others, expert.ask(others.values).actions),
         )
     usable = int(teaching.usable.sum())
     if usable < max(_FEWEST_ANSWERS, _LEAST_ANSWERED * len(teaching.contexts)) or not checking.usable.any():

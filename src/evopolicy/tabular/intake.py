@@ -11,8 +11,8 @@ from evopolicy.evidence.outliers import set_outliers_aside
 from evopolicy.runs.record import Array
 from evopolicy.spaces import ActionSpace, Reading
 from evopolicy.tables.cells import find_column, key_of
-from evopolicy.tables.decisions import check_chances, read_cells, usable_rows
-from evopolicy.tables.ledger import Batch, Index, Ledger, marked, repeated_rows, without_chances
+from evopolicy.tables.decisions import check_propensities, read_cells, usable_rows
+from evopolicy.tables.ledger import Batch, Index, Ledger, marked, repeated_rows, without_propensity
 from evopolicy.tables.roles import Roles
 from evopolicy.tables.values import read_values
 from evopolicy.tabular.prescribing import PROPENSITY
@@ -40,7 +40,7 @@ def take_in(
     randomized: bool,
 ) -> Intake:
     logged = _propensity_column(frame, roles, propensity)
-    roles, headers = without_chances(roles), set(map(key_of, frame.columns))
+    roles, headers = without_propensity(roles), set(map(key_of, frame.columns))
     prescribed = {
         name: f"prescribed_{name}" for name in roles.action if key_of(f"prescribed_{name}") in headers
     }
@@ -61,7 +61,7 @@ def take_in(
     chances, overruled = None, np.zeros(len(values), bool)
     if logged:
         chances = _read_like(frame, logged, Reading(kind="number"))
-        check_chances(chances, space)
+        check_propensities(chances, space)
         overruled = _overruled(frame, values, prescribed, readings, space)
     if overruled.mean() > _MOST_OVERRULED:
         warnings.append(
@@ -97,7 +97,7 @@ def _propensity_column(frame: pl.DataFrame, roles: Roles, given: str | None) -> 
     if given:
         return find_column(given, frame.columns)
     # A column that has another part in the problem, such as a propensity to buy, is not a logged chance.
-    taken, headers = without_chances(roles).columns, {key_of(name): name for name in frame.columns}
+    taken, headers = without_propensity(roles).columns, {key_of(name): name for name in frame.columns}
     names = (key_of(name) for name in (PROPENSITY, roles.propensity) if name and name not in taken)
     return next((headers[name] for name in names if name in headers), None)
 

@@ -13,7 +13,7 @@ from evopolicy.judges.table import value_rows
 from evopolicy.predictors.fitting import peers_of
 from evopolicy.runs.record import Array
 from evopolicy.tables.decisions import FEWEST_ROWS, UNIT, Decisions, Rows, decisions_from
-from evopolicy.tables.ledger import BATCH, CHANCE, Ledger, without_chances
+from evopolicy.tables.ledger import BATCH, CHANCE, Ledger, without_propensity
 from evopolicy.tables.roles import Roles
 from evopolicy.tables.splitting import LockedRows, Split, choose_test, random_turns, split_known
 from evopolicy.tabular.intake import Intake
@@ -64,7 +64,7 @@ def pool_rows(intake: Intake, roles: Roles, window: int | str | None) -> Pool:
     labels = {name: dict(pairs) for name, pairs in index.labels.items()}
     # The kinds of action follow from all rows, so that a narrow window cannot change them.
     everything = decisions_from(
-        intake.ledger.values, without_chances(roles), index.readings, labels, intake.left_out
+        intake.ledger.values, without_propensity(roles), index.readings, labels, intake.left_out
     )
     everything = _vet_newest(everything, intake)
     ledger = Ledger(index, everything.rows.values)

@@ -12,7 +12,7 @@ from evopolicy.policies.projection import INFEASIBLE
 from evopolicy.policies.rationing import Prescription, computable, decide_list, ration, thriftier_than
 from evopolicy.policies.table_exploration import candidate_count, explore
 from evopolicy.policies.table_policy import Harness, Policy, decide, draw_lots
-from evopolicy.predictors.predictor import FittedPredictor, Inputs, Predictor
+from evopolicy.predictors.predictor import Design, FittedPredictor, Predictor
 from evopolicy.predictors.rio import Rio
 from evopolicy.predictors.user_model import UserPredictor
 from evopolicy.progress import say
@@ -31,7 +31,7 @@ class Outlook(Record):
 
     goals: Goals
     predictor: FittedPredictor | None  # None where the user's own was used
-    inputs: Inputs
+    inputs: Design
     intervals: dict[str, Rio]  # by target
     pandas: bool | None = None  # whether the user's predictor and experts were given pandas frames
 

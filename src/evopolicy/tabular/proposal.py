@@ -10,8 +10,7 @@ from evopolicy.evidence.candidates import Entry, best_within, dearer_than, means
 from evopolicy.evidence.findings import Proposal
 from evopolicy.genomes.rules.genome import RulesGenome, as_rules
 from evopolicy.judges.table import TableJudge, value_rows
-from evopolicy.policies.guard import open_guard
-from evopolicy.policies.requirements import state_requirements
+from evopolicy.policies.requirements import Requirements
 from evopolicy.policies.table_policy import (
     TablePolicy,
     constant_policies,
@@ -153,12 +152,7 @@ def evolved_entries(models: FittedModels, evolution: EvolvedFront) -> list[Entry
 def _as_constants(models: FittedModels, entries: Sequence[Entry]) -> list[Entry]:
     """Networks that read nothing, as the actions that they ask for."""
     harness, space = models.harness, models.harness.space
-    bare = harness.model_copy(
-        update={
-            "guard": open_guard(space, harness.encoder.width, space.bounds[0]),
-            "requirements": state_requirements((), space),
-        }
-    )
+    bare = harness.unguarded(space.bounds[0], Requirements())
     asked = decide(bare, [entry.policy for entry in entries], models.contexts.take(slice(1)))[0][:, :, 0]
     pairs = zip(entries, _constants(models, asked), strict=True)
     return [replace(constant, individual=entry.individual, size=entry.size) for entry, constant in pairs]

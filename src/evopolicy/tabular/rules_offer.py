@@ -7,11 +7,10 @@ import numpy as np
 
 from evopolicy.evidence.candidates import Entry, shortfalls
 from evopolicy.evidence.findings import Proposal
-from evopolicy.experts.imitation.options import rounded
+from evopolicy.experts.imitation.consequents import rounded
 from evopolicy.experts.imitation.result import Rules, as_front
-from evopolicy.experts.imitation.sample import Sample
-from evopolicy.experts.imitation.search import Effort, smallest_good
-from evopolicy.experts.imitation.table_distiller import TableDistiller
+from evopolicy.experts.imitation.search import SearchEffort, smallest_good
+from evopolicy.experts.imitation.table_distiller import ContextSample, TableDistiller
 from evopolicy.genomes.rules.grammar import RuleSet, size_of
 from evopolicy.policies.table_policy import TablePolicy, decide, rules_policy
 from evopolicy.runs.record import Array
@@ -38,7 +37,7 @@ class Offer:
 
 def distiller_of(models: FittedModels) -> TableDistiller:
     values = models.contexts.values
-    sample = Sample.of(values, models.data.validation.values[values.columns])
+    sample = ContextSample.of(values, models.data.validation.values[values.columns])
     return TableDistiller(models.harness, models.data.goals, models.predictor, sample)
 
 
@@ -67,7 +66,7 @@ def offer_rules(
         ]
     else:
         rng = np.random.default_rng([MODEL_SEED, 1])
-        imitators = distiller.imitate(wanted, settings.conditions, Effort(_CHILDREN), rng)
+        imitators = distiller.imitate(wanted, settings.conditions, SearchEffort(_CHILDREN), rng)
         front, good = [each.rule_set for each in imitators], smallest_good(imitators)
         candidates = [front[good]]
         if teacher is leader:  # a lottery's member need not keep the limits by itself
@@ -99,7 +98,7 @@ def exact_text(entry: Entry, distiller: TableDistiller, conditions: int) -> str 
     """Rules that do on every validation row what a network does, if there are any."""
     wanted = decide(distiller.harness, [entry.policy], distiller.contexts)[0][0]
     closest = distiller.imitate(
-        wanted, conditions, Effort(_CHILDREN), np.random.default_rng([MODEL_SEED, 1])
+        wanted, conditions, SearchEffort(_CHILDREN), np.random.default_rng([MODEL_SEED, 1])
     )[-1]
     rules = distiller.measure("", [closest.rule_set], wanted)
     return rules.text if rules.best.fidelity == 1 else None

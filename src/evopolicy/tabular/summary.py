@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 
 from evopolicy.evidence.candidates import Entry
-from evopolicy.experts.imitation.options import rounded
+from evopolicy.experts.imitation.consequents import rounded
 from evopolicy.experts.imitation.table_distiller import TableDistiller
 from evopolicy.experts.metrics import contributions
 from evopolicy.policies.table_policy import Lottery

@@ -14,14 +14,12 @@ from numpy.random import Generator
 from evopolicy.experts.imitation.consequents import Consequents, always, constants, formulas
 from evopolicy.experts.imitation.local_search import LocalSearch, Splits
 from evopolicy.experts.imitation.training_set import TrainingSet
-from evopolicy.genomes.rules.coverage import Repaired
 from evopolicy.genomes.rules.genome import RulesGenome
 from evopolicy.genomes.rules.grammar import RuleSet, size_of
 from evopolicy.search.fronts import front_of
 from evopolicy.search.loop import Budget, Search, run_search
 from evopolicy.search.nsga2 import Nsga2, Nsga2State
-from evopolicy.search.parts import Population, Scores
-from evopolicy.search.strategy import Result
+from evopolicy.search.parts import Population, Result, Scores
 
 _FORMULA_WORTH_RULES, _NEARLY = 0.3, 0.02  # shares of an amount's variance
 _BESIDE_A_FORMULA = 10  # plain amounts
@@ -41,9 +39,6 @@ class SearchEffort(NamedTuple):
 
     def budget(self, generations: int) -> Budget:
         return Budget(seconds=max(self.seconds, 0.001)) if self.seconds else Budget(generations)
-
-
-Effort = SearchEffort  # STUB
 
 
 def imitate(training_set: TrainingSet, most: int, effort: SearchEffort, rng: Generator) -> list[Imitator]:
@@ -128,7 +123,7 @@ def _evolve_list(local_search: LocalSearch, effort: SearchEffort, rng: Generator
         points = np.array([(round(local_search.costs[r], 5), r.size) for (r,) in genome.unpack(population)])
         return Scores(objectives=points, violation=np.maximum(points[:, 1] - most, 0))
 
-    memetic, size = Repaired(genome, local_search.improve), int(np.clip(effort.children // 30, 10, 32))
+    memetic, size = genome.with_repair(local_search.improve), int(np.clip(effort.children // 30, 10, 32))
     plain = (always(members, thens[0]),)
     founders = memetic.repaired([plain, *genome.children([plain], np.zeros((size - 1, 2), int), rng)])
     start = Nsga2State(founders=founders, scale=np.array([[0, 0], [1.0, most + 1]]))

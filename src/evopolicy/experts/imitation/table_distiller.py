@@ -15,10 +15,10 @@ from evopolicy.experts.imitation.result import Rules, measured
 from evopolicy.experts.imitation.search import Imitator, SearchEffort, evolve_rules, imitate
 from evopolicy.experts.imitation.training_set import TrainingSet, disagreement, fidelity
 from evopolicy.experts.imitation.wording import Guarded, GuardedActions, measured_lines
-from evopolicy.genomes.rules.coverage import Coverage, Repaired
 from evopolicy.genomes.rules.genome import RulesGenome, as_rules
 from evopolicy.genomes.rules.grammar import RuleSet, size_of
 from evopolicy.genomes.rules.parsing import read_rules
+from evopolicy.genomes.rules.program import Coverage
 from evopolicy.genomes.rules.text import Line, as_text, percent
 from evopolicy.judges.table import TableJudge, value_rows
 from evopolicy.policies.reach import confined
@@ -193,7 +193,9 @@ class TableDistiller:
 
         most = max(map(size_of, starts))
         genome = RulesGenome(vocabulary=self.genome.vocabulary, most=most, crossing=0, nudging=1)
-        nsga2 = Nsga2(Repaired(genome, self._coverage.pruned), _TUNED_SIZE, breeding_share=0.5, patience=None)
+        nsga2 = Nsga2(
+            genome.with_repair(self._coverage.pruned), _TUNED_SIZE, breeding_share=0.5, patience=None
+        )
         start = Nsga2State(founders=genome.pack(starts))
         front = evolve_rules(nsga2, score, start, int(rng.integers(2**31)), Budget(_TUNED_GENERATIONS))
         kept = spread_evenly(np.nan_to_num(front.objectives), _TUNED_KEPT)

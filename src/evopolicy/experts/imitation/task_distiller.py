@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from evopolicy.compiled.lean import draw_seeds
+from evopolicy.compiled.splitmix import draw_seeds
 from evopolicy.experts.imitation.result import Rules, measured
 from evopolicy.experts.imitation.search import SearchEffort, evolve_rules, imitate, smallest_good
 from evopolicy.experts.imitation.training_set import TrainingSet, fidelity
 from evopolicy.experts.imitation.wording import measured_lines
-from evopolicy.genomes.rules.coverage import Coverage, Repaired
 from evopolicy.genomes.rules.genome import RulesGenome
 from evopolicy.genomes.rules.grammar import RuleSet, Vocabulary, size_of
+from evopolicy.genomes.rules.program import Coverage
 from evopolicy.judges import episodes
 from evopolicy.policies.rule_columns import with_cuts
 from evopolicy.policies.task_policy import TaskPolicy
@@ -203,7 +203,7 @@ class TaskDistiller:
             objectives = np.column_stack([losses, genome.sizes(population)])
             return Scores(objectives=objectives, violation=np.zeros(len(losses)))
 
-        nsga2 = Nsga2(Repaired(genome, rows.pruned), _POPULATION, mate_nearby=False)
+        nsga2 = Nsga2(genome.with_repair(rows.pruned), _POPULATION, mate_nearby=False)
         start, budget = Nsga2State(founders=genome.pack(starts)), effort.budget(_GENERATIONS)
         last = rollouts.steps + (30_000_000 if rollouts.task.compiled else 500_000)
         front = evolve_rules(nsga2, score, start, int(seeds[0]), budget, lambda: rollouts.steps < last)

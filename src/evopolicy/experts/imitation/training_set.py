@@ -6,8 +6,8 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from evopolicy.genomes.rules.coverage import Coverage
 from evopolicy.genomes.rules.grammar import UNCHANGED, RuleSet
+from evopolicy.genomes.rules.program import Coverage
 from evopolicy.runs.record import Array
 from evopolicy.spaces import ActionSpace
 

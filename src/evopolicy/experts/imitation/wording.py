@@ -8,8 +8,8 @@ import numpy as np
 
 from evopolicy.experts.imitation.training_set import amended
 from evopolicy.genomes.rules import grammar
-from evopolicy.genomes.rules.coverage import Coverage
 from evopolicy.genomes.rules.grammar import Condition, Operand, Rule, RuleList, RuleSet, Then
+from evopolicy.genomes.rules.program import Coverage
 from evopolicy.genomes.rules.rounding import shortest
 from evopolicy.genomes.rules.text import MOST_LISTED, Line, list_lines, range_of
 from evopolicy.policies.projection import INFEASIBLE, POLICY

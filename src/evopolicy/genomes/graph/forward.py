@@ -12,10 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evopolicy.compiled.kernel import borrowing, kernel
+from evopolicy.compiled.kernel import borrowing, kernel, lean
 from evopolicy.compiled.lanes import LANES, above, load, splat, store, where
 from evopolicy.compiled.layers import gather_block, new_block, scatter_block, squash
-from evopolicy.compiled.lean import lean
 from evopolicy.genomes.graph import layout
 from evopolicy.genomes.graph.layout import GATE, OUTPUT_DEPTH, SOURCE, TARGET, compare, depth_of
 from evopolicy.runs.record import Array

@@ -7,7 +7,7 @@ from numpy.random import Generator
 from pydantic import Field, PlainSerializer
 
 from evopolicy.compiled.lanes import LANES
-from evopolicy.compiled.lean import draw_seeds
+from evopolicy.compiled.splitmix import draw_seeds
 from evopolicy.genomes.graph import gates, layout
 from evopolicy.genomes.graph.forward import act_on_rows
 from evopolicy.genomes.graph.layout import BIAS, OUTPUT_DEPTH, SOURCE, TARGET, neuron_id

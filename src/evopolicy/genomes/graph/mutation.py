@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evopolicy.compiled.kernel import borrowing, kernel
-from evopolicy.compiled.lean import below, chance, lean, normal, uniform
+from evopolicy.compiled.kernel import borrowing, kernel, lean
+from evopolicy.compiled.splitmix import below, chance, normal, uniform
 from evopolicy.genomes.graph import layout
 from evopolicy.genomes.graph.gates import MOST_LINKS, MOST_PORTS, Library
 from evopolicy.genomes.graph.layout import BIAS, OUTPUT_DEPTH, SOURCE, TARGET, compare, depth_of, neuron_id

@@ -51,7 +51,7 @@ function drawEpisodes({ history }) {
   plot("episodes", [path, ...traces], { xaxis: axis("real episode"), yaxis: axis("reward"), shapes: targetLine() });
 }
 
-drawNetwork("network", DATA.network);
+if (DATA.network) drawNetwork("network", DATA.network);
 if (DATA.replay) showReplay(DATA.replay);
 if (RUN.learning) drawEpisodes(RUN.learning);
 if (DATA.plots.includes("front")) drawFront();

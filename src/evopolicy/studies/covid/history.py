@@ -140,6 +140,3 @@ def weekly_means(daily: Array) -> Array:
     """Each day's mean with the six before it, for a series (days, ...)."""
     sums = np.cumsum(last_days(daily, len(daily) + 7), axis=0, dtype=float)
     return np.maximum(sums[7:] - sums[:-7], 0) / 7
-
-
-History = Timeline  # STUB

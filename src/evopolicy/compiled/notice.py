@@ -1,1 +1,0 @@
-from evopolicy.compiled.kernel import compiling_announced as compiling_announced  # STUB

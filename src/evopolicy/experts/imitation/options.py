@@ -1,1 +1,0 @@
-from evopolicy.experts.imitation.consequents import rounded as rounded  # STUB
