@@ -17,8 +17,9 @@ from evopolicy.experts.baselines import mixture_of_experts, non_dominated, unite
 from evopolicy.experts.metrics import ancestry, compare_fronts, contributions
 from evopolicy.runs.record import Array, Record
 from evopolicy.search.fronts import best_first, ranks
+from evopolicy.search.lineage import Lineage
 from evopolicy.search.loop import Budget, Search, run_search, start_search
-from evopolicy.search.parts import Brood, Lineage, Population, Result, Scores
+from evopolicy.search.parts import Brood, Population, Result, Scores
 
 CONTEXTS, MOST_RULES, POOL, KEPT, GENERATIONS = 7, 12, 200, 20, 500
 

@@ -113,8 +113,8 @@ def test_a_random_search_finds_a_policy_for_a_table():
 
 @pytest.mark.parametrize("strategy", ["nsga2", "alf"])
 def test_graphs_grow_on_a_table(strategy):
-    quick = {"predictor": "linear", "conditions": 0, "population": 32, "generations": 15}
-    run = evopolicy.fit(mailing(1000), genome="graph", strategy=strategy, **quick, **MAILING)
+    quick = {"predictor": "linear", "conditions": 0, "population": 32, "generations": 60}
+    run = evopolicy.fit(mailing(1000), genome="graph", strategy=strategy, preset="paper", **quick, **MAILING)
     graphs = [policy for policy in run.policies.front.values() if getattr(policy, "genome", None)]
     neurons = [
         policy.genome.neurons(policy.individual)[0] for policy in graphs if policy.genome.kind == "graph"

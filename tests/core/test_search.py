@@ -10,9 +10,10 @@ from evopolicy.genomes.dense import DenseGenome
 from evopolicy.runs.driver import Driver
 from evopolicy.runs.record import pack, unpack
 from evopolicy.search.fronts import crowding, front_of, hypervolume, ranks, spread_evenly
+from evopolicy.search.lineage import Lineage
 from evopolicy.search.loop import Budget, Search, drive_search, run_search
 from evopolicy.search.nsga2 import Nsga2, Nsga2State
-from evopolicy.search.parts import Lineage, Scores
+from evopolicy.search.parts import Scores
 
 GENOME = DenseGenome(inputs=1, outputs=2, units=3)
 points = st.integers(1, 4).flatmap(lambda k: arrays(float, (12, k), elements=st.integers(0, 4).map(float)))

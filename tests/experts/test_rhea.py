@@ -11,7 +11,7 @@ from evopolicy.experts.baselines import weighted_ensemble
 from evopolicy.experts.metrics import ancestry, compare_fronts, contributions
 from evopolicy.results.expert_sources import find_sources
 from evopolicy.search.fronts import hypervolume
-from evopolicy.search.parts import Lineage
+from evopolicy.search.lineage import Lineage
 from evopolicy.spaces import Action, ActionSpace
 
 CODE = """

@@ -3,6 +3,7 @@
 import ast
 import inspect
 import re
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -48,3 +49,12 @@ def test_a_type_checker_sees_the_names_that_are_imported_lazily():
     imports = (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom))
     declared = {alias.asname for node in imports for alias in node.names if alias.asname}
     assert declared == set(evopolicy.__all__)
+
+
+def test_the_pieces_that_the_manual_lists_are_where_it_says():
+    page = (Path(__file__).parents[2] / "docs" / "writing-a-study.md").read_text()
+    rows = re.findall(r"^\|[^|]+\| (`[^|]+) \| (`[a-z_]+\.[a-z_`., ]+) \|$", page, re.MULTILINE)
+    assert len(rows) > 10
+    for names, modules in ([re.findall("`(.+?)`", cell) for cell in row] for row in rows):
+        homes = [import_module(f"evopolicy.{module}") for module in modules]
+        assert all(any(hasattr(home, name) for home in homes) for name in names), names

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from evopolicy.compiled.gradients import apply_lstm, new_lstm
 from evopolicy.errors import InputError
 from evopolicy.genomes.dense import DenseGenome
-from evopolicy.policies.timed_policy import Window, choose_levels, describe_schedules
+from evopolicy.policies.schedules import describe_schedules
+from evopolicy.policies.timed_policy import Window, choose_levels
 from evopolicy.policies.transfers import transfer, transfer_space
 from evopolicy.predictors import recurrent
 from evopolicy.predictors.rio_draws import fit_draws
@@ -93,7 +94,7 @@ def test_rio_draws_have_the_true_skew_and_spread():
 @pytest.mark.parametrize("suffix", [".csv", ".parquet"])
 def test_a_large_table_is_streamed_whole_and_in_order(tmp_path, monkeypatch, suffix):
     monkeypatch.setattr(files, "_SMALL_BYTES", 500)
-    monkeypatch.setattr(files, "_BATCH_ROWS", 300)
+    monkeypatch.setattr(files, "BATCH_ROWS", 300)
     frame, path = pl.DataFrame({"n": range(2000), "name": "a, b"}), tmp_path / f"rows{suffix}"
     assert files.write_batches(frame.iter_slices(700), path) == 2000
     batches = list(files.read_batches(tmp_path))

@@ -66,6 +66,7 @@ def init(**given: Any) -> None:
 )
 @option("--expert FILE", "A policy to start from: a table, a rules file, file.py:NAME or a run.", Texts)
 @option("--genome", "The kind of policy: dense, graph to evolve the topology too, or rules.", default="dense")
+@option("--strategy", "nsga2 or, for graphs, alf.", default="nsga2")
 @option("--conditions", "The most conditions in a rule set; 0 offers none.  [default: 12]", int)
 @option("--preset", "default, or paper for the published method.", default="default")
 @shared("--population --generations --seconds --seed --encoding --threads --cluster --timeout --overwrite")

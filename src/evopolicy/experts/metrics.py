@@ -11,7 +11,7 @@ from scipy.special import ndtr
 
 from evopolicy.runs.record import Array, Record
 from evopolicy.search.fronts import front_of, hypervolume
-from evopolicy.search.parts import Lineage
+from evopolicy.search.lineage import Lineage
 
 
 class FrontMetrics(Record):

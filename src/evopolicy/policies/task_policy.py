@@ -14,7 +14,7 @@ from evopolicy.genomes.graph.layout import count_neurons
 from evopolicy.genomes.saving import AnyGenome
 from evopolicy.runs.record import Array, Arrays, Record
 from evopolicy.search.parts import Genome, Population
-from evopolicy.tasks.coding import Coding, decode, encode
+from evopolicy.tasks.coding import Coding, Member, decode, encode
 
 _forget, _note_activity = kernel(forget), kernel(note_activity)  # compiled for calls from Python
 
@@ -83,7 +83,7 @@ class TaskPolicy:
         if self._graph:
             _forget(self._network.program, self._network.values)
 
-    def act(self, observation: Any) -> Any:
+    def act(self, observation: Any) -> Member:
         """An action of the task's space."""
         is_flat = type(observation) is np.ndarray and observation.shape == self._flat_shape
         self._features[:] = observation if is_flat else self.coding.observations.features(observation)

@@ -11,26 +11,11 @@ from evopolicy.policies.task_policy import TaskPolicy
 from evopolicy.report.shell import Page
 from evopolicy.runs.record import Array
 from evopolicy.search.parts import Moment
+from evopolicy.tasks.builtin import NAMES, input_labels
 from evopolicy.tasks.coding import Space
 
 _MOST_LINKS, _MOST_SPECIES, _MOST_SPECIES_MOMENTS, _MOST_TRACES = 1500, 40, 200, 8
 # By built-in task: the constants that its scene in replays.js needs.
-_SCENES = {
-    "xor": (),
-    "sine": ("REACH",),
-    "cartpole": ("TRACK", "HALF_LENGTH"),
-    "dpnv": ("TRACK", "LONG_HALF", "SHORT_HALF"),
-    "flappy": ("WIDTH", "HEIGHT", "GROUND", "BIRD_X", "BIRD_RADIUS", "SPACING", "PIPE_WIDTH", "GAP"),
-    "snake": ("SIDE", "START_LENGTH"),
-    "castle": ("HEIGHT", "WIDTH", "MARGIN", "PERIOD", "BODY", "FINISH", "TIME"),
-}
-_INPUT_NAMES = {
-    "xor": ("a", "b"),
-    "sine": ("context",),
-    "cartpole": ("position", "speed", "angle", "spin"),
-    "dpnv": ("position", "long pole", "short pole"),
-    "flappy": ("height", "speed", "distance", "top", "bottom", "next distance", "next top", "next bottom"),
-}
 
 
 def task_report(
@@ -51,7 +36,7 @@ def task_report(
         },
         "species": _species(moments),
         "plots": _search_plots(summary, moments),
-        "network": _network(champion, _INPUT_NAMES.get(replay["scene"], ()) if replay else ()),
+        "network": _network(champion, input_labels(replay["scene"] or "") if replay else ()),
         "replay": replay,
     }
     title = f"{'Learning' if 'learning' in summary else 'Evolving'} {summary['task']}"
@@ -104,7 +89,7 @@ def _replay(
 ) -> dict[str, Any] | None:
     """A built-in task has a scene. Of any other compiled one, the first numbers of its state are plotted."""
     scene, constants = None, {}
-    if summary["task"] in _SCENES and summary["code"] is None:
+    if summary["task"] in NAMES and summary["code"] is None:
         task = import_module(f"evopolicy.tasks.builtin.{summary['task']}")
         # A task of the user's own may have the same name.
         spaces = (champion.coding.observations, champion.coding.actions)
@@ -112,13 +97,14 @@ def _replay(
         alike = [(each.kind, each.width) for each in spaces] == [(each.kind, each.width) for each in builtin]
         if alike and states.shape[1] in (0, task.TASK.state):
             scene = summary["task"]
-            constants = {name: getattr(task, name) for name in _SCENES[scene]}
-    if scene == "castle":
-        constants["TILES"] = task.TILES[0].tolist()
-        constants["HAZARDS"] = task.HAZARDS[: task.NEARBY[0, -1, 1]].tolist()
+            constants = {
+                name: np.asarray(getattr(task, name)).tolist() for name in getattr(task, "SCENE", ())
+            }
     if scene == "sine":
         contexts = np.linspace(-task.REACH, task.REACH, 161, dtype=np.float32)[:, None]
-        constants["CURVE"] = [(float(context[0]), float(champion.act(context)[0])) for context in contexts]
+        constants["CURVE"] = [
+            (float(context[0]), np.asarray(champion.act(context)).item()) for context in contexts
+        ]
     elif not len(actions):
         return None
 

@@ -16,7 +16,8 @@ from pydantic import Field
 
 from evopolicy.runs.record import Array, Record
 from evopolicy.search.fronts import front_of, spread_evenly
-from evopolicy.search.parts import Brood, Judged, Lineage, Moment, Population, Result, Scores
+from evopolicy.search.lineage import Lineage
+from evopolicy.search.parts import Brood, Judged, Moment, Population, Result, Scores
 from evopolicy.search.species import AlfSettings, GrowingGenome, LifeCycle, Species, speciate, steered
 from evopolicy.search.target import Confirm, fitness_of, recorded
 

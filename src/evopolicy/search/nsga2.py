@@ -7,7 +7,8 @@ from numpy.random import Generator
 
 from evopolicy.runs.record import Array, Record
 from evopolicy.search.fronts import best_first, front_of, hypervolume
-from evopolicy.search.parts import Brood, Genome, Judged, Lineage, Population, Result, Scores
+from evopolicy.search.lineage import Lineage
+from evopolicy.search.parts import Brood, Genome, Judged, Population, Result, Scores
 
 _SUITORS = 16  # random individuals, of which the nearest becomes the second parent
 

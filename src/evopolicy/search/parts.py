@@ -9,6 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from evopolicy.runs.record import Array, Arrays, Record
+from evopolicy.search.lineage import Lineage
 
 _COLUMNS = ("objectives", "violation", "ids")  # of `Judged`, with a row for each individual
 State = TypeVar("State", bound=Record)
@@ -144,31 +145,6 @@ class Judged(Record):
     def join(self, genome: Genome, other: "Judged") -> "Judged":
         columns = {name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in _COLUMNS}
         return Judged(population=genome.join([self.population, other.population]), **columns)
-
-
-class Lineage(Record):
-    """Who descends from whom. An individual's id is its position in order of birth."""
-
-    # One array a generation, so that recording a generation copies none of the earlier ones.
-    broods: tuple[Array, ...] = ()  # each (individuals, 2) parent ids, -1 for none
-    born: int = 0
-
-    def extended(self, parents: Array) -> tuple["Lineage", Array]:
-        """The lineage with one more brood, and that brood's ids."""
-        ids = np.arange(self.born, self.born + len(parents))
-        return self.model_copy(update={"broods": (*self.broods, parents), "born": self.born + len(ids)}), ids
-
-    def founder_shares(self, ids: Array) -> Array:
-        """(ids, founders) each one's descent from the first brood: a child is half of each parent."""
-        shares = np.zeros((self.born, len(ids)))
-        shares[ids, np.arange(len(ids))] = 1.0
-        end = self.born
-        for parents in reversed(self.broods[1:]):
-            children = shares[end - len(parents) : end]
-            for side in parents.T:
-                np.add.at(shares, side[side >= 0], children[side >= 0] / 2)
-            end -= len(parents)
-        return shares[:end].T
 
 
 class Moment(Record):

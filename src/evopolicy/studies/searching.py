@@ -8,9 +8,10 @@ import numpy as np
 from evopolicy.runs.driver import Driver
 from evopolicy.runs.record import Array
 from evopolicy.search.fronts import spread_evenly
+from evopolicy.search.lineage import Lineage
 from evopolicy.search.loop import Budget, drive_search, search_type, start_search
 from evopolicy.search.nsga2 import Nsga2, Rhea
-from evopolicy.search.parts import Judge, Lineage, Population
+from evopolicy.search.parts import Judge, Population
 from evopolicy.search.settings import Between, checked
 
 MOST_POPULATION = 2000

@@ -11,16 +11,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from io import BytesIO
-from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import polars as pl
-from polars.io.plugins import register_io_source
 
 from evopolicy.errors import InputError, listed
-from evopolicy.runs.files import check_free, staged
+from evopolicy.runs.files import staged
 from evopolicy.spaces import Reading
 from evopolicy.tables.cells import as_text, for_csv
 from evopolicy.tables.delimited import Malformed, read_delimited
@@ -42,7 +40,7 @@ Table: TypeAlias = Any
 """A path, or a pandas or Polars frame."""
 
 _WRITABLE = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
-_SMALL_BYTES, _BATCH_ROWS = 32_000_000, 200_000  # a larger file is read in parts of this size
+_SMALL_BYTES, BATCH_ROWS = 32_000_000, 200_000  # a larger file is read in parts of this size
 
 
 @dataclass(frozen=True)
@@ -61,23 +59,11 @@ def read_table(table: Table, drop_subtotals: bool = False) -> pl.DataFrame:
 
 def open_table(table: Table, context: Mapping[str, Reading] | None = None) -> Opened:
     """With `context`, a row that has one is never taken for a total or a note."""
-    (opened,) = _checked_parts(table, context or {}, streamed=False)
+    (opened,) = checked_parts(table, context or {}, streamed=False)
     return opened
 
 
-def read_batches(table: Table) -> Iterator[pl.DataFrame]:
-    """`read_table` in bounded memory, for a frame, a file, or every CSV and Parquet file in a folder."""
-    sources, endings = [table], (*PARQUET_ENDINGS, ".csv")
-    if isinstance(table, str | PathLike) and (folder := Path(table)).is_dir():
-        sources = sorted(path for path in folder.rglob("*") if path.suffix.lower() in endings)
-        if not sources:
-            raise InputError(f"The folder {folder} holds no CSV or Parquet file. Check its name.")
-    for source in sources:
-        for part in _checked_parts(source, {}, streamed=True):
-            yield from part.frame.iter_slices(_BATCH_ROWS)
-
-
-def _checked_parts(table: Table, context: Mapping[str, Reading], streamed: bool) -> Iterator[Opened]:
+def checked_parts(table: Table, context: Mapping[str, Reading], streamed: bool) -> Iterator[Opened]:
     """The table in one part or, if it is `streamed` from a large file, in several."""
     is_file, empty = isinstance(table, str | PathLike), True
     for part in _file_parts(Path(table), context, streamed) if is_file else [_frame_table(table)]:
@@ -108,7 +94,7 @@ def _file_parts(given: Path, context: Mapping[str, Reading], streamed: bool) -> 
     with _refusing(path):
         if ending in PARQUET_ENDINGS:
             with scanning(path) as scan:
-                for frame in scan.collect_batches(chunk_size=_BATCH_ROWS) if in_parts else [_collected(scan)]:
+                for frame in scan.collect_batches(chunk_size=BATCH_ROWS) if in_parts else [_collected(scan)]:
                     yield _typed_table(frame.get_columns(), path)
         elif ending in SHEET_ENDINGS:
             sheet = read_sheet(path, sheet_name)
@@ -204,39 +190,3 @@ def _check_one_sheet(path: Path) -> None:
             raise InputError(
                 f"{path} has the sheets {listed(names)}, which would all be lost. Choose another --out."
             )
-
-
-def check_stream_name(path: Path, overwrite: bool) -> None:
-    if path.suffix.lower() not in (".csv", ".parquet"):
-        raise InputError(
-            f"Cannot tell which format to write to {path}. End its name in '.csv' or '.parquet'."
-        )
-    check_free(path, overwrite)
-
-
-def write_batches(batches: Iterator[pl.DataFrame], path: Path) -> int:
-    """Write all of at least one batch, or nothing. Returns the number of rows."""
-    if is_csv := path.suffix.lower() == ".csv":
-        batches = map(for_csv, batches)
-    first, rows = next(batches), 0
-    refusals: list[InputError] = []
-
-    def source(*_: object) -> Iterator[pl.DataFrame]:
-        nonlocal rows
-        try:
-            for batch in chain([first], batches):
-                if batch.schema != first.schema:
-                    raise InputError(
-                        "The files' columns differ in name, order or type. Give them one at a time."
-                    )
-                rows += len(batch)
-                yield batch
-        except InputError as error:
-            refusals.append(error)  # Polars would wrap it in an error of its own
-
-    frame = register_io_source(source, schema=first.schema)
-    with staged(path) as draft:
-        (frame.sink_csv if is_csv else frame.sink_parquet)(draft)
-        if refusals:
-            raise refusals[0]
-    return rows

@@ -61,12 +61,12 @@ const SCENES = {
     pen.view(task.HEIGHT, middle);
     for (let row = 0; row < task.HEIGHT; row++) {
       for (let column = Math.floor(middle - task.HEIGHT); column < middle + task.HEIGHT; column++) {
-        const tile = task.TILES[row + task.MARGIN][column + task.MARGIN];
+        const tile = task.FIRST_TILES[row + task.MARGIN][column + task.MARGIN];
         if (tile) pen.box(tile > 0 ? "#8792a0" : "#e2672a", column + 0.02, row + 0.02, 0.96, 0.96);
       }
     }
     pen.box(SERIES[6], task.FINISH, 1, 0.12, task.HEIGHT - 3);
-    for (const [centreX, centreY, wide, high, phase] of task.HAZARDS) {
+    for (const [centreX, centreY, wide, high, phase] of task.FIRST_HAZARDS) {
       const turn = (2 * Math.PI * (state[task.TIME] + phase)) / task.PERIOD;
       pen.disc(SERIES[4], centreX + wide * Math.cos(turn), centreY + high * Math.sin(turn), 0.3);
     }

@@ -12,7 +12,7 @@ import numpy as np
 from evopolicy.errors import InputError, check_range, unknown
 from evopolicy.experts.metrics import ancestry, compare_fronts, contributions, dominates
 from evopolicy.judges.rollout import deciding, following, roll_out
-from evopolicy.policies.timed_policy import describe_schedules
+from evopolicy.policies.schedules import describe_schedules
 from evopolicy.progress import step
 from evopolicy.runs.driver import resumable
 from evopolicy.runs.record import Array

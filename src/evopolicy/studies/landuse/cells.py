@@ -10,7 +10,8 @@ from evopolicy.errors import InputError
 from evopolicy.runs.record import Array
 from evopolicy.studies.columns import column_called, label_of, name_key, numbers_in, require_columns
 from evopolicy.tables.cells import LOOSE_TRUTH, key_of, keys_of
-from evopolicy.tables.files import Table, read_batches
+from evopolicy.tables.files import Table
+from evopolicy.tables.streams import read_batches
 
 USES = ("crop", "pastr", "primf", "primn", "range", "secdf", "secdn", "urban")
 MOVABLE = ("crop", "pastr", "range", "secdf", "secdn")

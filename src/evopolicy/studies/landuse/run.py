@@ -21,7 +21,8 @@ from evopolicy.studies.landuse.emissions import Bookkeeper
 from evopolicy.studies.landuse.moves import OBJECTIVES, Landscape
 from evopolicy.studies.study_run import StudyRun, StudySummary
 from evopolicy.tables.encoding import decodes
-from evopolicy.tables.files import Table, check_stream_name, read_batches, write_batches
+from evopolicy.tables.files import Table
+from evopolicy.tables.streams import check_stream_name, read_batches, write_batches
 from evopolicy.threads import use_threads
 
 _ADDED = (*(f"prescribed_{name}" for name in DIFFS), *(f"predicted_{name}" for name in OBJECTIVES))

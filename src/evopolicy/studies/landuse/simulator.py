@@ -16,7 +16,7 @@ from numpy.random import Generator
 from evopolicy.errors import check_range
 from evopolicy.runs.record import Array
 from evopolicy.studies.landuse.cells import CROPS, DIFFS, SIMULATED, USES
-from evopolicy.tables.files import check_stream_name, write_batches
+from evopolicy.tables.streams import check_stream_name, write_batches
 
 YEARS = range(1851, 2022)
 MOST_CELLS = 200_000

@@ -1,4 +1,7 @@
-"""The built-in tasks. Importing this registers each with Gymnasium, as `evopolicy/NAME-v0`."""
+"""The built-in tasks. Importing this registers each with Gymnasium, as `evopolicy/NAME-v0`.
+
+Beside its TASK, a module may name what is OBSERVED, and for the report its inputs' LABELS and its SCENE's constants.
+"""
 
 from importlib import import_module
 from typing import Any
@@ -23,6 +26,10 @@ def builtin_task(name: str) -> Task:
 def observation_names(name: str) -> tuple[str, ...]:
     """What rules call the observations of a built-in task or of its original in Gymnasium, if it says."""
     return _definitions(_IN_GYMNASIUM.get(name, name)).get("OBSERVED", ())
+
+
+def input_labels(name: str) -> tuple[str, ...]:
+    return _definitions(name).get("LABELS", ())
 
 
 def paper_ensemble(name: str) -> str:

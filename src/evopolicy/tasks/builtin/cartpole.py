@@ -45,6 +45,8 @@ def step(state: Array, action: Array, rng: Array) -> tuple[float, bool]:
 
 
 _REACH = np.array([2 * TRACK, 50, 2 * TILT, 50], np.float32)
+SCENE = ("TRACK", "HALF_LENGTH")
+LABELS = OBSERVED
 TASK = Task(
     name="cartpole",
     state=4,

@@ -149,6 +149,8 @@ def _exam(level: int, name: str) -> Exam:
     return Exam(name, start[None], steps=3000, goal=FINISH * PIXELS)
 
 
+FIRST_TILES, FIRST_HAZARDS = TILES[0], HAZARDS[: NEARBY[0, -1, 1]]
+SCENE = ("HEIGHT", "WIDTH", "MARGIN", "PERIOD", "BODY", "FINISH", "TIME", "FIRST_TILES", "FIRST_HAZARDS")
 TASK = Task(
     name="castle",
     state=STATE,

@@ -80,6 +80,8 @@ def _standard_starts() -> Array:
     return np.pad((2 * shares - 1) * reach, ((0, 0), (0, 2)))
 
 
+SCENE = ("TRACK", "LONG_HALF", "SHORT_HALF")
+LABELS = ("position", "long pole", "short pole")
 TASK = Task(
     name="dpnv",
     state=6,

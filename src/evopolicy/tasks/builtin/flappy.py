@@ -45,6 +45,8 @@ def step(state: Array, action: Array, rng: Array) -> tuple[float, bool]:
 
 
 _GATE_LEAST, _GATE_MOST = (0.0, HIGHEST_GAP, HIGHEST_GAP + GAP), (HEIGHT, LOWEST_GAP, LOWEST_GAP + GAP)
+SCENE = ("WIDTH", "HEIGHT", "GROUND", "BIRD_X", "BIRD_RADIUS", "SPACING", "PIPE_WIDTH", "GAP")
+LABELS = ("height", "speed", "distance", "top", "bottom", "next distance", "next top", "next bottom")
 TASK = Task(
     name="flappy",
     state=5,

@@ -22,6 +22,8 @@ def step(state: Array, action: Array, rng: Array) -> tuple[float, bool]:
     return -abs(action[0] - 3 * math.sin(state[0] / 2)), True
 
 
+SCENE = ("REACH",)
+LABELS = ("context",)
 TASK = Task(
     name="sine",
     state=1,

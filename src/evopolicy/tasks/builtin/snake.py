@@ -70,6 +70,7 @@ def step(state: Array, action: Array, rng: Array) -> tuple[float, bool]:
     return 1.0, False
 
 
+SCENE = ("SIDE", "START_LENGTH")
 TASK = Task(
     name="snake",
     state=BOARD + CELLS,

@@ -21,6 +21,7 @@ def step(state: Array, action: Array, rng: Array) -> tuple[float, bool]:
     return 1.0 - (expected - action[0]) ** 2, state[0] == 4
 
 
+LABELS = ("a", "b")
 TASK = Task(
     name="xor",
     state=1,
