@@ -1,4 +1,6 @@
-PYTHON ?= python3
+# evopolicy also runs on 3.15, but its tests need onnxruntime, which has no build for that yet.
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 
 .PHONY: demo test lint pin bench
@@ -7,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/evopolicy demo
 
 test: lint
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -22,7 +24,7 @@ lint: .venv/installed
 
 # Rewrites constraints.txt from pyproject.toml. Needs uv.
 pin:
-	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+	uv pip compile --quiet --upgrade --universal --python-version $(VERSION) --extra dev --no-header --no-annotate \
 		--output-file constraints.txt pyproject.toml
 
 bench: .venv/installed

@@ -2,8 +2,8 @@
 # `make bench` for all, or `make -f benchmarks/Makefile tables` for one page.
 
 DATA ?= ../shared/data
-PYTHON312 ?= python3.12
-PYTHONS ?= python3.11 python3.13
+PYTHON ?= python$(shell cat .python-version)
+PYTHONS ?= python3.14 python3.15
 SEEDS := 0 1 2 3 4 5 6 7 8 9
 
 OURS := .venv/bin/python -m
@@ -17,12 +17,12 @@ all: tables rules tasks learning studies delivery commands package
 
 # EconML needs older versions of some of our dependencies, so it runs in a process of its own.
 .venv-econml/installed: benchmarks/econml.txt
-	python3 -m venv .venv-econml
+	$(PYTHON) -m venv .venv-econml
 	.venv-econml/bin/pip install --quiet --requirement $<
 	touch $@
 
 .venv-peers/installed: benchmarks/peers.txt pyproject.toml
-	$(PYTHON312) -m venv .venv-peers
+	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet --requirement $< --editable ".[all]"
 	touch $@
 

@@ -3,16 +3,14 @@
 import logging
 import time
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
-
-Result = TypeVar("Result")
+from typing import Any
 
 
 def silence() -> None:
     logging.getLogger("evopolicy").setLevel("ERROR")
 
 
-def timed(work: Callable[[], Result], repeats: int = 1) -> tuple[float, Result]:
+def timed[Result](work: Callable[[], Result], repeats: int = 1) -> tuple[float, Result]:
     """The least of `repeats` wall times, and the result."""
     times = []
     for _ in range(repeats):

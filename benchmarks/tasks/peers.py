@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import neat
+import radiate
 
 from evopolicy.tasks.builtin import builtin_task
 from evopolicy.tasks.compiler import ACTION, ENDED, RESET, STEP, compile_task
@@ -115,8 +116,6 @@ def neat_network(genome: Any, config: Any) -> Any:
 
 def radiate_engine(fitness: Callable[[Any], float], size: int, generations: int, seed: int) -> Any:
     """Recurrent graphs with NEAT speciation. Its threads need a Python without the GIL, so it runs on one."""
-    import radiate  # here, because it needs Python 3.12 and neat-python does not
-
     radiate.random.seed(seed)
     op = radiate.Op
     return (

@@ -5,15 +5,15 @@ ordered labels, or a fraction of the total for a mixture's share.
 """
 
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
 from evopolicy.runs.record import Array, Record
 
-ValueKind: TypeAlias = Literal["number", "boolean", "text", "date"]
-ActionKind: TypeAlias = Literal["real", "integer", "ordered", "choice", "share"]
-Label: TypeAlias = bool | int | float | str
+type ValueKind = Literal["number", "boolean", "text", "date"]
+type ActionKind = Literal["real", "integer", "ordered", "choice", "share"]
+type Label = bool | int | float | str
 
 
 class Reading(Record):
@@ -108,7 +108,7 @@ class ActionSpace(Record):
         """(2, actions)."""
         return np.array([(action.low, action.high) for action in self.actions]).T
 
-    def with_gates(self) -> "ActionSpace":
+    def with_gates(self) -> ActionSpace:
         actions = (
             action.model_copy(update={"gated": action.kind in ("real", "integer")}) for action in self.actions
         )

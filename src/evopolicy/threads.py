@@ -6,14 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
 
 from evopolicy.errors import check_range
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _limit: ContextVar[int] = ContextVar("threads", default=_CORES)
@@ -48,7 +44,7 @@ def _pool(size: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(size, "evopolicy", initializer=_limit.set, initargs=(1,))
 
 
-def map_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def map_threads[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """`map` on threads, for functions that release the GIL."""
     items = list(items)
     if min(thread_count(), len(items)) <= 1:

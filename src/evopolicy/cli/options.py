@@ -7,12 +7,12 @@ and these decorators write the signature that Typer reads.
 from collections.abc import Callable
 from inspect import Parameter, Signature
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-Command: TypeAlias = Callable[..., None]
-Declaration: TypeAlias = Callable[[Command], Command]
+type Command = Callable[..., None]
+type Declaration = Callable[[Command], Command]
 REQUIRED = Parameter.empty
 
 

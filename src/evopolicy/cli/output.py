@@ -126,7 +126,7 @@ def show_truth(summary: TableSummary) -> None:
     _console.print(table)
 
 
-def show_rules(found: "Rules") -> None:
+def show_rules(found: Rules) -> None:
     subject = f"where {found.of} departs from {found.against}" if found.against else found.of
     names = list(found.best.means or ())
     table = _table(

@@ -7,7 +7,7 @@ from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Generic
+from typing import Any
 
 import numpy as np
 from gymnasium import Space as GymSpace
@@ -28,7 +28,7 @@ from evopolicy.runs.folder import read_part, read_summary, write_run
 from evopolicy.runs.record import Record
 from evopolicy.search.alf import Alf, AlfState
 from evopolicy.search.loop import ASK, JUDGE, Budget, Search, drive_search, run_search, start_search
-from evopolicy.search.parts import Scores, State
+from evopolicy.search.parts import Scores
 from evopolicy.search.settings import GenomeChoice, StrategyChoice, checked
 from evopolicy.search.target import Confirming
 from evopolicy.tasks.catalog import MOST_UNITS, OpenedTask, open_task
@@ -123,7 +123,7 @@ class Counts(Record, extra="ignore"):
     failures: Counter[str] = Field(default_factory=Counter)  # by cause; the worker adds to it
 
 
-class TaskSearch(Counts, Generic[State]):
+class TaskSearch[State: Record](Counts):
     search: Search[State]
 
 
@@ -191,7 +191,7 @@ class Evolution:
         self._progress = _Progress(options=chosen, coding=coding, target=target, search=search)
 
     @classmethod
-    def open(cls, folder: str | PathLike[str]) -> "Evolution":
+    def open(cls, folder: str | PathLike[str]) -> Evolution:
         """The search that `save` wrote. It asks for the generation that was not yet told."""
         if read_summary(Path(folder)).get("kind") != "evolution":
             raise InputError(f"{folder} holds no search. Give a folder that Evolution.save wrote.")

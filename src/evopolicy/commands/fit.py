@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from os import PathLike
 from time import perf_counter
-from typing import Any, TypeAlias
+from typing import Any
 
 from evopolicy.compiled.kernel import compiling_announced
 from evopolicy.predictors.predictor import FittedPredictor
@@ -33,7 +33,7 @@ from evopolicy.tabular.vetting import read_decisions
 from evopolicy.threads import reproducible_threads
 from evopolicy.workers.placement import Placement
 
-Texts: TypeAlias = str | Sequence[str] | None
+type Texts = str | Sequence[str] | None
 
 
 @resumable("fit", files=("table", "spec", "expert"), code=("predictor",))

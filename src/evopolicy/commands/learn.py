@@ -108,7 +108,7 @@ class Learner:
         self.progress = Progress(settings=settings, coding=blank_coding(observations, actions))
 
     @classmethod
-    def open(cls, folder: str | PathLike[str]) -> "Learner":
+    def open(cls, folder: str | PathLike[str]) -> Learner:
         """The learner that `save` wrote."""
         if read_summary(Path(folder)).get("kind") != "learner":
             raise InputError(f"{folder} holds no learner. Give a folder that Learner.save wrote.")

@@ -1,6 +1,7 @@
 """`resume`: go on with a run that was cut off, or give a finished one a larger budget."""
 
 import inspect
+from annotationlib import Format
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
@@ -57,7 +58,7 @@ def resume(
             say(f"The run in {folder} is finished. {reason}")
             return load(folder)
 
-        signature = inspect.signature(recipe.workflow)
+        signature = inspect.signature(recipe.workflow, annotation_format=Format.STRING)
         where = {"threads": threads, "cluster": cluster, "timeout": timeout}
         changes = budget | {name: value for name, value in where.items() if value is not None}
         if foreign := sorted(changes.keys() - signature.parameters.keys()):

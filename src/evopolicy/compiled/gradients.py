@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from threading import Lock
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,8 +21,6 @@ _FOLDER, _LEAST_SECONDS = "jax_compilation_cache_dir", "jax_persistent_cache_min
 # JAX's settings belong to the whole process, so the first thread in changes them and the last out restores.
 _turn, _inside = Lock(), 0
 _theirs: dict[str, Any] = {}
-Parameters = TypeVar("Parameters")
-Model = TypeVar("Model")
 Loss = Callable[..., jax.Array]
 
 _MOMENTS = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam())
@@ -111,7 +109,7 @@ def descend(loss: Loss, parameters: Any, moments: Any, batches: Any, rates: Any)
     return jax.lax.scan(step, (parameters, moments), (batches, rates))[0]
 
 
-def training(
+def training[Parameters](
     loss: Loss, parameters: Parameters, rates: Array, draw: Callable[[], Any]
 ) -> Iterator[Parameters]:
     """The parameters, as NumPy arrays, after each epoch of Adam at the learning `rates` (epochs, steps).
@@ -124,12 +122,14 @@ def training(
         yield jax.tree.map(np.array, parameters)
 
 
-def train(loss: Loss, parameters: Parameters, rates: Array, draw: Callable[[], Any]) -> Parameters:
+def train[Parameters](
+    loss: Loss, parameters: Parameters, rates: Array, draw: Callable[[], Any]
+) -> Parameters:
     """The parameters after the last epoch of `training`."""
     return list(training(loss, parameters, rates, draw))[-1]
 
 
-def stop_early(
+def stop_early[Model](
     scored: Iterable[tuple[Model, float]], patience: Callable[[int], int], start: tuple[Model, float]
 ) -> Model:
     """The model of least validation error, once `patience(its epoch)` further epochs have brought none better."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core import event
@@ -14,8 +14,6 @@ from numba.extending import register_jitable
 
 from evopolicy.cache import cache_folder
 from evopolicy.progress import say
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SOURCE_ROOT = Path(__file__).parents[2]
 _OUR_IMPORT = re.compile(rb"^from (evopolicy[\w.]*) import (\w*)", re.MULTILINE)
@@ -38,7 +36,7 @@ def _source_hash(path: Path) -> str:
     return digest.hexdigest()[:16]
 
 
-def kernel_with(**options: Any) -> Callable[[Function], Function]:
+def kernel_with[Function: Callable[..., Any]](**options: Any) -> Callable[[Function], Function]:
     """`kernel` with further options of `numba.njit`. Never give the `nnan` flag: it hides NaN."""
 
     def compile_lazily(function: Function) -> Function:
@@ -55,17 +53,17 @@ def kernel_with(**options: Any) -> Callable[[Function], Function]:
     return compile_lazily
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL, so `threads.spread` can run it."""
     return kernel_with()(function)
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a small function that only kernels call."""
     return cast(Function, numba.njit(forceinline=True, **_OPTIONS)(function))
 
 
-def borrowing(function: Function) -> Function:
+def borrowing[Function: Callable[..., Any]](function: Function) -> Function:
     """`inlined` without reference counts, which can cost more than the work. It must not create arrays.
 
     Python can still call it, uncompiled.
@@ -73,7 +71,7 @@ def borrowing(function: Function) -> Function:
     return cast(Function, register_jitable(forceinline=True, _nrt=False, error_model="numpy")(function))
 
 
-def lean(function: Function) -> Function:
+def lean[Function: Callable[..., Any]](function: Function) -> Function:
     """`borrowing`, for a function too large to inline into each of its callers."""
     return cast(Function, register_jitable(_nrt=False, error_model="numpy")(function))
 

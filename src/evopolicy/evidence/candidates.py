@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, cast
+from typing import Literal, cast
 
 import numpy as np
 from scipy.optimize import linprog
@@ -12,7 +12,7 @@ from evopolicy.policies.table_policy import Lottery, Policy, TablePolicy
 from evopolicy.runs.record import Array
 from evopolicy.tables.objectives import Goals
 
-PolicyKind: TypeAlias = Literal["constant", "lottery", "rules", "network"]
+type PolicyKind = Literal["constant", "lottery", "rules", "network"]
 
 _WORTH_A_LOTTERY = 0.06  # of the gain over the poorest candidate that qualifies
 _TOLERANCE = 1e-9
@@ -29,7 +29,7 @@ class Entry:
     size: int | None = None  # of rules
     constant: Array | None = None  # the actions of a constant
     margins: Array | float = 0.0  # (limits,) the room that doubt about an outcome's mean demands
-    members: tuple[tuple[float, "Entry"], ...] = ()  # of a lottery, with their shares, the largest first
+    members: tuple[tuple[float, Entry], ...] = ()  # of a lottery, with their shares, the largest first
 
     @property
     def targeted(self) -> bool:

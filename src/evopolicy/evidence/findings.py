@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -32,8 +31,7 @@ from evopolicy.policies.projection import STATUSES
 from evopolicy.runs.record import Array, Record
 from evopolicy.tables.objectives import Goals
 
-Item = TypeVar("Item")
-Gains: TypeAlias = dict[str, Gain | None]
+type Gains = dict[str, Gain | None]
 
 
 class PolicyFindings(Record):
@@ -89,7 +87,7 @@ class Proposal:
     observed: Array  # the table's own means
     chances_known: bool
 
-    def listing(self, name: str | None, entry: Entry | None = None) -> "Proposal":
+    def listing(self, name: str | None, entry: Entry | None = None) -> Proposal:
         """With one more policy in the front, by default the baseline of that name."""
         if name is None or name in self.front:
             return self
@@ -104,7 +102,7 @@ def examine(
     """`experts` holds each expert's actions and statuses on the test rows."""
     goals, test, base = proposal.goals, evaluator.aipw, proposal.baselines[proposal.baseline]
 
-    def by_name(values: Iterable[Item]) -> dict[str, Item]:
+    def by_name[Item](values: Iterable[Item]) -> dict[str, Item]:
         return dict(zip(goals.names, values, strict=True))
 
     constants = [values for values, _ in evaluator.each([entry.policy for entry in proposal.constants])]

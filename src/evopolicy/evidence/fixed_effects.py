@@ -7,7 +7,7 @@ fixed-effects, estimator). That also takes away part of the action's own variati
 
 from collections.abc import Sequence
 from itertools import combinations
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -18,7 +18,7 @@ from evopolicy.predictors.recurrence import key_codes, likeness, others_mean
 from evopolicy.runs.record import Array
 from evopolicy.tables.decisions import Rows, number_combinations
 
-Key: TypeAlias = tuple[str, ...]  # the columns that together make a label
+type Key = tuple[str, ...]  # the columns that together make a label
 
 _MOST_PAIRED, _MOST_PAIRS = 6, 2
 _CLEAR, _LEANING = 4.0, 2.0  # standard errors by which a pair's labels differ in outcome and in action

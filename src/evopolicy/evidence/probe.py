@@ -27,7 +27,7 @@ class Probe:
     coded: Array  # their actions
 
     @classmethod
-    def of(cls, decisions: Decisions, values: pl.DataFrame, actions: Array) -> "Probe":
+    def of(cls, decisions: Decisions, values: pl.DataFrame, actions: Array) -> Probe:
         roles, order = decisions.roles, np.random.default_rng(0).permutation(len(values))[:MOST_ROWS]
         columns = list(dict.fromkeys([*roles.context, *roles.strata]))
         encoder = fit_encoder(values[order], columns, decisions.readings, decisions.labels, roles.time)

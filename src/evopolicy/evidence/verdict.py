@@ -1,7 +1,7 @@
 """The verdict on the recommended policy, and what would make it more or less certain."""
 
 from math import ceil
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 from scipy.special import chdtri, nctdtr, ndtri, stdtrit
@@ -16,8 +16,8 @@ from evopolicy.evidence.aipw import (
 from evopolicy.runs.record import Array, Record
 from evopolicy.tables.objectives import Objective
 
-Verdict: TypeAlias = Literal["better", "promising", "no-evidence", "worse", "cannot-judge"]
-Baseline: TypeAlias = Literal["practice", "untargeted"]
+type Verdict = Literal["better", "promising", "no-evidence", "worse", "cannot-judge"]
+type Baseline = Literal["practice", "untargeted"]
 
 BASELINE_NAMES = {"practice": "current practice", "untargeted": "untargeted action within the limits"}
 # On fewer effective rows than this, a gain so many times the predictor's own claim is one of a few odd rows.
@@ -122,7 +122,7 @@ def pilot_rows(gain: float, observed: Array, groups: Array) -> int:
     """
     sums = np.bincount(groups, observed - observed.mean())
     freedom, size = max(len(sums) - 1, 1), len(observed) / len(sums)
-    variance = max(observed.var() / size, sums @ sums / freedom / size**2)  # of one group's mean
+    variance = np.maximum(observed.var() / size, sums @ sums / freedom / size**2)  # of one group's mean
     variances = variance * freedom / chdtri(freedom, (np.arange(200) + 0.5) / 200)
 
     def power(pairs: int) -> float:

@@ -1,10 +1,11 @@
 """Experts: a table, a rules file, a function or an earlier run, asked about contexts in the table's own language."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -25,7 +26,7 @@ from evopolicy.tables.frames import is_pandas
 from evopolicy.tables.roles import Roles
 from evopolicy.tables.values import read_values
 
-ExpertKind: TypeAlias = Literal["table", "rules", "function", "run"]
+type ExpertKind = Literal["table", "rules", "function", "run"]
 
 _COVERED = 0.9  # of our contexts, for an expert's table to be looked up in
 _ROWS_TO_TRY = 20  # a function that fails on them all is given the whole frame
@@ -203,7 +204,7 @@ def ask_function(function: Callable[..., Any], language: Language, values: pl.Da
         raise InputError(f"It is a {type(function).__name__}, not a function.")
     if hasattr(owner_of(function), "predict"):
         return _ask_whole(function, language, frame)
-    wanted = list(inspect.signature(function).parameters)
+    wanted = list(inspect.signature(function, annotation_format=Format.STRING).parameters)
     by_name = bool(wanted) and set(wanted) <= set(frame.columns)
     answers, errors = [], []
     for row in frame.iter_rows(named=True):

@@ -38,7 +38,7 @@ def exp(number: float) -> float:
 def power(base: float, exponent: float) -> float:
     try:
         return math.pow(base, exponent)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return nan if base < 0 and exponent % 1 else -inf if base < 0 and exponent % 2 else inf
 
 

@@ -46,7 +46,7 @@ def table_as_onnx(program: TableProgram, policy: str, standing: str = "") -> byt
     return graph.model(inputs, outputs, note, verdict=standing)
 
 
-def _spelt(output: Output, rows: "RowTensors") -> ValueInfoProto:
+def _spelt(output: Output, rows: RowTensors) -> ValueInfoProto:
     graph, tensor, labels = rows.graph, rows.full(output.value), output.labels
     is_text = bool(labels) and isinstance(labels[0], str)
     if labels:
@@ -117,7 +117,7 @@ class RowTensors:
     def __contains__(self, value: object) -> bool:
         return value in self.tensors or (self._outer is not None and value in self._outer)
 
-    def take(self, chosen: str, graph: OnnxGraph | None = None) -> "RowTensors":
+    def take(self, chosen: str, graph: OnnxGraph | None = None) -> RowTensors:
         graph = graph or self.graph
         return RowTensors(graph, graph.add("Shape", chosen), self, chosen)
 

@@ -16,14 +16,14 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial, partialmethod, reduce
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 from weakref import WeakValueDictionary
 
 from evopolicy.exports import arithmetic
 from evopolicy.spaces import Label
 
-Kind: TypeAlias = Literal["number", "boolean", "text", "several"]
-Operand: TypeAlias = "Value | float | str"
+type Kind = Literal["number", "boolean", "text", "several"]
+type Operand = Value | float | str
 
 
 class Operation(NamedTuple):
@@ -64,7 +64,7 @@ OPERATIONS = {
 _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1, "least": math.inf, "greatest": -math.inf}
 _COMMUTATIVE = ("add", "multiply", "least", "greatest", "and", "or")
 _INPUTS_A_LAYER = 64  # SQL nests one expression for each
-_nodes: "WeakValueDictionary[object, Value]" = WeakValueDictionary()
+_nodes: WeakValueDictionary[object, Value] = WeakValueDictionary()
 _DEEPEST_EXPRESSION = 24
 
 
@@ -72,7 +72,7 @@ _DEEPEST_EXPRESSION = 24
 class Value:
     operation: str
     kind: Kind
-    arguments: tuple["Value", ...] = ()
+    arguments: tuple[Value, ...] = ()
     detail: Any = None
     level: int = 0  # 0 for a row's values; deeper for those inside a block
 
@@ -80,10 +80,10 @@ class Value:
     def is_constant(self) -> bool:
         return self.operation == "constant"
 
-    def _with(self, operation: str, other: Operand) -> "Value":
+    def _with(self, operation: str, other: Operand) -> Value:
         return apply(operation, self, other)
 
-    def _after(self, operation: str, other: Operand) -> "Value":
+    def _after(self, operation: str, other: Operand) -> Value:
         return apply(operation, other, self)
 
     __add__, __radd__ = partialmethod(_with, "add"), partialmethod(_after, "add")
@@ -95,19 +95,19 @@ class Value:
     __and__, __or__ = partialmethod(_with, "and"), partialmethod(_with, "or")
     __array_ufunc__ = None  # so that a NumPy number on the left defers to these
 
-    def __neg__(self) -> "Value":
+    def __neg__(self) -> Value:
         return apply("subtract", 0, self)
 
-    def __abs__(self) -> "Value":
+    def __abs__(self) -> Value:
         return apply("abs", self)
 
-    def __invert__(self) -> "Value":
+    def __invert__(self) -> Value:
         return self.arguments[0] if self.operation == "not" else apply("not", self)
 
     def __bool__(self) -> bool:
         raise TypeError("a Value is known only when the export runs: use `where`")
 
-    def equals(self, other: Operand) -> "Value":
+    def equals(self, other: Operand) -> Value:
         return apply("equal", self, other)
 
 

@@ -67,7 +67,7 @@ def table_as_python(program: TableProgram, policy: str, standing: str = "") -> b
     return _module(head, ["arithmetic", "cells"], {"COLUMNS": columns} | writer.tables, tail)
 
 
-def _spelt(output: Output, writer: "_PythonWriter") -> str:
+def _spelt(output: Output, writer: _PythonWriter) -> str:
     value = writer.text[output.value]
     if output.labels:
         return f"{(*output.labels, None)!r}[int({value})]"

@@ -31,7 +31,7 @@ class Side(NamedTuple):
     high: Value
     levels: list[Value]  # whether each is open
 
-    def within(self, low: ops.Operand, high: ops.Operand) -> "Side":
+    def within(self, low: ops.Operand, high: ops.Operand) -> Side:
         return self._replace(low=ops.greatest(self.low, low), high=ops.least(self.high, high))
 
 

@@ -65,8 +65,11 @@ def table_program(harness: Harness, policy: Policy, lot: str | None = None) -> T
         point, status = projection.of(asked_by(policy))
         if rules := as_rules(policy.genome):
             point = _as_said(harness, said_by(rules, policy), point, status)
-    amounts, infeasible = map(operator.mul, point, units_of(space, row)), status.equals(INFEASIBLE)
-    outputs = map(partial(_output, infeasible), space.actions, amounts, possible)
+    amounts, infeasible = (
+        map(operator.mul, point, units_of(space, row), strict=True),
+        status.equals(INFEASIBLE),
+    )
+    outputs = map(partial(_output, infeasible), space.actions, amounts, possible, strict=True)
     inputs = readings | ({lot: Reading(kind="number")} if lot else {})
     return TableProgram(inputs, [*outputs, Output("status", status, STATUSES)], harness.encoder.columns)
 
@@ -119,11 +122,13 @@ class _Projection:
         space, clauses = self.harness.space, len(self.harness.requirements.clauses)
         by_action = [asked[first:end] for first, end in pairwise(space.first_outputs)]
         usual = [_outputs_for(*pair) for pair in zip(space.actions, self.tried.usual, strict=True)]
-        first_wish = list(map(partial(ops.where_each, self.tried.unfamiliar), usual, by_action))
+        first_wish = list(map(partial(ops.where_each, self.tried.unfamiliar), usual, by_action, strict=True))
         has_planes = bool(allowed_by(self.harness, self.row, value_of(0))[2])
         point, status, settled = [value_of(0)] * len(by_action), value_of(INFEASIBLE), FALSE
         for tier in range(3 if clauses else 0):
-            wishes = list(map(_decode, space.actions, first_wish if tier == TRIED_HERE else usual))
+            wishes = list(
+                map(_decode, space.actions, first_wish if tier == TRIED_HERE else usual, strict=True)
+            )
             regions = 1 if tier == ANYTHING else len(self.harness.guard.regions)
             unrolled = clauses * regions <= (1 if has_planes else _MOST_UNROLLED)
             candidate_at = partial(self._candidate, tier, regions, wishes, ~settled)
@@ -146,7 +151,7 @@ class _Projection:
             opened &= pick(guard.cell_regions[:, int(region.detail)], self.tried.cell)
         elif tier == TRIED_HERE:
             opened &= pick(guard.cell_regions.ravel(), self.tried.cell * regions + region)
-        nearest = list(map(_nearest, box, wishes))
+        nearest = list(map(_nearest, box, wishes, strict=True))
         point, cost = [amount for amount, _ in nearest], ops.total(miss for _, miss in nearest)
         if not planes:
             return Alternative(opened, cost, cost, point)

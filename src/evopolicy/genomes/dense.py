@@ -29,7 +29,7 @@ class DenseGenome(Record):
     recurrent: ClassVar[bool] = False
 
     @staticmethod
-    def of(population: Population) -> "DenseGenome":
+    def of(population: Population) -> DenseGenome:
         """The genome whose shape these networks have."""
         hidden, output = layers(population)
         return DenseGenome(inputs=hidden.shape[2] - 1, outputs=output.shape[1], units=hidden.shape[1])

@@ -1,6 +1,6 @@
 """A genome as a field of a record. A run never holds code, so of a user's genome it keeps only the name."""
 
-from typing import Annotated, Literal, NoReturn, TypeAlias, final
+from typing import Annotated, Literal, NoReturn, final
 
 from pydantic import Field, GetPydanticSchema, ValidatorFunctionWrapHandler, WrapSerializer, WrapValidator
 
@@ -32,7 +32,7 @@ class AbsentGenome(Record):
     graphs, check = Genome.graphs, Genome.check
 
 
-_Saved: TypeAlias = DenseGenome | GraphGenome | RulesGenome | AbsentGenome
+_Saved = DenseGenome | GraphGenome | RulesGenome | AbsentGenome
 
 
 def _validate(value: object, read: ValidatorFunctionWrapHandler) -> object:
@@ -47,7 +47,7 @@ def saved_form(genome: Genome) -> _Saved:
     )
 
 
-AnyGenome: TypeAlias = Annotated[
+type AnyGenome = Annotated[
     Genome,
     GetPydanticSchema(lambda _, schema_of: schema_of(Annotated[_Saved, Field(discriminator="kind")])),
     WrapValidator(_validate),

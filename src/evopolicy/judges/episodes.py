@@ -5,7 +5,7 @@ from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass, field
 from types import SimpleNamespace
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from evopolicy.tasks.task import Task
 REPLAY_STEPS = 2000
 _CALIBRATION_EPISODES, _CALIBRATION_STEPS = 10, 2000
 
-Controller: TypeAlias = Callable[[Array, Array], Array]
+type Controller = Callable[[Array, Array], Array]
 """From observations (inputs, episodes) and which episodes still run, to actions (numbers, episodes)."""
 
 

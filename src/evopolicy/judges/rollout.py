@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias, final
+from typing import Protocol, final
 
 import numpy as np
 from numpy.random import Generator
@@ -14,10 +14,10 @@ from evopolicy.search.parts import Genome, Population, Scores
 from evopolicy.spaces import ActionSpace
 from evopolicy.threads import map_threads
 
-Actor: TypeAlias = Callable[[Window], Array]
+type Actor = Callable[[Window], Array]
 """Gives float32 actions (individuals, actions, rows) for the window's present step."""
 
-Step: TypeAlias = Callable[[Array], Array]
+type Step = Callable[[Array], Array]
 """Takes one step's actions and gives its outcome (individuals, rows). It keeps the predictor's state."""
 
 _BATCH = 32  # individuals that roll together: few enough for their windows to stay in the cache

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from itertools import product
 from math import prod
-from typing import NamedTuple, TypeAlias, final
+from typing import NamedTuple, final
 
 import numpy as np
 from numpy.random import Generator
@@ -22,7 +22,7 @@ from evopolicy.tables.expressions import columns_of, from_sql
 from evopolicy.tables.objectives import Goals
 from evopolicy.threads import map_threads, spread
 
-Valuer: TypeAlias = Callable[[Array], Array]
+type Valuer = Callable[[Array], Array]
 """From actions (policies, actions, rows) to expected objectives (policies, objectives, rows)."""
 
 MOST_LOOKED_UP = 256  # combinations of levels

@@ -1,7 +1,7 @@
 """Context values as features. Fitting, prescribing and exports all go through this one encoder."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import polars as pl
@@ -101,7 +101,7 @@ class Profile(Record):
         return np.pad(self.table, ((0, 0), (0, 1)))[:, position.fill_null(len(keys)).to_numpy()]
 
 
-Encoding: TypeAlias = Annotated[NumberEncoding | LabelEncoding, Field(discriminator="kind")]
+type Encoding = Annotated[NumberEncoding | LabelEncoding, Field(discriminator="kind")]
 
 
 class Encoder(Record):

@@ -36,7 +36,7 @@ class CellTree(Record):
     children: Array  # (splits, 2); one below 0 is the cell ~child
 
     @staticmethod
-    def unsplit(sums: Array) -> "CellTree":
+    def unsplit(sums: Array) -> CellTree:
         no_splits = np.empty(0, np.int64)
         return CellTree(sums=sums, feature=no_splits, threshold=np.empty(0), children=no_splits.reshape(0, 2))
 

@@ -50,7 +50,7 @@ def confined(harness: Harness, policy: Policy, contexts: Contexts) -> Policy:
     narrow = Reach(extent=extent, cell_levels=levels, cell_regions=used, regions=regions)
     # The way into a mixture or a requirement starts from a box's edge, so there an unused edge can matter.
     trial = policy.model_copy(update={"reach": narrow})
-    same = all(map(np.array_equal, uses, _uses(harness.of(trial), policy, contexts)))
+    same = all(map(np.array_equal, uses, _uses(harness.of(trial), policy, contexts), strict=True))
     return trial if same else policy.model_copy(update={"reach": cut})
 
 

@@ -6,7 +6,7 @@ no action or one with levels and can be tried level by level, and of comparisons
 
 from collections.abc import Sequence
 from itertools import product
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -39,9 +39,6 @@ class Comparison(Record):
     constant: str
     relation: Literal["<", "<=", "="]
     plain: bool  # a bare action against something that holds none: that bound needs no margin
-
-
-Part = TypeVar("Part", Test, Comparison)
 
 
 class Clause(Record):
@@ -139,7 +136,7 @@ def _levels_passing(test: Test, space: ActionSpace, contexts: pl.DataFrame) -> A
     return holds(tree, with_actions(space, contexts, tried, columns_of(tree))).reshape(len(levels), -1).T
 
 
-def uses(parts_by_clause: Sequence[Sequence[Part]]) -> list[tuple[Part, Array]]:
+def uses[Part: (Test, Comparison)](parts_by_clause: Sequence[Sequence[Part]]) -> list[tuple[Part, Array]]:
     """Each distinct part, with a mask of the clauses that hold it."""
     distinct = {repr(part): part for parts in parts_by_clause for part in parts}
     return [(part, np.array([part in parts for parts in parts_by_clause])) for part in distinct.values()]

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -27,7 +26,7 @@ from evopolicy.tables.decisions import Rows
 from evopolicy.tables.evaluation import holds
 from evopolicy.tables.expressions import from_sql
 
-Restrict: TypeAlias = Callable[[Array], tuple[Array, Array]]
+type Restrict = Callable[[Array], tuple[Array, Array]]
 
 _CELLS_A_CHUNK = 1 << 22
 OUTPUT_PRECISION = 1e-6  # of an action's range, after a trip through float32
@@ -49,11 +48,11 @@ class Harness(Record):
         allowed = self.requirements.allowed(self.space, contexts.values)
         return lambda outputs: project(axes, tried, allowed, outputs)
 
-    def of(self, policy: "Policy") -> "Harness":
+    def of(self, policy: Policy) -> Harness:
         """With the part of the guard that this policy is confined to."""
         return self.model_copy(update={"guard": self.guard.model_copy(update=dict(policy.reach or ()))})
 
-    def unguarded(self, usual: Array, requirements: Requirements) -> "Harness":
+    def unguarded(self, usual: Array, requirements: Requirements) -> Harness:
         guard = open_guard(self.space, self.encoder.width, usual)
         return self.model_copy(update={"guard": guard, "requirements": requirements})
 
@@ -110,7 +109,7 @@ class Lottery(Record):
         return outputs
 
 
-Policy: TypeAlias = TablePolicy | Lottery
+type Policy = TablePolicy | Lottery
 
 
 def draw_lots(rows: int, seed: int = 0) -> Array:

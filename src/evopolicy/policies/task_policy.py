@@ -33,7 +33,7 @@ class TaskPolicies(Record):
         self.genome.check(self.population)
         return self
 
-    def with_genome(self, genome: Genome) -> "TaskPolicies":
+    def with_genome(self, genome: Genome) -> TaskPolicies:
         """With a custom genome given again, since a saved run keeps only its name."""
         return TaskPolicies(genome=genome, population=self.population, coding=self.coding)
 
@@ -42,7 +42,7 @@ class TaskPolicies(Record):
         graphs = self.genome.graphs(self.population)
         return count_neurons(*graphs[:2]) if graphs else np.zeros(self.genome.count(self.population), int)
 
-    def policy(self, index: int) -> "TaskPolicy":
+    def policy(self, index: int) -> TaskPolicy:
         return TaskPolicy(self.genome, self.genome.take(self.population, np.array([index])), self.coding)
 
 

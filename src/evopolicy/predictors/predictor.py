@@ -1,7 +1,7 @@
 """The protocol of all predictors, and the one that evopolicy fits itself."""
 
 from collections.abc import Callable
-from typing import Annotated, Protocol, TypeAlias
+from typing import Annotated, Protocol
 
 import numpy as np
 from pydantic import Field
@@ -16,10 +16,10 @@ from evopolicy.runs.record import Array, Record
 from evopolicy.spaces import ActionSpace
 from evopolicy.tables.contexts import Contexts, chunks
 
-Predict: TypeAlias = Callable[[Array], dict[str, Array]]
+type Predict = Callable[[Array], dict[str, Array]]
 """From actions (policies, actions, rows) to each target's expected value (policies, rows)."""
 
-Model: TypeAlias = Annotated[Linear | Trees | Neural, Field(discriminator="kind")]
+type Model = Annotated[Linear | Trees | Neural, Field(discriminator="kind")]
 
 KINDS = ("neural", "lightgbm", "forest", "linear")  # the slowest first, so that threads finish together
 _MOST_EXPECTED_FEATURES = 16
@@ -46,7 +46,7 @@ class Design(Record):
     @classmethod
     def fit(
         cls, space: ActionSpace, model: PropensityModel | None, actions: Array, expected: Array | None
-    ) -> "Design":
+    ) -> Design:
         coded = code_actions(space, actions)
         means, spreads = coded.mean(axis=1), coded.std(axis=1)
         spreads[spreads == 0] = 1

@@ -6,7 +6,7 @@ amount, only its mean e(x) = E[A | X = x] is modelled.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal
 
 import numpy as np
 import polars as pl
@@ -66,7 +66,7 @@ class Propensities:
                 np.add.at(result, first_levels[index] + self.space.actions[index].positions(levels), chances)
         return result
 
-    def take(self, chosen: Array | slice) -> "Propensities":
+    def take(self, chosen: Array | slice) -> Propensities:
         chances = [joint[:, chosen] for joint in self.chances]
         return Propensities(self.space, self.bundles, self.centres[:, chosen], chances)
 
@@ -117,7 +117,7 @@ class RandomizedPropensity(Record):
         return Propensities(space, self.bundles, self.centres, list(self.chances)).take(stratum)
 
 
-PropensityModel: TypeAlias = Annotated[LearnedPropensity | RandomizedPropensity, Field(discriminator="kind")]
+type PropensityModel = Annotated[LearnedPropensity | RandomizedPropensity, Field(discriminator="kind")]
 
 
 def learn_propensity(

@@ -41,7 +41,7 @@ class Trees(Record):
     leaves: Array
 
     @classmethod
-    def from_lightgbm(cls, model: str) -> list["Trees"]:
+    def from_lightgbm(cls, model: str) -> list[Trees]:
         """One sum for each output of a model in LightGBM's text format, on numeric features without gaps."""
         header, *trees = (
             dict(line.partition("=")[::2] for line in section.splitlines())
@@ -52,7 +52,7 @@ class Trees(Record):
         return [cls.total(parts, 1 / len(parts) if "average_output" in header else 1.0) for parts in each]
 
     @classmethod
-    def total(cls, parts: Sequence["Trees"], weight: float = 1.0) -> "Trees":
+    def total(cls, parts: Sequence[Trees], weight: float = 1.0) -> Trees:
         """`weight` times the sum of the parts."""
         roots, children, splits, leaves = [], [], 0, 0
         for part in parts:
@@ -112,7 +112,7 @@ class Examples:
     weights: Array | None = None
     start: Array | None = None  # scores to boost from
 
-    def take(self, rows: Array | slice) -> "Examples":
+    def take(self, rows: Array | slice) -> Examples:
         weights, start = (None if column is None else column[rows] for column in (self.weights, self.start))
         return Examples(self.features[:, rows], self.target[rows], weights, start)
 

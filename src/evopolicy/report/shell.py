@@ -69,7 +69,7 @@ def signed(number: float) -> str:
 
 
 @cache
-def _environment(assets: Path) -> "Environment":
+def _environment(assets: Path) -> Environment:
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     loader = FileSystemLoader([assets, _ASSETS])

@@ -64,7 +64,7 @@ def _holds_rules(path: Path) -> bool:
         return True
     try:
         return path.stat().st_size <= MOST_BYTES and bool(_OPENS_RULES.search(decoded(path.read_bytes())))
-    except (OSError, UnicodeError):
+    except OSError, UnicodeError:
         return False
 
 

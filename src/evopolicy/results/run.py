@@ -6,14 +6,12 @@ from copy import copy
 from os import PathLike
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 from evopolicy.errors import InputError, unknown
 from evopolicy.report.shell import REPORT, Page
 from evopolicy.runs.folder import read_summary, write_run
 from evopolicy.runs.record import Record
-
-Summary = TypeVar("Summary", bound=Mapping[str, Any])
 
 # By the summary's "kind". Imported on demand, so a task's run loads no table library.
 KINDS = {
@@ -24,7 +22,7 @@ KINDS = {
 }
 
 
-class Run(ABC, Generic[Summary]):
+class Run[Summary: Mapping[str, Any]](ABC):
     """A finished run, in memory or opened from its folder. `summary` is the content of summary.json."""
 
     kind: ClassVar[str]
@@ -43,7 +41,7 @@ class Run(ABC, Generic[Summary]):
     def report(self) -> Page: ...
 
     @classmethod
-    def of(cls, run: "Run[Any] | str | PathLike[str]") -> Self:
+    def of(cls, run: Run[Any] | str | PathLike[str]) -> Self:
         """The run itself, or the one in that folder. A run of another kind is refused."""
         if isinstance(run, cls):
             return run

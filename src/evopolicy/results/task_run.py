@@ -83,7 +83,7 @@ class TaskRun(Run[TaskSummary]):
     replay: Replay
 
     @classmethod
-    def open(cls, folder: Path, summary: Any) -> "TaskRun":
+    def open(cls, folder: Path, summary: Any) -> TaskRun:
         policies, history = read_part(folder, "policies", TaskPolicies), read_part(folder, "history", History)
         return cls(summary, policies, history, read_part(folder, "replay", Replay))
 

@@ -46,7 +46,7 @@ class Checkpoint:
     stages: dict[str, tuple[bytes, bytes]]  # by name, a packed record
 
     @staticmethod
-    def read(folder: Path, name: str) -> "Checkpoint":
+    def read(folder: Path, name: str) -> Checkpoint:
         try:
             with zipfile.ZipFile(folder / name) as archive:
                 fields = dict(json.loads(archive.read(_REQUEST)))

@@ -5,6 +5,7 @@ A command is `resumable`, and hands the steps of each long search to a `Driver`.
 
 import inspect
 import shlex
+from annotationlib import Format
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -12,7 +13,7 @@ from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
 from time import monotonic
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 from pydantic_core import to_jsonable_python
 from safetensors import SafetensorError
@@ -23,9 +24,7 @@ from evopolicy.runs.checkpoint import Checkpoint, Journal, Request, holds_progre
 from evopolicy.runs.files import writing
 from evopolicy.runs.folder import CHECKPOINT, UNFINISHED, check_destination, damaged, locked
 from evopolicy.runs.inputs import Inputs
-from evopolicy.runs.record import AnyRecord, Record, unpack
-
-Workflow = TypeVar("Workflow", bound=Callable[..., Any])
+from evopolicy.runs.record import Record, unpack
 
 # A checkpoint from elsewhere must not choose where to write, or where to send code and rows.
 NEVER_KEPT = ("out", "overwrite", "cluster")
@@ -52,7 +51,7 @@ class Driver:
     stage: str  # its place in the checkpoint
     title: str  # its bar's
 
-    def recall(self, kind: type[AnyRecord]) -> AnyRecord | None:
+    def recall[AnyRecord: Record](self, kind: type[AnyRecord]) -> AnyRecord | None:
         """Its last step's checkpoint, if this run is being resumed."""
         journal = _journal.get()
         if journal is None or self.stage not in journal.checkpoint.stages:
@@ -146,7 +145,7 @@ class Recipe:
 RECIPES: dict[str, Recipe] = {}
 
 
-def resumable(
+def resumable[Workflow: Callable[..., Any]](
     command: str, files: tuple[str, ...] = (), code: tuple[str, ...] = (), counted: str = "generations"
 ) -> Callable[[Workflow], Workflow]:
     """Serve a workflow's `out` and `overwrite`. Given the same arguments, it must do the same again.
@@ -159,7 +158,7 @@ def resumable(
 
         @wraps(workflow)
         def start(*positional: Any, **keywords: Any) -> Any:
-            signature = inspect.signature(workflow)
+            signature = inspect.signature(workflow, annotation_format=Format.STRING)
             signature.bind(*positional, **keywords)
             arguments = dict(zip(signature.parameters, positional, strict=False)) | keywords
             if arguments.get("out") is None:

@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 
 from evopolicy.errors import InputError
 from evopolicy.runs.files import keep_access, write_durably, writing
-from evopolicy.runs.record import AnyRecord, Record, pack, unpack
+from evopolicy.runs.record import Record, pack, unpack
 
 FORMAT = 1
 SUMMARY = "summary.json"
@@ -178,7 +178,7 @@ def check_format(folder: Path, found: object) -> None:
         )
 
 
-def read_part(folder: Path, name: str, kind: type[AnyRecord]) -> AnyRecord:
+def read_part[AnyRecord: Record](folder: Path, name: str, kind: type[AnyRecord]) -> AnyRecord:
     try:
         structure, arrays = ((folder / f"{name}.{suffix}").read_bytes() for suffix in ("json", "safetensors"))
         return unpack(kind, structure, arrays)

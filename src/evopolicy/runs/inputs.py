@@ -21,7 +21,7 @@ class Input(Record):
     digest: str | None = None
 
     @staticmethod
-    def of(given: Any, folder: Path, may_be_file: bool) -> "Input":
+    def of(given: Any, folder: Path, may_be_file: bool) -> Input:
         if not isinstance(given, str | os.PathLike):
             name = getattr(given, "__name__", type(given).__name__)
             return Input(kind="object", name=str(name), digest=_digest_of_object(given))
@@ -59,7 +59,7 @@ class Inputs(Record):
     items: dict[str, Input]
 
     @staticmethod
-    def of(given: Any, folder: Path, may_be_file: bool) -> "Inputs":
+    def of(given: Any, folder: Path, may_be_file: bool) -> Inputs:
         shape: Literal["one", "list", "dict"] = (
             "dict" if isinstance(given, Mapping) else "list" if isinstance(given, list | tuple) else "one"
         )
@@ -70,7 +70,7 @@ class Inputs(Record):
         items = {key: item.found(folder, option) for key, item in self.items.items()}
         return items if self.shape == "dict" else [*items.values()] if self.shape == "list" else items["0"]
 
-    def check_same(self, now: "Inputs", option: str, changed_code: bool) -> None:
+    def check_same(self, now: Inputs, option: str, changed_code: bool) -> None:
         """Scores from one table or task say nothing about another, and old test rows could be trained on."""
         if len(now.items) != len(self.items):
             raise InputError(f"The run was made with {len(self.items)} of {option}, not {len(now.items)}.")

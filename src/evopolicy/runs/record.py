@@ -1,6 +1,6 @@
 """Values that can be saved: JSON for their structure, safetensors for their arrays, never code."""
 
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any
 
 import numpy as np
 import safetensors.numpy
@@ -30,17 +30,14 @@ def _take_back(value: object, info: ValidationInfo) -> NDArray[Any]:
     return array
 
 
-Array: TypeAlias = Annotated[NDArray[Any], PlainValidator(_take_back), PlainSerializer(_set_aside)]
-Arrays: TypeAlias = dict[str, Array]
+type Array = Annotated[NDArray[Any], PlainValidator(_take_back), PlainSerializer(_set_aside)]
+type Arrays = dict[str, Array]
 
 
 class Record(BaseModel):
     """An immutable value whose fields are JSON values, arrays and other records."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, ser_json_inf_nan="constants")
-
-
-AnyRecord = TypeVar("AnyRecord", bound=Record)
 
 
 def pack(record: Record) -> tuple[bytes, bytes]:
@@ -50,5 +47,5 @@ def pack(record: Record) -> tuple[bytes, bytes]:
     return structure.encode(), safetensors.numpy.save(arrays)
 
 
-def unpack(kind: type[AnyRecord], structure: bytes, arrays: bytes) -> AnyRecord:
+def unpack[AnyRecord: Record](kind: type[AnyRecord], structure: bytes, arrays: bytes) -> AnyRecord:
     return kind.model_validate_json(structure, context=safetensors.numpy.load(arrays))

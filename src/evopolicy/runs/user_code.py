@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib.util import decode_source
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 from evopolicy.errors import InputError, unknown
 from evopolicy.runs.record import Record
@@ -19,7 +19,7 @@ class CodeReference(Record):
     sha256: str | None = None  # of the file, where the code was given as one
 
 
-Sources: TypeAlias = dict[str, tuple[Path, bytes]]  # by reference, its file and that file's content
+type Sources = dict[str, tuple[Path, bytes]]  # by reference, its file and that file's content
 
 _loaded: dict[CodeReference, Sources] = {}
 RECEIVED: Sources = {}  # in a worker, which may not see the user's files

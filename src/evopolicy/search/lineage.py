@@ -12,7 +12,7 @@ class Lineage(Record):
     broods: tuple[Array, ...] = ()  # each (individuals, 2) parent ids, -1 for none
     born: int = 0
 
-    def extended(self, parents: Array) -> tuple["Lineage", Array]:
+    def extended(self, parents: Array) -> tuple[Lineage, Array]:
         """The lineage with one more brood, and that brood's ids."""
         ids = np.arange(self.born, self.born + len(parents))
         return self.model_copy(update={"broods": (*self.broods, parents), "born": self.born + len(ids)}), ids

@@ -4,19 +4,19 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Annotated, Generic, Protocol, runtime_checkable
+from typing import Annotated, Protocol, runtime_checkable
 
 import numpy as np
 
 from evopolicy.runs.driver import Driver, Step
 from evopolicy.runs.record import Record
-from evopolicy.search.parts import Judge, Population, State, Strategy
+from evopolicy.search.parts import Judge, Population, Strategy
 from evopolicy.search.settings import Between, checked
 
 ASK, JUDGE, TELL = range(3)
 
 
-class Search(Record, Generic[State]):
+class Search[State: Record](Record):
     """Everything that a search knows. Saved and loaded, it goes on as if it had never stopped."""
 
     state: State
@@ -39,7 +39,7 @@ class Budget:
     def __post_init__(self) -> None:
         checked(Budget, vars(self))
 
-    def spent(self, search: Search[State]) -> float:
+    def spent[State: Record](self, search: Search[State]) -> float:
         """The share used of whichever limit is nearer."""
         return max(
             search.generations / self.generations if self.generations else 0.0,
@@ -54,22 +54,22 @@ class RepeatingJudge(Protocol):
     effort: int
 
 
-def search_type(strategy: Strategy[State]) -> type[Search[State]]:
+def search_type[State: Record](strategy: Strategy[State]) -> type[Search[State]]:
     return Search[strategy.state_type]  # type: ignore[name-defined]
 
 
-def start_search(strategy: Strategy[State], founders: Population, seed: int) -> Search[State]:
+def start_search[State: Record](strategy: Strategy[State], founders: Population, seed: int) -> Search[State]:
     return search_type(strategy)(state=strategy.init(founders, seed), seed=seed)
 
 
-def run_search(
+def run_search[State: Record](
     strategy: Strategy[State], judge: Judge, search: Search[State], budget: Budget
 ) -> Search[State]:
     """Advance until the strategy is done or the budget is spent, as one step of some larger work."""
     return deque(_generations(strategy, judge, search, budget), maxlen=1)[0]
 
 
-def drive_search(
+def drive_search[State: Record](
     strategy: Strategy[State],
     judge: Judge,
     search: Search[State],
@@ -94,7 +94,7 @@ def drive_search(
     return search.model_copy(update={"stopped": "interrupted"}) if interrupted else search
 
 
-def _generations(
+def _generations[State: Record](
     strategy: Strategy[State], judge: Judge, search: Search[State], budget: Budget
 ) -> Iterator[Search[State]]:
     """The search as it is given, and then after each generation. The last has `stopped`."""

@@ -31,12 +31,12 @@ class MaEs(Record, validate_by_name=True, serialize_by_alias=True):
     transform: Annotated[Array, Field(alias="shape")]  # the transformation matrix, or its diagonal
 
     @staticmethod
-    def around(network: Population, weights: Array, sigma: float) -> "MaEs":
+    def around(network: Population, weights: Array, sigma: float) -> MaEs:
         mean, path = weights.astype(np.float64), np.zeros(len(weights))
         transform = np.eye(len(mean)) if len(mean) <= _FULL_UP_TO else np.ones(len(mean))
         return MaEs(network=network, mean=mean, sigma=sigma, path=path, transform=transform)
 
-    def moved_to(self, network: Population, weights: Array, matches: Array) -> "MaEs":
+    def moved_to(self, network: Population, weights: Array, matches: Array) -> MaEs:
         """Centred on another network. `matches` gives each of its links' index here, or -1 if new."""
         fresh = MaEs.around(network, weights, self.sigma)
         kept, old = np.flatnonzero(matches >= 0), matches[matches >= 0]
@@ -51,7 +51,7 @@ class MaEs(Record, validate_by_name=True, serialize_by_alias=True):
             transform[(kept,) * transform.ndim] = scales[old]
         return fresh.model_copy(update={"transform": transform, "path": path})
 
-    def restarted(self) -> "MaEs":
+    def restarted(self) -> MaEs:
         """Isotropic again, and neither too narrow nor too wide to follow a judge that has changed."""
         size = self.sigma * np.sqrt((self.transform**2).sum() / len(self.mean))
         return MaEs.around(self.network, self.mean, float(np.clip(size, *_RESTART_SIGMAS)))
@@ -72,7 +72,7 @@ class MaEs(Record, validate_by_name=True, serialize_by_alias=True):
         noise[2::2] = -drawn
         return noise
 
-    def updated(self, noise: Array, fitness: Array) -> "MaEs":
+    def updated(self, noise: Array, fitness: Array) -> MaEs:
         """Move towards the better half of the children that `noise` gave."""
         count, noise, fitness = len(self.mean), noise[1:], fitness[1:]
         shares, mu_eff = _recombination_weights(len(noise))

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.random import Generator
@@ -12,8 +12,7 @@ from evopolicy.runs.record import Array, Arrays, Record
 from evopolicy.search.lineage import Lineage
 
 _COLUMNS = ("objectives", "violation", "ids")  # of `Judged`, with a row for each individual
-State = TypeVar("State", bound=Record)
-Population: TypeAlias = Arrays
+type Population = Arrays
 """A few flat arrays, whose meaning only their genome knows."""
 
 
@@ -23,10 +22,10 @@ class Scores(Record):
     trace: Arrays = {}  # noqa: RUF012  (pydantic copies defaults)
 
     @staticmethod
-    def unconstrained(objectives: Array, **trace: Array) -> "Scores":
+    def unconstrained(objectives: Array, **trace: Array) -> Scores:
         return Scores(objectives=objectives, violation=np.zeros(len(objectives)), trace=trace)
 
-    def judged(self, population: Population, ids: Array) -> "Judged":
+    def judged(self, population: Population, ids: Array) -> Judged:
         return Judged(population=population, objectives=self.objectives, violation=self.violation, ids=ids)
 
 
@@ -138,11 +137,11 @@ class Judged(Record):
     violation: Array
     ids: Array
 
-    def take(self, genome: Genome, chosen: Array) -> "Judged":
+    def take(self, genome: Genome, chosen: Array) -> Judged:
         columns = {name: getattr(self, name)[chosen] for name in _COLUMNS}
         return Judged(population=genome.take(self.population, chosen), **columns)
 
-    def join(self, genome: Genome, other: "Judged") -> "Judged":
+    def join(self, genome: Genome, other: Judged) -> Judged:
         columns = {name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in _COLUMNS}
         return Judged(population=genome.join([self.population, other.population]), **columns)
 
@@ -175,7 +174,7 @@ class Result:
     history: tuple[Moment, ...] = ()
 
 
-class Strategy(Protocol[State]):
+class Strategy[State: Record](Protocol):
     """Owns selection, species and population size. All that it remembers is in its State, which only it reads."""
 
     @property

@@ -1,13 +1,13 @@
 """Checking what a user chose: a record's settings, and which genome goes with which judge and strategy."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args, get_origin
+from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from evopolicy.errors import InputError, check_range, listed, unknown
 from evopolicy.search.parts import Genome, Strategy
 
-GenomeChoice: TypeAlias = str | Genome | Callable[[int, int], Genome]  # called with inputs and outputs
-StrategyChoice: TypeAlias = str | Callable[[Genome, int], Strategy[Any]] | None  # with the population's size
+type GenomeChoice = str | Genome | Callable[[int, int], Genome]  # called with inputs and outputs
+type StrategyChoice = str | Callable[[Genome, int], Strategy[Any]] | None  # with the population's size
 
 CUSTOM = "custom"  # the name of a part of the user's own, which goes with any other
 # By judge and genome, the default first. ALF needs links that grow. MA-ES follows one objective and no

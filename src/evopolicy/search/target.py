@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
 from evopolicy.runs.record import Array, Record
-from evopolicy.search.parts import Brood, Genome, Moment, Population, Result, Scores, State, Strategy
+from evopolicy.search.parts import Brood, Genome, Moment, Population, Result, Scores, Strategy
 
 _HISTORY = 1000  # the most moments that are kept
 
-Confirm: TypeAlias = Callable[[Population, Generator], float | None]
+type Confirm = Callable[[Population, Generator], float | None]
 """An individual's fitness on fresh episodes if that solves the task, else None."""
 
 
@@ -46,14 +46,14 @@ def recorded(
     return (*history, moment)
 
 
-class ConfirmingState(Record, Generic[State]):
+class ConfirmingState[State: Record](Record):
     inner: State
     leader: Population | None = None  # the last generation's best
     confirmed: float | None = None
     history: tuple[Moment, ...] = ()
 
 
-_State: TypeAlias = ConfirmingState[Any]
+type _State = ConfirmingState[Any]
 
 
 @dataclass(frozen=True)

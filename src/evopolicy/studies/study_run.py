@@ -2,11 +2,11 @@
 
 from abc import abstractmethod
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict
+from typing import TYPE_CHECKING, Any, Self, TypedDict
 
 from evopolicy.results.run import Run
 from evopolicy.runs.folder import FORMAT, read_part
-from evopolicy.runs.record import AnyRecord, Record
+from evopolicy.runs.record import Record
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -30,7 +30,7 @@ class StudySummary(TypedDict):
     methods: dict[str, dict[str, Any]]  # by name, a front's `points` and its metrics
 
 
-class StudyRun(Run[Any], Generic[AnyRecord]):
+class StudyRun[AnyRecord: Record](Run[Any]):
     """A subclass names its `kind`, which is also its command, and its `record`. It may give `summary` a type."""
 
     record: type[AnyRecord]
@@ -39,7 +39,7 @@ class StudyRun(Run[Any], Generic[AnyRecord]):
         self.summary, self.study = summary, study
 
     @abstractmethod
-    def app(self) -> "FastAPI":
+    def app(self) -> FastAPI:
         """The scratchpad and its API, as `evopolicy serve` runs them."""
 
     @classmethod

@@ -19,7 +19,7 @@ class Contexts:
     def __len__(self) -> int:
         return len(self.unfamiliar)
 
-    def take(self, chosen: Array | slice) -> "Contexts":
+    def take(self, chosen: Array | slice) -> Contexts:
         return Contexts(self.values[chosen], self.features[:, chosen], self.unfamiliar[chosen], self.visible)
 
     @property

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -27,7 +27,7 @@ _NOTHING: dict[object, float | bool | str] = {pl.Float64: 0.0, pl.Boolean: False
 # Columns of our own, which the checks may add. No table's header has a name with a line break before it.
 WEIGHT, UNIT = "\nweight", "\nunit"
 NO_OUTCOME = "without an outcome"
-Labels: TypeAlias = dict[str, dict[Any, Any]]  # by column, each value's spelling
+type Labels = dict[str, dict[Any, Any]]  # by column, each value's spelling
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.groups)
 
-    def take(self, chosen: Array | slice) -> "Rows":
+    def take(self, chosen: Array | slice) -> Rows:
         targets = {target: values[chosen] for target, values in self.targets.items()}
         optional = (None if array is None else array[chosen] for array in (self.logged, self.weights))
         return Rows(self.values[chosen], self.actions[:, chosen], targets, self.groups[chosen], *optional)
@@ -59,7 +59,7 @@ class Decisions:
     rows: Rows
     left_out: dict[str, int]  # by reason
 
-    def with_columns(self, *columns: pl.Series) -> "Decisions":
+    def with_columns(self, *columns: pl.Series) -> Decisions:
         return replace(self, rows=_rows_of(self.rows.values.with_columns(columns), self.roles, self.space))
 
 

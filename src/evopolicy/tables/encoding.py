@@ -10,13 +10,11 @@ from contextvars import ContextVar
 from functools import wraps
 from io import BufferedReader, TextIOWrapper
 from math import inf
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from charset_normalizer import from_bytes
 
 from evopolicy.errors import InputError
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 EXAMPLES = "windows-1252 (Western Europe, the Americas), windows-1250 (Central Europe) or cp932 (Shift-JIS)"
 _UNICODE = ("utf-8", "utf-16")
@@ -41,7 +39,7 @@ def decoding(encoding: str | None) -> Iterator[None]:
         _allowed.reset(token)
 
 
-def decodes(command: Command) -> Command:
+def decodes[Command: Callable[..., Any]](command: Command) -> Command:
     """Serve a command's keyword `encoding`, for every file that it reads."""
 
     @wraps(command)

@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection
 from functools import cache
 from math import isfinite
-from typing import TypeAlias
 
 import sqlglot
 from sqlglot import exp
@@ -12,7 +11,7 @@ from sqlglot import exp
 from evopolicy.errors import InputError
 from evopolicy.tables.cells import find_column, key_of
 
-Tree: TypeAlias = exp.Expr
+type Tree = exp.Expr
 
 MOST_CHARACTERS = 10_000
 MOST_DEPTH = 100

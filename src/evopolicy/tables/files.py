@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from io import BytesIO
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import polars as pl
 
@@ -36,7 +36,7 @@ from evopolicy.tables.layout import (
 from evopolicy.tables.sheet_writing import check_rows, sheet_columns, sheet_file
 from evopolicy.tables.sheets import SHEET_ENDINGS, Sheet, as_shown, read_sheet, sheet_names, split_sheet
 
-Table: TypeAlias = Any
+type Table = Any
 """A path, or a pandas or Polars frame."""
 
 _WRITABLE = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
@@ -99,7 +99,7 @@ def _file_parts(given: Path, context: Mapping[str, Reading], streamed: bool) -> 
         elif ending in SHEET_ENDINGS:
             sheet = read_sheet(path, sheet_name)
             (layout,) = tables_in([sheet.texts()], context)
-            columns = map(as_shown, layout.among(sheet.values), layout.frame)
+            columns = map(as_shown, layout.among(sheet.values), layout.frame, strict=True)
             yield Opened(pl.DataFrame(list(columns)), layout, sheet, path)
         else:
             opener: Any = gzip.open if ending == ".gz" else open

@@ -47,7 +47,7 @@ class Ledger:
     values: pl.DataFrame  # with BATCH, CHANCE where it was logged, and WEIGHT and UNIT where they were needed
 
     @staticmethod
-    def of(decisions: Decisions) -> "Ledger":
+    def of(decisions: Decisions) -> Ledger:
         roles, values = decisions.roles, decisions.rows.values
         levels = {
             action.name: dict(zip(action.values, action.labels, strict=True))
@@ -64,7 +64,7 @@ class Ledger:
         return Ledger(index, marked(values[names], 0, values[roles.propensity] if roles.propensity else None))
 
     @staticmethod
-    def open(folder: Path) -> "Ledger | None":
+    def open(folder: Path) -> Ledger | None:
         if not (folder / ROWS_FILE).is_file():
             return None
         try:
@@ -98,7 +98,7 @@ class _Precision:
     cut: bool = False  # times are cut off, where numbers are rounded
 
     @staticmethod
-    def of(parts: list[pl.Series]) -> "_Precision":
+    def of(parts: list[pl.Series]) -> _Precision:
         sampled = (_numbers(part.gather_every(len(part) // _SAMPLE + 1)) for part in parts)
         samples = [sample for numbers in sampled if (sample := numbers[np.isfinite(numbers)]).any()]
 

@@ -31,7 +31,7 @@ class Objective(Record):
     terms: dict[str, str]  # target, or CONSTANT, to coefficient; all as SQL
 
     @classmethod
-    def of(cls, name: str, sense: Sense, tree: Tree, known: Collection[str]) -> "Objective":
+    def of(cls, name: str, sense: Sense, tree: Tree, known: Collection[str]) -> Objective:
         """`known` holds the context and action columns; any other column is an outcome."""
         outcomes = [column for column in columns_of(tree) if column not in known]
         terms = {target: to_sql(coefficient) for target, coefficient in linear_terms(tree, outcomes).items()}
@@ -62,7 +62,7 @@ class Limit(Record):
     bound: float
 
     @classmethod
-    def parse(cls, text: str, objectives: Sequence[Objective]) -> "Limit":
+    def parse(cls, text: str, objectives: Sequence[Objective]) -> Limit:
         names = [objective.name for objective in objectives]
         parts = _LIMIT.fullmatch(text.strip())
         if not parts:

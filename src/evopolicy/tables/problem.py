@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal
 
 import polars as pl
 from pydantic import BeforeValidator, Field, FiniteFloat, ValidationError, model_validator
@@ -17,8 +17,8 @@ from evopolicy.spaces import Label, Reading
 from evopolicy.tables.encoding import decoded
 from evopolicy.tables.values import UNSTATED, infer_readings, read_values, spellings
 
-Sense: TypeAlias = Literal["maximize", "minimize"]
-Texts: TypeAlias = Annotated[
+type Sense = Literal["maximize", "minimize"]
+type Texts = Annotated[
     tuple[str, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
 ]
 

@@ -7,16 +7,16 @@ arithmetic, which decides how it rounds and compares.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 from sqlglot import exp
 
 from evopolicy.errors import InputError
 from evopolicy.tables.expressions import Tree, from_sql, to_sql
 
-Kind: TypeAlias = Literal["integer", "decimal", "float", "double", "date", "timestamp"]
+type Kind = Literal["integer", "decimal", "float", "double", "date", "timestamp"]
 # A whole number is the decimal places of an exact type. None is any type that needs no care.
-_Type: TypeAlias = int | Literal["float", "date", "null"] | None
+type _Type = int | Literal["float", "date", "null"] | None
 
 _T = exp.DataType.Type
 _BITS = {_T.TINYINT: 8, _T.SMALLINT: 16, _T.INT: 32, _T.BIGINT: 64, _T.INT128: 128}

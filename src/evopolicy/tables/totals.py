@@ -158,7 +158,7 @@ class Totals:
         taken = set(map(self.label, others))
         return np.array([row for row in self.called(proven) if self.label(row) not in taken], int)
 
-    def _tally(self, rows: Array, aside: Array) -> "_Agreement":
+    def _tally(self, rows: Array, aside: Array) -> _Agreement:
         """How `rows` add up, if the rows `aside` are totals and all others are data. Both are sorted."""
         blocks = _blocks(rows, aside, len(self._cells))
         tally = _Agreement(*np.zeros((3, *blocks.start.shape)))
@@ -172,7 +172,7 @@ class Totals:
         best = (tally.score + 1e-3 * tally.matches).argmax(axis=0)
         return _Agreement(*(each[best, np.arange(len(rows))] for each in tally))
 
-    def _filled(self, rows: Array) -> Iterator["_Figures"]:
+    def _filled(self, rows: Array) -> Iterator[_Figures]:
         # What is summed mostly stands to the right, and what was read already costs nothing.
         from_the_right = self._cells.get_columns()[::-1]
         for cells in sorted(from_the_right, key=lambda column: column.name not in self._figures):
@@ -182,7 +182,7 @@ class Totals:
                 if figures := self._figures[cells.name]:
                     yield figures
 
-    def _adds_up(self, rows: Array, tally: "_Agreement") -> Array:
+    def _adds_up(self, rows: Array, tally: _Agreement) -> Array:
         fewest = np.where(np.isin(rows, self._labelled), 0, tally.misses)
         return (tally.matches > fewest) & (tally.score >= 0)
 
@@ -248,7 +248,7 @@ class _Figures:
     largest: float  # of those sums, which bounds their error
 
     @staticmethod
-    def of(cells: pl.Series) -> "_Figures | None":
+    def of(cells: pl.Series) -> _Figures | None:
         if cells.dtype == pl.String:
             sample = cells.drop_nulls().gather_every(max(1, cells.count() // _SAMPLE))
             sample = sample.filter(sample.str.contains(r"\d"))
@@ -271,7 +271,7 @@ class _Figures:
         np.cumsum(known, out=running[1, 1:])
         return _Figures(np.where(known, values, np.nan), running, np.abs(running[0]).max())
 
-    def weigh(self, rows: Array, aside: Array, blocks: "_Blocks") -> tuple[Array, Array]:
+    def weigh(self, rows: Array, aside: Array, blocks: _Blocks) -> tuple[Array, Array]:
         """For each block and row: whether the row's figure matches, and minus the log of the chance of that."""
         figure = self.values[rows]
         sampled = np.arange(0, len(self.values), max(1, len(self.values) // _SAMPLE))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Generic
+from typing import Any
 
 import numpy as np
 from pydantic import ConfigDict, InstanceOf, model_validator
@@ -23,7 +23,7 @@ from evopolicy.search.alf import Alf
 from evopolicy.search.fronts import spread_evenly
 from evopolicy.search.loop import Budget, Search, drive_search, start_search
 from evopolicy.search.nsga2 import Nsga2, Rhea
-from evopolicy.search.parts import Population, Result, State, Strategy
+from evopolicy.search.parts import Population, Result, Strategy
 from evopolicy.search.settings import CUSTOM, own_genome, own_strategy
 from evopolicy.search.species import AlfSettings
 from evopolicy.tabular.founding import Founders, expert_networks, expert_rules, seeded_networks, seeded_rules
@@ -47,7 +47,7 @@ class Founding(Record):
     inputs: tuple[str, ...] | None = None  # the column behind each feature that its policies read
 
 
-class FrontSearch(Founding, Generic[State]):
+class FrontSearch[State: Record](Founding):
     """What a checkpoint holds."""
 
     founders: Population

@@ -30,7 +30,7 @@ class Demonstrations(NamedTuple):
     def usable(self) -> Array:
         return Answers(self.actions).usable
 
-    def answered(self, most: int | None = None) -> "Demonstrations":
+    def answered(self, most: int | None = None) -> Demonstrations:
         rows = np.flatnonzero(self.usable)[:most]
         return Demonstrations(self.contexts.take(rows), self.actions[:, rows])
 

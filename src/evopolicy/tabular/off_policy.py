@@ -32,7 +32,7 @@ class OffPolicyEvaluator:
     out_of_fold: Propensities
 
     @classmethod
-    def of(cls, models: FittedModels) -> "OffPolicyEvaluator":
+    def of(cls, models: FittedModels) -> OffPolicyEvaluator:
         return cls(models, models.data, models.contexts, models.propensity, models.out_of_fold)
 
     @cached_property

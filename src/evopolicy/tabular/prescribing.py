@@ -60,7 +60,7 @@ class Exploration:
     _counts: list[tuple[int, int]] = field(default_factory=list)  # by chunk: randomized and cramped rows
 
     @staticmethod
-    def of(share: float | None, seed: int | None, policy: str | None) -> "Exploration | None":
+    def of(share: float | None, seed: int | None, policy: str | None) -> Exploration | None:
         if share is None:
             return None
         check_range("--explore, a share of the rows,", share, 0, 1)

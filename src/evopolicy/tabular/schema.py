@@ -1,12 +1,12 @@
 """The keys of a table's `summary.json`, which docs/verdict.md and docs/update.md explain."""
 
-from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from evopolicy.evidence.aipw import Gain
 from evopolicy.evidence.candidates import PolicyKind
 from evopolicy.evidence.verdict import Baseline, Verdict
 
-Means: TypeAlias = dict[str, float]  # by objective
+type Means = dict[str, float]  # by objective
 
 
 class GainSummary(TypedDict):

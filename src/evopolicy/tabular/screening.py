@@ -1,7 +1,6 @@
 """Which context columns a policy may act on, and which it may not even hold."""
 
 from collections.abc import Collection
-from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -25,7 +24,7 @@ from evopolicy.tables.expressions import columns_of, from_sql
 from evopolicy.tables.objectives import Goals
 from evopolicy.tables.roles import Roles
 
-Part: TypeAlias = tuple[Rows, Contexts, Propensities]  # none of the three has seen a row's own outcome
+type Part = tuple[Rows, Contexts, Propensities]  # none of the three has seen a row's own outcome
 
 _PEERS = 8
 _MOST_SHUFFLED_ROWS = 8192

@@ -2,6 +2,7 @@
 
 import inspect
 import traceback
+from annotationlib import Format
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
@@ -51,7 +52,7 @@ class OpenedTask:
     normalise: bool = False
     exams: tuple[Exam, ...] = ()
     code: CodeReference | None = None
-    reopen: Callable[[], "OpenedTask"] | None = field(default=None, repr=False)  # in another process
+    reopen: Callable[[], OpenedTask] | None = field(default=None, repr=False)  # in another process
     portable: bool = True  # whether that gives the same task
     # As it was asked for, which a run keeps so that `rules` plays the same task:
     steps_given: int | None = None
@@ -206,7 +207,7 @@ def _environment_of(source: Any, name: str) -> Environment:
 
 def _takes(function: Any, arguments: int) -> bool:
     try:
-        inspect.signature(function).bind(*[None] * arguments)
+        inspect.signature(function, annotation_format=Format.STRING).bind(*[None] * arguments)
     except TypeError:
         return False
     return True

@@ -1,7 +1,7 @@
 """Gymnasium's spaces in a form that can be saved, and how they meet a network's inputs and outputs."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 from gymnasium import spaces
@@ -11,7 +11,7 @@ from evopolicy.compiled.lanes import LANES
 from evopolicy.errors import InputError
 from evopolicy.runs.record import Array, Record
 
-Member: TypeAlias = int | Array | dict[str | int, "Member"] | tuple["Member", ...]
+type Member = int | Array | dict[str | int, Member] | tuple[Member, ...]
 """An observation or an action, as Gymnasium passes it."""
 
 IMAGE_SIDE = 16
@@ -31,10 +31,10 @@ class Space(Record):
     low: Array | None = None  # in the leaf's shape; for a choice, its first and last value
     high: Array | None = None
     keys: tuple[str | int, ...] = ()
-    parts: tuple["Space", ...] = ()
+    parts: tuple[Space, ...] = ()
 
     @staticmethod
-    def of(space: spaces.Space[Any]) -> "Space":
+    def of(space: spaces.Space[Any]) -> Space:
         match space:
             case spaces.Dict():
                 return Space(kind="dict", keys=tuple(space), parts=tuple(map(Space.of, space.values())))
@@ -71,13 +71,13 @@ class Space(Record):
             return int((self.bounds[1] - self.low + 1).sum())
         return scaled_down(self.low).size if self.is_image else self.low.size
 
-    def leaves(self) -> Iterator["Space"]:
+    def leaves(self) -> Iterator[Space]:
         if self.low is not None:
             yield self
         for part in self.parts:
             yield from part.leaves()
 
-    def by_leaf(self, features: Array) -> Iterator[tuple["Space", Array]]:
+    def by_leaf(self, features: Array) -> Iterator[tuple[Space, Array]]:
         """Each leaf with its columns of `features` (rows, width)."""
         ends = np.cumsum([leaf.width for leaf in self.leaves()])
         return zip(self.leaves(), np.split(features, ends[:-1], axis=1), strict=True)
@@ -106,7 +106,7 @@ class Space(Record):
                 return int(numbers[0])
             return numbers.astype(self.dtype).reshape(self.low.shape)
         ends = np.cumsum([sum(leaf.bounds[0].size for leaf in part.leaves()) for part in self.parts])
-        members = map(Space.member, self.parts, np.split(numbers, ends[:-1]))
+        members = map(Space.member, self.parts, np.split(numbers, ends[:-1]), strict=True)
         return dict(zip(self.keys, members, strict=True)) if self.kind == "dict" else tuple(members)
 
 
@@ -133,7 +133,7 @@ class Coding(Record):
     plan: Array  # (action numbers, 3): how it is read, its least and its greatest value
 
     @staticmethod
-    def of(observations: Space, actions: Space, seen: Sequence[Any] = ()) -> "Coding":
+    def of(observations: Space, actions: Space, seen: Sequence[Any] = ()) -> Coding:
         """With observations `seen`, the inputs are normalised so that most of those fall within [-1, 1]."""
         scaling = np.tile(np.array([0, 1], np.float32), (observations.width, 1))
         if len(seen):

@@ -5,7 +5,7 @@ import io
 from os import PathLike
 from pathlib import Path
 from threading import Lock
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 from fastapi import Body, FastAPI, Response
 from pydantic import ConfigDict, Field, FiniteFloat, StrictBool, StringConstraints
@@ -26,9 +26,9 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 _SCRIPTS = ("front.js", "controls.js", "scratchpad.js")
 _ASSETS = Path(__file__).parent / "assets"
 
-Text: TypeAlias = Annotated[str, StringConstraints(max_length=10_000)]
-Whole: TypeAlias = Annotated[int, Field(strict=True, ge=-(2**63), lt=2**63)]
-Row: TypeAlias = Annotated[dict[Text, StrictBool | Whole | FiniteFloat | Text | None], Field(max_length=5000)]
+type Text = Annotated[str, StringConstraints(max_length=10_000)]
+type Whole = Annotated[int, Field(strict=True, ge=-(2**63), lt=2**63)]
+type Row = Annotated[dict[Text, StrictBool | Whole | FiniteFloat | Text | None], Field(max_length=5000)]
 
 
 class _Body(Record):

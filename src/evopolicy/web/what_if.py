@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -22,7 +21,7 @@ from evopolicy.tables.evaluation import holds
 from evopolicy.tables.expressions import from_sql
 from evopolicy.tables.values import read_values
 
-Cells: TypeAlias = Mapping[str, Label | None]
+type Cells = Mapping[str, Label | None]
 
 _SLACK = 1e-6  # of an action's range: a typed or printed amount is rounded
 _SUM_SLACK = 1e-3

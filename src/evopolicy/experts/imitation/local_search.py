@@ -158,7 +158,9 @@ class LocalSearch:
 
         revisit([place for place in places() if place[1] not in self._chosen])
         cost = revisit(self._random.sample(places(), min(_REVISITED, len(places()))))
-        rules = map(Rule, map(tuple, conditions), [self.consequents.thens[pick] for pick in picks])
+        rules = map(
+            Rule, map(tuple, conditions), [self.consequents.thens[pick] for pick in picks], strict=True
+        )
         improved = self.coverage.pruned(RuleList(rule_list.actions, tuple(rules)))
         self.costs[improved] = cost
         return improved

@@ -47,7 +47,7 @@ class Rules(Record):
         heading = {"of": self.of, "against": self.against}
         return heading | front[self.chosen] | {"notes": [*self.notes], "front": front}
 
-    def noting(self, *notes: str) -> "Rules":
+    def noting(self, *notes: str) -> Rules:
         return self.model_copy(update={"notes": (*self.notes, *notes)})
 
     def __str__(self) -> str:

@@ -66,7 +66,7 @@ def imitate(training_set: TrainingSet, most: int, effort: SearchEffort, rng: Gen
     finalists = [each for layout in layouts for each in _combined(map(lists.__getitem__, layout), most)]
     rule_sets = list(dict.fromkeys(each.rule_set for each in finalists))
     costs = training_set.costs(training_set.actions(rule_sets)).sum(axis=1)
-    return _front(list(map(Imitator, rule_sets, costs.tolist())))
+    return _front(list(map(Imitator, rule_sets, costs.tolist(), strict=True)))
 
 
 def smallest_good(front: list[Imitator]) -> int:
@@ -130,7 +130,7 @@ def _evolve_list(local_search: LocalSearch, effort: SearchEffort, rng: Generator
     nsga2 = Nsga2(memetic, size, mate_nearby=False, patience=None if effort.seconds else 20, tolerance=2e-4)
     budget = effort.budget(max(6, effort.children // size))
     front = evolve_rules(nsga2, score, start, int(rng.integers(2**31)), budget)
-    return list(map(Imitator, genome.unpack(front.population), front.objectives[:, 0].tolist()))
+    return list(map(Imitator, genome.unpack(front.population), front.objectives[:, 0].tolist(), strict=True))
 
 
 def _front(imitators: list[Imitator]) -> list[Imitator]:

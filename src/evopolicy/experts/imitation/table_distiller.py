@@ -52,7 +52,7 @@ class KeptColumn(Record):
     numbers: Array  # NaN for a gap; a date in microseconds
 
     @classmethod
-    def of(cls, values: pl.Series) -> "KeptColumn":
+    def of(cls, values: pl.Series) -> KeptColumn:
         kinds: dict[object, ValueKind] = {pl.String: "text", pl.Boolean: "boolean", pl.Datetime: "date"}
         kind = kinds.get(values.dtype.base_type(), "number")
         keys = tuple(values.drop_nulls().unique().sort()) if kind == "text" else ()
@@ -75,7 +75,7 @@ class ContextSample(Record):
     training: int
 
     @classmethod
-    def of(cls, training: pl.DataFrame, validation: pl.DataFrame) -> "ContextSample":
+    def of(cls, training: pl.DataFrame, validation: pl.DataFrame) -> ContextSample:
         rows = int(np.clip(_MOST_CELLS // training.width, SAMPLE_ROWS // 4, SAMPLE_ROWS))
         values = pl.concat([training.head(rows), validation.head(rows)])
         return cls(columns=tuple(map(KeptColumn.of, values.get_columns())), training=min(rows, len(training)))
@@ -267,5 +267,5 @@ class TableDistiller:
         share = f"on {percent(float(differ.mean()))} of rows"
         if (means := self.means(both)) is None:
             return share
-        changes = map("{:+.3g} in {}".format, means[0] - means[1], self.goals.names)
+        changes = map("{:+.3g} in {}".format, means[0] - means[1], self.goals.names, strict=True)
         return f"{share}, for a predicted change of {' and '.join(changes)}"

@@ -50,7 +50,7 @@ class TrainingSet:
 
     def costs(self, actions: Array) -> Array:
         """(n, rows). They add up to 0 for the targets, and to 1 for the typical action or the base policy."""
-        return reduce(np.add, map(np.multiply, self._weights, self._terms(actions)))
+        return reduce(np.add, map(np.multiply, self._weights, self._terms(actions), strict=True))
 
     def _terms(self, actions: Array) -> list[Array]:
         plain = disagreement(self.space, actions, self.targets) * self.counts

@@ -72,7 +72,7 @@ class Guarded:
             rules = [list(rule_list.rules) for rule_list in rule_set]
             for number, place, rule, _ in edits:
                 rules[number][place] = rule
-            now = self.prescribed(trial := tuple(map(RuleList.with_rules, rule_set, rules)))
+            now = self.prescribed(trial := tuple(map(RuleList.with_rules, rule_set, rules, strict=True)))
             changed = self._differ(given.actions, now.actions)
             harmless = [edit for edit in edits if not changed[:, edit[-1]].any()]
             if len(harmless) == len(edits):

@@ -12,7 +12,6 @@ ids are therefore the order of evaluation, and any two networks line up in one m
 """
 
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
 
@@ -31,7 +30,7 @@ _DEPTH_SHIFT, _NETWORK_SHIFT = 28, 52
 _LINKS_A_THREAD = 10_000
 _PER_LINK = ("links", "weights", "dead")
 _EMPTY = -1  # a free slot of a hash table
-GraphArrays: TypeAlias = tuple[Array, Array, Array, Array]
+type GraphArrays = tuple[Array, Array, Array, Array]
 
 
 @borrowing

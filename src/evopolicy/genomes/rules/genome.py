@@ -48,7 +48,7 @@ class RulesGenome(Record):
     def unpack(self, population: Population) -> list[RuleSet]:
         return [program.unpack(population, i, self.vocabulary) for i in range(self.count(population))]
 
-    def with_repair(self, repair: Callable[[RuleList], RuleList]) -> "RulesGenome":
+    def with_repair(self, repair: Callable[[RuleList], RuleList]) -> RulesGenome:
         return self.model_copy(update={"repair": repair})
 
     def repaired(self, rule_sets: Sequence[RuleSet]) -> Population:

@@ -42,7 +42,7 @@ class Vocabulary(Record):
     space: ActionSpace
     lags: int = 0  # how many steps back a condition may look
 
-    def bare(self) -> "Vocabulary":
+    def bare(self) -> Vocabulary:
         """Without what only evolution needs."""
         columns = tuple(column.model_copy(update={"cuts": ()}) for column in self.columns)
         return self.model_copy(update={"columns": columns})
@@ -116,7 +116,7 @@ class RuleList(NamedTuple):
         named = sum(1 + (condition.right is not None) for rule in self.rules for condition in rule.conditions)
         return named + sum(map(len, self.formulas))
 
-    def with_rules(self, rules: list[Rule]) -> "RuleList":
+    def with_rules(self, rules: list[Rule]) -> RuleList:
         return RuleList(self.actions, tuple(rules))
 
 

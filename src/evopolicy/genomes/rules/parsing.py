@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from math import isfinite
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from evopolicy.errors import InputError, check_range, listed, unknown
 from evopolicy.genomes.rules import grammar
@@ -17,7 +17,7 @@ from evopolicy.genomes.rules.variation import membership
 from evopolicy.tables.cells import key_of
 from evopolicy.tables.encoding import decoded
 
-Sum: TypeAlias = tuple[list[tuple[float, Operand]], float]
+type Sum = tuple[list[tuple[float, Operand]], float]
 """Terms (factor, operand), and a constant."""
 
 MOST_BYTES, MOST_RULES = 1_000_000, 5000

@@ -38,7 +38,7 @@ def pack(rule_sets: Sequence[RuleSet], vocabulary: Vocabulary) -> Population:
                 addends[index] += [(number, *addend) for addend in then.addends]
                 size = 0 if place else rule_list.size
                 rules[index].append([size, *(numbers.get(action, np.nan) for action in range(actions))])
-    return dict(zip(_ARRAYS, map(_padded, entries, _widths(vocabulary)), strict=True))
+    return dict(zip(_ARRAYS, map(_padded, entries, _widths(vocabulary), strict=True), strict=True))
 
 
 def _widths(vocabulary: Vocabulary) -> tuple[int, int, int]:

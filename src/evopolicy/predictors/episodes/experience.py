@@ -17,7 +17,7 @@ class Experience(Record):
     ended: Array  # the task itself ended the episode here, which a time limit does not
     lengths: Array  # (episodes,)
 
-    def extended(self, other: "Experience") -> "Experience":
+    def extended(self, other: Experience) -> Experience:
         joined = {name: np.concatenate([rows, getattr(other, name)]) for name, rows in self}
         lengths = joined.pop("lengths")
         lengths = lengths[-max(1, int(np.sum(lengths[::-1].cumsum() <= MOST_STEPS))) :]

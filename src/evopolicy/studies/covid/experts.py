@@ -7,7 +7,6 @@ the kinds that were proposed. Any prescription file in the contest's format can 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 from numpy.random import Generator
@@ -19,7 +18,7 @@ from evopolicy.search.parts import Population
 from evopolicy.studies.covid.course import BURDENS, COSTS, GENOME, STRICTNESS, burden_of
 from evopolicy.studies.covid.history import MAXIMA, NAMES, SPACE
 
-Rule: TypeAlias = Callable[[Array], Array]
+type Rule = Callable[[Array], Array]
 """From a prescriptor's inputs (inputs, rows) to shares of the highest levels, (interventions or 1, rows or 1)."""
 
 GREEDY = tuple(f"blind greedy {index}" for index in range(10))

@@ -7,7 +7,7 @@ more cases up to any day, however long the rollout.
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 from numpy.random import Generator
@@ -19,7 +19,7 @@ from evopolicy.runs.record import Array, Record
 from evopolicy.studies.covid.history import PER, Outcome, Timeline, weekly_means
 from evopolicy.studies.covid.response import Response
 
-Begin: TypeAlias = Callable[[int, Generator | None], Step]
+type Begin = Callable[[int, Generator | None], Step]
 """Starts that many rollouts from one morning. Given random numbers, each has its daily likely errors."""
 
 KNOTS = (0, 7, 14, 21, 28, 42, 63, 91)  # days at which the curve bends; after the last it is flat

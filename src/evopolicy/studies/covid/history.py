@@ -2,7 +2,7 @@
 
 from datetime import date, timedelta
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
@@ -34,8 +34,8 @@ SPACE = ActionSpace(
     )
 )
 WINDOW, HORIZON = 21, 90  # the days that a prescriptor sees, and the days that it plans
-Place: TypeAlias = tuple[str, str]  # a country, and a region or ""
-Outcome: TypeAlias = Literal["cases", "deaths"]
+type Place = tuple[str, str]  # a country, and a region or ""
+type Outcome = Literal["cases", "deaths"]
 OUTCOMES: tuple[Outcome, Outcome] = ("cases", "deaths")
 PER = 100_000
 
@@ -86,11 +86,11 @@ class Timeline(Record):
             raise unknown("place", name, self.names)
         return self.names.index(name)
 
-    def before(self, day: int) -> "Timeline":
+    def before(self, day: int) -> Timeline:
         """What was known on the morning of a day. Cutting comes before interpolating, so nothing leaks back."""
         return self.take(np.arange(len(self.places)), slice(max(day, 0)))
 
-    def take(self, chosen: Array, days: slice = slice(None)) -> "Timeline":
+    def take(self, chosen: Array, days: slice = slice(None)) -> Timeline:
         return Timeline(
             places=tuple(self.places[index] for index in chosen),
             first=self.first,

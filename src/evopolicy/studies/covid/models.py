@@ -1,6 +1,6 @@
 """Training either predictor, and asking it about fixed plans."""
 
-from typing import Annotated, TypeAlias
+from typing import Annotated
 
 import numpy as np
 from numpy.random import Generator
@@ -12,7 +12,7 @@ from evopolicy.studies.covid.forecaster import Begin, Forecaster
 from evopolicy.studies.covid.history import OUTCOMES, Outcome, Timeline, weekly_means
 from evopolicy.studies.covid.lstm import TwoChannelLstm
 
-Model: TypeAlias = Annotated[Forecaster | TwoChannelLstm, Field(discriminator="kind")]
+type Model = Annotated[Forecaster | TwoChannelLstm, Field(discriminator="kind")]
 PRESETS = ("default", "paper")
 ROLLOUTS = 100
 PERCENTILES = (5, 25, 75, 95)

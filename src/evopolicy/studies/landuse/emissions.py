@@ -47,7 +47,7 @@ class Rates:
         """(..., rows) in tC/ha for changes (..., uses, rows)."""
         return self.base + (self.mean * changes + self.gap * abs(changes)).sum(axis=-2)
 
-    def of_uses(self, uses: list[int]) -> "Rates":
+    def of_uses(self, uses: list[int]) -> Rates:
         return Rates(self.base, self.mean[uses], self.gap[uses])
 
 
