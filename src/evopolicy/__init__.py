@@ -56,6 +56,7 @@ if TYPE_CHECKING:
     from evopolicy.search.parts import Genome as Genome
     from evopolicy.search.parts import Judge as Judge
     from evopolicy.search.parts import Population as Population
+    from evopolicy.search.parts import Result as Result
     from evopolicy.search.parts import Scores as Scores
     from evopolicy.search.parts import Strategy as Strategy
     from evopolicy.tables.problem import Problem as Problem

@@ -18,7 +18,7 @@ from evopolicy.policies.transfers import transfer, transfer_space
 from evopolicy.predictors import recurrent
 from evopolicy.predictors.rio_draws import fit_draws
 from evopolicy.studies.covid.history import MAXIMA, SPACE
-from evopolicy.tables import files
+from evopolicy.tables import files, streams
 
 seeds = st.integers(0, 2**31)
 
@@ -96,8 +96,8 @@ def test_a_large_table_is_streamed_whole_and_in_order(tmp_path, monkeypatch, suf
     monkeypatch.setattr(files, "_SMALL_BYTES", 500)
     monkeypatch.setattr(files, "BATCH_ROWS", 300)
     frame, path = pl.DataFrame({"n": range(2000), "name": "a, b"}), tmp_path / f"rows{suffix}"
-    assert files.write_batches(frame.iter_slices(700), path) == 2000
-    batches = list(files.read_batches(tmp_path))
+    assert streams.write_batches(frame.iter_slices(700), path) == 2000
+    batches = list(streams.read_batches(tmp_path))
     assert len(batches) > 3 and pl.concat(batches).cast({"n": pl.Int64}).equals(frame)
 
 
@@ -107,7 +107,7 @@ def test_a_refusal_halfway_writes_nothing(tmp_path):
         raise InputError("a bad row")
 
     with pytest.raises(InputError, match="a bad row"):
-        files.write_batches(batches(), tmp_path / "rows.csv")
+        streams.write_batches(batches(), tmp_path / "rows.csv")
     assert not list(tmp_path.iterdir())
 
 

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from evopolicy.errors import InputError
-from evopolicy.tables import files
+from evopolicy.tables import files, streams
 from evopolicy.tables.encoding import decoding
 
 ROWS = [f"{n};Zürich {n};{n},5" for n in range(400)]
@@ -28,14 +28,14 @@ def small_parts(monkeypatch):
 def test_parts_follow_the_rules_of_a_whole_file(tmp_path, case):
     (path := tmp_path / "rows.csv").write_bytes(FILES[case])
     with decoding("windows-1252"):
-        batches = list(files.read_batches(path))
+        batches = list(streams.read_batches(path))
         assert len(batches) > 3 and pl.concat(batches).equals(files.read_table(path))
 
 
 def test_a_large_file_without_rows_is_refused_like_a_small_one(tmp_path):
     (path := tmp_path / "rows.csv").write_text("id;town\n" + ";\n" * 2000)
     with pytest.raises(InputError, match="has no rows"):
-        list(files.read_batches(path))
+        list(streams.read_batches(path))
 
 
 @pytest.mark.parametrize(
@@ -45,4 +45,4 @@ def test_a_large_file_without_rows_is_refused_like_a_small_one(tmp_path):
 def test_a_refusal_names_the_line_of_the_file(tmp_path, line, message):
     (path := tmp_path / "rows.csv").write_bytes(PLAIN.encode() + line + b"\n" + PLAIN.encode())
     with pytest.raises(InputError, match=message):
-        list(files.read_batches(path))
+        list(streams.read_batches(path))

@@ -24,7 +24,7 @@ def prescribe(
     encoding: str | None = None,
     threads: int | None = None,
     overwrite: bool = False,
-) -> pl.DataFrame | pd.DataFrame:
+) -> "pl.DataFrame | pd.DataFrame":
     """The table's rows, in order, with `prescribed_<action>` and `prescribed_status` added.
 
     `policy` is an id, or "all" to repeat the rows for each policy. `outcomes` adds expected outcomes with

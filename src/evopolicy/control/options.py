@@ -176,5 +176,5 @@ def rules_genome(task: OpenedTask, coding: Coding, seed: int) -> tuple[RulesGeno
         seen = np.array(random_play(task, coding.observations, seed)[0], float).T
     else:
         seen = np.tile(np.linspace(-1, 1, 21), (coding.inputs, 1))  # a fitness function shows no inputs
-    columns = tuple(map(with_cuts, vocabulary.columns, seen, strict=True))
+    columns = tuple(map(with_cuts, vocabulary.columns, seen, strict=False))
     return RulesGenome(vocabulary=vocabulary.model_copy(update={"columns": columns})), unscaled(coding)

@@ -1,5 +1,6 @@
 """A policy for a task: observations in, actions out, with whatever memory its genome has."""
 
+from collections.abc import Callable
 from typing import Any, Self, final
 
 import numpy as np
@@ -14,6 +15,7 @@ from evopolicy.genomes.graph.layout import count_neurons
 from evopolicy.genomes.saving import AnyGenome
 from evopolicy.runs.record import Array, Arrays, Record
 from evopolicy.search.parts import Genome, Population
+from evopolicy.search.settings import own_genome
 from evopolicy.tasks.coding import Coding, Member, decode, encode
 
 _forget, _note_activity = kernel(forget), kernel(note_activity)  # compiled for calls from Python
@@ -33,8 +35,9 @@ class TaskPolicies(Record):
         self.genome.check(self.population)
         return self
 
-    def with_genome(self, genome: Genome) -> TaskPolicies:
+    def with_genome(self, given: Genome | Callable[[int, int], Genome]) -> TaskPolicies:
         """With a custom genome given again, since a saved run keeps only its name."""
+        genome = own_genome(given, self.coding.inputs, self.coding.outputs)
         return TaskPolicies(genome=genome, population=self.population, coding=self.coding)
 
     def neurons(self) -> Array:

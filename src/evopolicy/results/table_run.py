@@ -91,7 +91,7 @@ class TableRun(Run[TableSummary]):
         return read_part(cast(Path, self.folder), "outlook", Outlook)
 
     @cached_property
-    def provenance(self) -> Provenance:
+    def provenance(self) -> "Provenance":
         from evopolicy.tabular.provenance import Provenance
 
         return read_part(cast(Path, self.folder), "provenance", Provenance)
@@ -223,7 +223,7 @@ class TableRun(Run[TableSummary]):
         encoding: str | None = None,
         threads: int | None = None,
         overwrite: bool = False,
-    ) -> pl.DataFrame | pd.DataFrame:
+    ) -> "pl.DataFrame | pd.DataFrame":
         """`evopolicy.prescribe` for this run."""
         check_range("--seed", seed, 0, 2**128)
         exploring = Exploration.of(explore, seed, policy)

@@ -39,7 +39,7 @@ class StudyRun[AnyRecord: Record](Run[Any]):
         self.summary, self.study = summary, study
 
     @abstractmethod
-    def app(self) -> FastAPI:
+    def app(self) -> "FastAPI":
         """The scratchpad and its API, as `evopolicy serve` runs them."""
 
     @classmethod

@@ -99,7 +99,7 @@ def _file_parts(given: Path, context: Mapping[str, Reading], streamed: bool) -> 
         elif ending in SHEET_ENDINGS:
             sheet = read_sheet(path, sheet_name)
             (layout,) = tables_in([sheet.texts()], context)
-            columns = map(as_shown, layout.among(sheet.values), layout.frame, strict=True)
+            columns = map(as_shown, layout.among(sheet.values), layout.frame, strict=False)
             yield Opened(pl.DataFrame(list(columns)), layout, sheet, path)
         else:
             opener: Any = gzip.open if ending == ".gz" else open

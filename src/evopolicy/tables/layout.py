@@ -82,7 +82,7 @@ def _is_name(cell: str) -> bool:
 def whole_table(columns: list[pl.Series]) -> Layout:
     """From a frame's columns."""
     header = [column.name for column in columns]
-    frame = pl.DataFrame(list(map(pl.Series.alias, columns, _distinct(header, columns), strict=True)))
+    frame = pl.DataFrame(list(map(pl.Series.alias, columns, _distinct(header, columns), strict=False)))
     return Layout(frame, header, np.arange(1, len(frame) + 1), range(frame.width))
 
 

@@ -34,7 +34,7 @@ class RowList:
         times = len(added) // len(self.frame)
         frame, layout, source = self.frame, self.opened.layout, self.opened.source
         if isinstance(source, Sheet):  # as stored, where `frame` has them as shown
-            frame = pl.DataFrame(list(map(typed, layout.among(source.values), layout.frame, strict=True)))
+            frame = pl.DataFrame(list(map(typed, layout.among(source.values), layout.frame, strict=False)))
         result = pl.concat([frame] * times).hstack(added)
         if out is not None:
             self._write(result, added, Path(out))

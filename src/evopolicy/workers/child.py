@@ -55,7 +55,7 @@ def begin(work: Work, notes: Path, parent: int) -> None:
     # Ctrl-C is for the parent, which then keeps the best so far.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     _work, _notes = work, notes.open("w")
-    faulthandler.enable(_notes)
+    faulthandler.enable(_notes, c_stack=False)
     if os.name == "posix":
         os.setpgrp()
         words = ["/bin/sh", "-c", _REAPER, "evopolicy-reaper", str(parent), str(os.getpid()), str(notes)]

@@ -152,7 +152,7 @@ class TaskDistiller:
 
     def _aggregated(self, *visits: tuple[Array, Array]) -> TrainingSet:
         states, labels = (np.concatenate(side, axis=-1) for side in zip(*visits, strict=True))
-        columns = tuple(map(with_cuts, self.vocabulary.columns, states, strict=True))
+        columns = tuple(map(with_cuts, self.vocabulary.columns, states, strict=False))
         coverage = Coverage(self.vocabulary.model_copy(update={"columns": columns}), states)
         return TrainingSet(coverage, labels[0], base=labels[1] if self.base else None)
 

@@ -83,7 +83,7 @@ class CovidRun(StudyRun[CovidStudy]):
         data = {"run": self.summary, "maxima": MAXIMA.tolist()}
         return Page(_TITLE, "covid_report.html", ("covid_report.js",), data, ASSETS)
 
-    def app(self) -> FastAPI:
+    def app(self) -> "FastAPI":
         from evopolicy.web.server import new_app
 
         history, scratchpad, one_at_a_time = self.study.history, CovidScratchpad(self), Lock()

@@ -94,7 +94,7 @@ class LandRun(StudyRun[LandStudy]):
         policies = sorted(set(map(self.within, _MAPPED_CHANGES)))
         return self._page("land_report", maps={policy: self.map_of(policy) for policy in policies})
 
-    def app(self) -> FastAPI:
+    def app(self) -> "FastAPI":
         from evopolicy.web.server import new_app
 
         app, one_at_a_time = new_app(self._page("land_scratchpad", served=True), self.report), Lock()
