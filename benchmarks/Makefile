@@ -16,9 +16,10 @@ PEERS := .venv-peers/bin/python -m
 all: tables rules tasks learning studies delivery commands package
 
 # EconML needs older versions of some of our dependencies, so it runs in a process of its own.
-.venv-econml/installed: benchmarks/econml.txt
+.venv-econml/installed: benchmarks/econml.txt benchmarks/data.txt
 	$(PYTHON) -m venv .venv-econml
 	.venv-econml/bin/pip install --quiet --requirement $<
+	.venv-econml/bin/pip install --quiet --no-deps --requirement benchmarks/data.txt
 	touch $@
 
 .venv-peers/installed: benchmarks/peers.txt pyproject.toml
@@ -30,6 +31,7 @@ tables: .venv-econml/installed .venv-peers/installed
 	$(PEERS) benchmarks.tables.speed
 	$(OURS) benchmarks.tables.scale
 	$(OURS) benchmarks.tables.fronts
+	$(OURS) benchmarks.tables.regret $(ECONML) --log .venv-econml/regret.jsonl
 	$(OURS) benchmarks.tables.trust
 	for measure in verdicts placebos limits seeds; do $(OURS) benchmarks.tables.damaged $$measure $(DATA)/decisions; done
 	$(OURS) benchmarks.tables.effects $(ECONML) --seeds 3

@@ -12,6 +12,7 @@ import polars as pl
 
 import evopolicy
 from benchmarks.tables.common import print_table, silence
+from benchmarks.tables.outside import as_matrix
 from benchmarks.tables.public import PROBLEMS
 from benchmarks.tables.trust import FRESH_ROWS, FRESH_SEED, one_run, true_gain
 from benchmarks.tables.trust_worlds import ARMS, TRUST_WORLDS, TrustWorld
@@ -34,10 +35,6 @@ def econml(python: Path, estimator: str, **arrays: Any) -> np.ndarray:
         return np.load(target)
 
 
-def as_matrix(frame: pl.DataFrame) -> np.ndarray:
-    return frame.to_dummies(pl.selectors.string()).to_numpy().astype(float)
-
-
 def econml_gain(python: Path, estimator: str, world: TrustWorld, seed: int) -> float:
     """It learns from all rows, the test rows too, and is told the true tried range."""
     contexts, actions, outcome = world.sample(ROWS, seed)
@@ -48,7 +45,9 @@ def econml_gain(python: Path, estimator: str, world: TrustWorld, seed: int) -> f
         if world.usual
         else {"actions": (actions == ARMS[:, None]).argmax(axis=0)}
     )
-    matrices = {"contexts": as_matrix(pl.DataFrame(contexts)), "new": as_matrix(pl.DataFrame(fresh))}
+    matrices = dict(
+        zip(("contexts", "new"), as_matrix(pl.DataFrame(contexts), pl.DataFrame(fresh)), strict=True)
+    )
     best = np.where(tried, econml(python, estimator, outcome=outcome, **matrices, **given), -np.inf).argmax(
         axis=0
     )
@@ -82,12 +81,12 @@ def mail_split(python: Path, table: pl.DataFrame, split_seed: int) -> np.ndarray
     """(shares, 5): the gain in visit points of ours, EconML's and random mails, the noise, and our share mailed."""
     problem = PROBLEMS["hillstrom_email.csv.gz"] | {"split_seed": split_seed}
     roles = assign_roles(state_problem(None, problem), table.columns)
-    split = split_rows(read_decisions(table, roles)[0])
+    split = split_rows(read_decisions(table, roles)[0], forward=True)
     known, test = split.known.values, split.test.open().values
     sent_before, sent = (rows["segment"].replace_strict(MAILS, range(3)).to_numpy() for rows in (known, test))
-    matrices = {
-        "contexts": as_matrix(known[list(roles.context)]),
-        "new": as_matrix(test[list(roles.context)]),
+    columns = list(roles.context)
+    matrices = dict(zip(("contexts", "new"), as_matrix(known[columns], test[columns]), strict=True)) | {
+        "trial": True
     }
     lifts = econml(python, "trial", actions=sent_before, outcome=known["visit"].to_numpy(), **matrices)[1:]
     surprise = 100 * (test["visit"] - known["visit"].mean()).to_numpy()

@@ -10,9 +10,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures
 
 from evopolicy import InputError
-from evopolicy.predictors.fitting import Sample, fit_effects, fit_plain
+from evopolicy.predictors.fitting import Sample, fit_plain
 from evopolicy.predictors.predictor import KINDS, FittedPredictor, predict_rows
 from evopolicy.predictors.propensity import learn_propensity
+from evopolicy.predictors.stacking import fit_effects
 from evopolicy.predictors.user_model import UserPredictor
 from evopolicy.runs.record import pack, unpack
 from evopolicy.threads import use_threads

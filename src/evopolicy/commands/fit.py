@@ -107,13 +107,13 @@ def fit(
             frame = read_table(table, drop_subtotals=True)
             decisions, warnings = read_decisions(frame, assign_roles(problem, frame.columns))
             del frame
-            split = split_rows(decisions)
+            split = split_rows(decisions, forward=not (settings.paper or model is not None))
         for warning in warnings:
             warn(warning)
         pandas = wants_pandas(table)
         users = stack.enter_context(own_predictor(model, settings, decisions, pandas, placement))
         with step("Learning what the actions do"):
-            models = fit_models(decisions, split, settings, users, decisions.roles.context if sources else ())
+            models = fit_models(decisions, split, settings, users)
         found = find_policies(OffPolicyEvaluator.of(models), split, settings, sources, pandas)
         return as_run(found, Ledger.of(decisions), decisions.roles, pandas, warnings, started)
 
@@ -134,7 +134,7 @@ def as_run(
     outlook = Outlook(
         goals=roles.goals,
         predictor=fitted,
-        inputs=models.effects.inputs.model_copy(update={"practice": None}),
+        inputs=models.learned.effects.whole.inputs.model_copy(update={"practice": None}),
         intervals=models.calibrate_intervals(),
         pandas=pandas,
     )
@@ -148,7 +148,7 @@ def as_run(
         experts=found.panel.on_sample(distiller),
     )
     front = [policies[name] for name in proposal.front]
-    portraits = portray(models.harness, front, models.contexts, models.data.training.actions)
+    portraits = portray(models.harness, front, models.contexts, models.data.rows.actions)
     return TableRun(
         summarise(found, warnings, perf_counter() - started, update),
         Policies(harness=models.harness, front=policies),

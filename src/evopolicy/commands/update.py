@@ -119,9 +119,7 @@ def update(
             pool = pool_rows(intake, roles, window)
         users = stack.enter_context(own_predictor(model, settings, pool.decisions, pandas, placement))
         with step("Learning what the actions do"):
-            # Old policies may go on using their columns, and an expert may use any.
-            kept = roles.context if expert is not None else old.policies.harness.encoder.visible
-            learn = partial(fit_models, settings=settings, users=users, kept=kept)
+            learn = partial(fit_models, settings=settings, users=users)
             evaluator, split, effect_errors, all_rows = learn_pooled(pool, learn)
         warnings = intake.warnings + [_SET_ASIDE] * (not all_rows)
         for warning in warnings:

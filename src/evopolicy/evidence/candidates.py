@@ -29,11 +29,17 @@ class Entry:
     size: int | None = None  # of rules
     constant: Array | None = None  # the actions of a constant
     margins: Array | float = 0.0  # (limits,) the room that doubt about an outcome's mean demands
-    members: tuple[tuple[float, Entry], ...] = ()  # of a lottery, with their shares, the largest first
+    members: tuple[tuple[float, "Entry"], ...] = ()  # of a lottery, with their shares, the largest first
+    expert: str | None = None  # the name of the expert that it copies
+    given: bool = False  # whether that expert cannot have learned from these rows
 
     @property
     def targeted(self) -> bool:
         return self.kind in ("rules", "network") or any(each.targeted for _, each in self.members)
+
+    @property
+    def is_practice(self) -> bool:
+        return self.kind == "lottery" and not self.members
 
     @property
     def rule_set(self) -> RuleSet:

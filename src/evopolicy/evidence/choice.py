@@ -1,7 +1,8 @@
-"""Choosing the policy to recommend, before the test rows are opened.
+"""Choosing the policy to recommend.
 
 There are three rungs: current practice, the best untargeted action, and the best policy that uses context.
-Each must be predicted to beat the one below, and the rows outside the test set must agree.
+Each must be predicted to beat the one below, and the training rows must agree. An expert keeps its place unless
+the rows show that the policy so chosen beats it.
 """
 
 from collections.abc import Sequence
@@ -13,18 +14,21 @@ import numpy as np
 
 from evopolicy.evidence.aipw import AipwEstimator, AipwScores
 from evopolicy.evidence.candidates import Entry, best_within, excesses, means_and_margins, shortfalls
+from evopolicy.evidence.forward import Forward
 from evopolicy.evidence.valuation import HeldOutRows
 from evopolicy.policies.table_policy import Lottery
+from evopolicy.runs.record import Array
 from evopolicy.tables.objectives import Goals
 
-_CONTENDERS = 8  # of each degree of simplicity
 _MATERIAL = 0.005  # of the candidates' range in the main objective: less is the predictor's noise
+# Shares of a policy's predicted gain. A simpler one may cost the first, or the second if the rows find it no worse.
+_NEXT_TO_NOTHING, _LITTLE = 0.005, 0.05
 # The rest are standard errors.
 LIMIT_MARGIN = 2.25  # 1.645 would do for one policy, but the best of many is flattered
-_AGREEING = 1.0  # on training and validation rows together; the test rows decide whether it is real
-_DISAGREEING = 1.0  # on validation rows alone
-_TARGETING_ALONE = 2.5  # on those, where no column was shown to change the effects
-_OVERRULING = 2.5  # of the predictor's ranking, which has far less noise among near neighbours
+_AGREEING = 1.0  # on the training rows; the verdict decides whether it is real
+_DISAGREEING = 1.0
+_SHOWN = 2.0  # the rows bear out a true gain if they come within this of it
+_SHOWN_TO_LOSE = 2.5
 
 
 class Choice(NamedTuple):
@@ -42,8 +46,8 @@ def lead(goals: Goals, rows: AipwEstimator, policy: AipwScores, rival: AipwScore
 @dataclass(frozen=True)
 class Chooser:
     goals: Goals
-    known: HeldOutRows  # on training and validation rows
-    validation: HeldOutRows
+    known: HeldOutRows  # the training rows
+    forward: Forward | None
     effects_vary: bool  # whether some column was shown to change them
     # The user's predictor may have been fitted on any row, so its policies must convince on firmer ground.
     wary: bool = False
@@ -77,20 +81,28 @@ class Chooser:
         if best and not best.members and best.targeted:
             eligible = list(compress(entries, shortfalls(goals, means, practice.means, margins) == 0))
             best = self._simplest(
-                [each for each in eligible if self._promise(each, untargeted) > least] or [best]
+                [each for each in eligible if self._promise(each, untargeted) > least] or [best], practice
             )
         if (
             best
             and untargeted
-            and not (self._promise(best, untargeted) > least and self._pays(best, untargeted))
+            and not (
+                self._promise(best, untargeted) > least
+                and self.effects_vary
+                and self._agreed(best, untargeted)
+            )
         ):
             best = untargeted
 
+        expert = self._unbeaten(entries, shortfalls(goals, means, practice.means, margins) == 0, best)
         keeps_limits = not shortfalls(goals, practice.means[None], practice.means, practice.margins)[0]
+        if keeps_limits and expert and (self._lead(expert, practice) or 0) >= 0:
+            return Choice(expert, practice, untargeted)
         if keeps_limits and best and self._promise(best, practice) > 0 and self._agreed(best, practice):
             return Choice(best, practice, untargeted)
         if keeps_limits and practice_allowed:
             return Choice(practice, practice, untargeted)
+        best = expert or best
         if untargeted:
             return Choice(best, untargeted, untargeted)
         return Choice(best, practice, None)
@@ -98,56 +110,63 @@ class Chooser:
     def imitable(self, practice: Lottery) -> bool:
         """Not if practice knew something, such as a score or a person, that its lottery is shown to lose without."""
         rows, imitated = self.known.aipw, self.known.imitation(practice)
-        return not rows.can_tell(imitated) or lead(self.goals, rows, imitated, rows.practice) > -_OVERRULING
+        return (
+            not rows.can_tell(imitated) or lead(self.goals, rows, imitated, rows.practice) > -_SHOWN_TO_LOSE
+        )
 
-    def holds_its_own(self, simple: Entry, leader: Entry) -> bool:
-        simpler, leading = (self.validation.value(each.policy) for each in (simple, leader))
-        return lead(self.goals, self.validation.aipw, simpler, leading) >= -_DISAGREEING
+    def costs_little(self, simple: Entry, leader: Entry, baseline: Entry) -> bool:
+        """The rows flatter the leader, which has fitted their noise, so it means much if they find it no better."""
+        loss, gain = self._promise(leader, simple), abs(self._promise(leader, baseline))
+        return loss <= _NEXT_TO_NOTHING * gain or (
+            loss <= _LITTLE * gain and (self._lead(simple, leader) or 0) >= 0
+        )
 
     def _promise(self, entry: Entry, rival: Entry | None) -> float:
         """The gain that is predicted."""
         main = self.goals.main
         return float(-self.goals.signs[main] * (entry.means[main] - rival.means[main])) if rival else np.inf
 
-    def _lead(self, on: HeldOutRows, entry: Entry, rival: Entry) -> float | None:
-        ours, theirs = on.value(entry.policy), on.value(rival.policy)
-        return (
-            lead(self.goals, on.aipw, ours, theirs)
-            if on.aipw.can_tell(ours) and on.aipw.can_tell(theirs)
-            else None
+    def _lead(self, entry: Entry, rival: Entry) -> float | None:
+        rows, ours, theirs = self.known.aipw, self.known.value(entry.policy), self.known.value(rival.policy)
+        return lead(self.goals, rows, ours, theirs) if rows.can_tell(ours) and rows.can_tell(theirs) else None
+
+    def _unbeaten(self, entries: Sequence[Entry], qualifies: Array, best: Entry | None) -> Entry | None:
+        """The expert that does best on the rows, unless the `best` other policy beats it there."""
+        experts = [entry for entry in compress(entries, qualifies) if entry.given]
+        if not experts:
+            return None
+        goals, rows = self.goals, self.known.aipw
+        valued = {entry: self.known.value(entry.policy) for entry in experts}
+        expert = min(
+            experts, key=lambda entry: goals.signs[goals.main] * valued[entry].scores[goals.main].mean()
         )
+        if not best or not rows.can_tell(valued[expert]):
+            return None if best else expert
+        (rival,) = (self.forward or self.known).estimates([best])
+        hopeful = replace(rival.scores, scores=rival.scores.scores + np.reshape(rival.hoped, (-1, 1)) / 2)
+        return expert if lead(goals, rival.aipw, valued[expert], hopeful) > -_DISAGREEING else None
 
     def _agreed(self, entry: Entry, rival: Entry) -> bool:
-        found = self._lead(self.known, entry, rival)
-        return found is None or found > _AGREEING * (1 + self.wary)
+        """Where tests have shown that effects vary, rows too few to show the promised gain must only not deny it."""
+        ours, theirs = self.known.value(entry.policy), self.known.value(rival.policy)
+        if not (self.known.aipw.can_tell(ours) and self.known.aipw.can_tell(theirs)):
+            return True
+        needed, error = (
+            _AGREEING * (1 + self.wary),
+            self.known.aipw.difference(ours, theirs)[1][self.goals.main],
+        )
+        if entry.targeted and not self.wary:
+            needed = np.clip(self._promise(entry, rival) / max(error, 1e-300) - _SHOWN, -_DISAGREEING, needed)
+        return lead(self.goals, self.known.aipw, ours, theirs) > needed
 
-    def _pays(self, targeted: Entry, untargeted: Entry) -> bool:
-        found = self._lead(self.validation, targeted, untargeted)
-        if not self.effects_vary:
-            return not self.wary and found is not None and found > _TARGETING_ALONE
-        return (found is None or found > -_DISAGREEING) and self._agreed(targeted, untargeted)
-
-    def _simplest(self, eligible: Sequence[Entry]) -> Entry:
-        """The best on the main objective, or the simplest within one paired standard error of it."""
-        goals, rows = self.goals, self.validation.aipw
+    def _simplest(self, eligible: Sequence[Entry], practice: Entry) -> Entry:
+        """The best on the main objective, or the simplest that costs little beside it."""
+        goals = self.goals
         ranked = sorted(eligible, key=lambda entry: goals.signs[goals.main] * entry.means[goals.main])
-        sizes = sorted({_complexity(entry) for entry in ranked})
-        each = max(1, min(_CONTENDERS, 2 * _CONTENDERS // len(sizes)))
-        contenders = [
-            one for size in sizes for one in [it for it in ranked if _complexity(it) == size][:each]
-        ]
-        values = self.validation.each([entry.policy for entry in contenders])
-        valued = {entry: one for entry, (one, _) in zip(contenders, values, strict=True)}
-
-        def ahead(entry: Entry, leader: Entry) -> float:
-            return lead(goals, rows, valued[entry], valued[leader])
-
-        leader = ranked[0]
-        rival = max(contenders, key=lambda entry: ahead(entry, leader))
-        if ahead(rival, leader) > _OVERRULING and rows.can_tell(valued[rival]):
-            leader = rival
-        simpler = (entry for entry in contenders if _complexity(entry) < _complexity(leader))
-        return next((entry for entry in simpler if ahead(entry, leader) >= -_DISAGREEING), leader)
+        by_size = {_complexity(entry): entry for entry in reversed(ranked)}
+        return next(
+            by_size[size] for size in sorted(by_size) if self.costs_little(by_size[size], ranked[0], practice)
+        )
 
 
 def _complexity(entry: Entry) -> float:

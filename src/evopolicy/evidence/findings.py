@@ -14,9 +14,15 @@ from evopolicy.evidence.candidates import (
     dearer_than,
     shortfalls,
 )
-from evopolicy.evidence.valuation import HeldOutRows
+from evopolicy.evidence.forward import Forward
+from evopolicy.evidence.valuation import Estimate, HeldOutRows
 from evopolicy.evidence.verdict import (
+    EXTRAPOLATED,
+    INTERVAL_FOR,
+    NOT_RANDOMIZED,
+    ON_ROWS,
     Baseline,
+    Scheme,
     Sensitivity,
     Verdict,
     called,
@@ -31,6 +37,7 @@ from evopolicy.policies.projection import STATUSES
 from evopolicy.runs.record import Array, Record
 from evopolicy.tables.objectives import Goals
 
+type Answered = Mapping[str, tuple[Array, Array]]
 type Gains = dict[str, Gain | None]
 
 
@@ -39,6 +46,7 @@ class PolicyFindings(Record):
     kind: PolicyKind
     individual: int | None
     size: int | None
+    expert: str | None  # the name of the expert that it copies
     predicted: dict[str, float]
     claimed: dict[str, float]  # the predictor's own claim of the gain over the baseline
     gain: Gains
@@ -57,6 +65,25 @@ class LimitCheck(Record):
     broken: bool  # the whole interval lies beyond the limit
 
 
+class Evaluation(Record):
+    """How the tested policy was judged."""
+
+    scheme: Scheme
+    rows: int
+    extrapolated: bool
+    interval_for: str
+
+    @staticmethod
+    def of(estimate: Estimate, extrapolated: bool) -> "Evaluation":
+        rows = int(estimate.aipw.counted.sum())
+        return Evaluation(
+            scheme=estimate.scheme,
+            rows=rows,
+            extrapolated=extrapolated,
+            interval_for=INTERVAL_FOR[estimate.scheme],
+        )
+
+
 class Findings(Record):
     verdict: Verdict
     sentence: str
@@ -67,6 +94,7 @@ class Findings(Record):
     practice: dict[str, float]  # the table's own means, outside the test rows
     constants: list[dict[str, float]]  # the best constant actions' predicted means
     limit_checks: list[LimitCheck] = []  # noqa: RUF012
+    evaluation: Evaluation | None = None
     sensitivity: Sensitivity | None = None
     pilot_rows: int | None = None
     policies: list[PolicyFindings]
@@ -96,47 +124,46 @@ class Proposal:
         return replace(self, front={each: named[each] for each in order})
 
 
-def examine(
-    proposal: Proposal, evaluator: HeldOutRows, experts: Mapping[str, tuple[Array, Array]]
-) -> Findings:
-    """`experts` holds each expert's actions and statuses on the test rows."""
-    goals, test, base = proposal.goals, evaluator.aipw, proposal.baselines[proposal.baseline]
+def examine(proposal: Proposal, rows: HeldOutRows, forward: Forward | None, experts: Answered) -> Findings:
+    """`experts` holds each expert's actions and statuses on the `rows`."""
+    goals, base, front = (
+        proposal.goals,
+        proposal.baselines[proposal.baseline],
+        proposal.listing(proposal.baseline).front,
+    )
 
     def by_name[Item](values: Iterable[Item]) -> dict[str, Item]:
         return dict(zip(goals.names, values, strict=True))
 
-    constants = [values for values, _ in evaluator.each([entry.policy for entry in proposal.constants])]
-    means, baseline = np.array([entry.means for entry in proposal.constants]), evaluator.value(base.policy)
+    constants = [scores for scores, _ in rows.each([entry.policy for entry in proposal.constants])]
+    means, baseline = np.array([entry.means for entry in proposal.constants]), rows.value(base.policy)
+    nothing, unknown = [Gain(value=0, low=0, high=0)] * len(goals.names), [None] * len(goals.names)
 
-    policies, chosen, front = [], None, proposal.listing(proposal.baseline).front
-    valued = evaluator.each([entry.policy for entry in front.values()])
-    for (name, entry), (values, statuses) in zip(front.items(), valued, strict=True):
+    policies, chosen, tested = [], None, front.get(proposal.recommended or "")
+    estimates = (forward or rows).estimates(list(front.values()), None if tested is base else tested)
+    for (name, entry), estimate in zip(front.items(), estimates, strict=True):
         same_cost = best_blend(goals, means, dearer_than(goals, means, entry.means))
         against = {
-            "practice": test.gains(values, test.practice),
-            "constant": test.gains(values, constants[best_constant(goals, means)]),
-            "untargeted": [None] * len(goals.names)
-            if same_cost is None
-            else test.gains(values, blend(constants, same_cost)),
+            "practice": estimate.gains(rows.aipw.practice),
+            "constant": estimate.gains(constants[best_constant(goals, means)]),
+            "untargeted": unknown if same_cost is None else estimate.gains(blend(constants, same_cost)),
         }
-        nothing = [Gain(value=0, low=0, high=0)] * len(goals.names)
-        policies.append(
-            PolicyFindings(
-                id=name,
-                kind=entry.kind,
-                individual=entry.individual,
-                size=entry.size,
-                predicted=by_name(entry.means),
-                claimed=by_name(entry.means - base.means),
-                gain=by_name(
-                    nothing if entry is base and test.can_tell(values) else test.gains(values, baseline)
-                ),
-                against={other: by_name(gains) for other, gains in against.items()},
-                effective_rows=test.effective_rows(values),
-                statuses=dict(zip(STATUSES, statuses, strict=True)),
-            )
+        own_baseline = entry is base and estimate.aipw.can_tell(estimate.scores)
+        policy = PolicyFindings(
+            id=name,
+            kind=entry.kind,
+            individual=entry.individual,
+            size=entry.size,
+            expert=entry.expert,
+            predicted=by_name(entry.means),
+            claimed=by_name(entry.means - base.means),
+            gain=by_name(nothing if own_baseline else estimate.gains(baseline)),
+            against={other: by_name(gains) for other, gains in against.items()},
+            effective_rows=estimate.aipw.effective_rows(estimate.scores),
+            statuses=dict(zip(STATUSES, estimate.statuses, strict=True)),
         )
-        chosen = (policies[-1], values) if name == proposal.recommended else chosen
+        policies.append(policy)
+        chosen = (policy, estimate) if entry is tested else chosen
 
     findings = Findings(
         verdict="cannot-judge",
@@ -148,10 +175,11 @@ def examine(
         constants=[by_name(values) for values in means],
         policies=policies,
         experts={
-            who: by_name(test.gains(test.value(*values)[0], baseline)) for who, values in experts.items()
+            who: by_name(rows.aipw.gains(rows.aipw.value(*said)[0], baseline))
+            for who, said in experts.items()
         },
     )
-    findings = _with_verdict(findings, proposal, test, *chosen, baseline) if chosen else findings
+    findings = _with_verdict(findings, proposal, *chosen, baseline) if chosen else findings
     listed = proposal.listing(findings.recommended).front
     return findings.model_copy(update={"policies": [each for each in findings.policies if each.id in listed]})
 
@@ -159,25 +187,23 @@ def examine(
 def _with_verdict(
     findings: Findings,
     proposal: Proposal,
-    test: AipwEstimator,
     policy: PolicyFindings,
-    scores: AipwScores,
+    estimate: Estimate,
     baseline: AipwScores,
 ) -> Findings:
-    goals, main = proposal.goals, proposal.goals.main
+    goals, main, test, scores = proposal.goals, proposal.goals.main, estimate.aipw, estimate.scores
     objective, policies = goals.objectives[main], findings.policies
     gain, claimed = policy.gain[objective.name], policy.claimed[objective.name]
     if gain and objective.targets and not credible(gain, claimed, policy.effective_rows, objective):
         gain, doubted = None, policy.model_copy(update={"gain": policy.gain | {objective.name: None}})
         policies = [doubted if each is policy else each for each in policies]
-    verdict = judge(gain, objective, proposal.chances_known)
-    said, checks = (
-        sentence(verdict, policy.id, gain, objective, findings.baseline),
-        _checks(goals, test, scores),
-    )
+    extrapolated, checks = scores.extrapolated or baseline.extrapolated, _checks(goals, test, scores)
+    verdict = judge(gain, objective, proposal.chances_known and not extrapolated)
+    doubts = [NOT_RANDOMIZED] * (not proposal.chances_known) + [EXTRAPOLATED] * extrapolated
+    said = sentence(verdict, policy.id, gain, objective, findings.baseline, estimate.scheme, doubts)
     if broken := next((each for each in checks if each.broken), None):
         verdict, said = "worse", (
-            f"{called(policy.id).capitalize()} breaks the limit {broken.limit}: on rows that it never saw, its mean "
+            f"{called(policy.id).capitalize()} breaks the limit {broken.limit}: {ON_ROWS[estimate.scheme]}, its mean "
             f"is {broken.value:.3g} (95% interval {broken.low:.3g} to {broken.high:.3g})."
         )  # fmt: skip
     hoped = gain.value if gain else claimed
@@ -193,6 +219,7 @@ def _with_verdict(
         else None,
         "recommended": _baseline_if_sound(proposal, test, baseline) if verdict == "worse" else policy.id,
         "limit_checks": checks,
+        "evaluation": Evaluation.of(estimate, extrapolated),
         "sensitivity": sensitivity(gain, test.residuals[main], scores, baseline)
         if gain and confoundable
         else None,

@@ -11,8 +11,8 @@ from scipy.special import chdtrc, ndtri
 
 from evopolicy.evidence.standard_errors import design_effects, z_of
 from evopolicy.policies.encoder import Encoder
-from evopolicy.predictors.fitting import peers_of
 from evopolicy.predictors.nuisance import residuals_of
+from evopolicy.predictors.propensity import peers_of
 from evopolicy.runs.record import Array
 from evopolicy.tables.contexts import Contexts
 
@@ -22,8 +22,9 @@ _FEWEST_TOGETHER, _ROWS_FOR_CORRELATIONS = 6, 2000
 _SPENT = 0.05  # of a term's spread; with less left beside those taken, it has nothing of its own
 _STEPS_AT = (0.1, 0.25, 0.5, 0.75, 0.9)
 _FEWEST_GROUPS = 20  # for their sums to say how much alike their rows are
-# Standard errors. The validation rows chose the predictor, so with nothing else found they must show more.
-_CLEAR, _CLEAR_ALONE = 2.5, 3.2
+# Standard errors. The folds' errors are correlated, and the same rows stopped and weighed the learners.
+_CLEAR, _CLEAR_ALONE = 3.0, 4.5
+_RANKING_ROWS, _MOST_RANKED = 512, 64
 _SHUFFLES, _MOST_DROPPED_SINGLY = 3, 12
 
 
@@ -122,8 +123,8 @@ def by_permutation(
 ) -> list[str]:
     """Further modifiers, which matter only together or too weakly to show alone.
 
-    On validation rows, the `others` are shuffled together. Columns are let in until that no longer makes the
-    predicted effects worse. `value` gives (policies, objectives, rows), and `residuals` are its errors.
+    Out of fold, the `others` are shuffled together. Columns are let in, the predictor's most important first,
+    until that no longer makes the predicted effects worse. `value` gives (policies, objectives, rows), and `residuals` are its errors.
     """
     rng, owners = np.random.default_rng(0), np.array(encoder.owners)
     peers = actions[:, peers_of(expected, rng)[:2]].transpose(1, 0, 2)
@@ -131,24 +132,34 @@ def by_permutation(
     orders = [rng.permutation(len(contexts)) for _ in range(_SHUFFLES)]
 
     def effects(subset: Contexts) -> Array:
-        values = np.nan_to_num(value(subset, compared), nan=0, posinf=0, neginf=0)
+        values = np.nan_to_num(value(subset, compared[..., : len(subset)]), nan=0, posinf=0, neginf=0)
         return values[0] - values[1:]
 
-    whole = effects(contexts)
+    whole, few = effects(contexts), contexts.take(slice(_RANKING_ROWS))
+
+    def shuffled(subset: Contexts, names: Sequence[str], order: Array) -> Contexts:
+        features = np.where(np.isin(owners, names)[:, None], subset.features[:, order], subset.features)
+        return replace(subset, features=features)
+
+    def importance(name: str) -> float:
+        return float(
+            np.square(
+                whole[..., : len(few)] - effects(shuffled(few, [name], np.roll(range(len(few)), 1)))
+            ).sum()
+        )
 
     def matter(names: Sequence[str], clear: float = _CLEAR) -> bool:
-        harm, shuffled = np.zeros(residuals.shape), np.isin(owners, names)[:, None]
+        harm = np.zeros(residuals.shape)
         for order in orders if names else ():
-            features = np.where(shuffled, contexts.features[:, order], contexts.features)
             # Two draws of practice's action, whose own noise then drops out of the square.
-            first, second = whole - effects(replace(contexts, features=features))
+            first, second = whole - effects(shuffled(contexts, names, order))
             harm += first * second + residuals * (first + second)
         material = harm.mean(axis=1) > 1e-6 * np.square(whole).mean(axis=(0, 2))
         return bool(np.any(material & (z_of(harm, groups) > clear)))
 
     if not matter(others, _CLEAR if found else _CLEAR_ALONE):
         return []
-    count = 1
+    count, others = 1, [*sorted(others[:_MOST_RANKED], key=importance, reverse=True), *others[_MOST_RANKED:]]
     while matter(others[count:]):
         count *= 2
     added, rest = list(others[:count]), list(others[count:])

@@ -5,13 +5,39 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evopolicy.evidence.aipw import AipwEstimator, AipwScores, blend
+from evopolicy.evidence.aipw import AipwEstimator, AipwScores, Gain, blend
+from evopolicy.evidence.candidates import Entry
+from evopolicy.evidence.verdict import Scheme
 from evopolicy.policies.projection import POLICY, STATUSES
 from evopolicy.policies.table_policy import Harness, Lottery, Policy, decide
 from evopolicy.runs.record import Array
 from evopolicy.tables.contexts import Contexts, chunks
 
+_HOPE = 0.0
 _POLICY_ROWS_A_BATCH = 2_000_000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A policy's scores, with the estimator under which they count."""
+
+    aipw: AipwEstimator
+    scores: AipwScores
+    statuses: Array  # the share of rows with each
+    scheme: Scheme = "holdout"
+    hoped: Array | float = (
+        0.0  # (objectives,) what the policy is predicted to add to those that were judged for it
+    )
+
+    def gains(self, rival: AipwScores) -> list[Gain | None]:
+        """Only the favourable end of an interval moves with the hope, so no verdict rests on it."""
+        found = self.aipw.gains(self.scores, rival)
+        hopes = np.broadcast_to(self.hoped, len(found)) * _HOPE
+        return [
+            gain
+            and Gain(value=gain.value + hope / 2, low=gain.low + min(hope, 0), high=gain.high + max(hope, 0))
+            for gain, hope in zip(found, hopes, strict=True)
+        ]
 
 
 @dataclass(frozen=True)
@@ -22,6 +48,9 @@ class HeldOutRows:
 
     def value(self, policy: Policy) -> AipwScores:
         return next(self.each([policy]))[0]
+
+    def estimates(self, entries: Sequence[Entry], tested: Entry | None = None) -> Iterator[Estimate]:
+        return (Estimate(self.aipw, *found) for found in self.each([entry.policy for entry in entries]))
 
     def each(self, policies: Sequence[Policy]) -> Iterator[tuple[AipwScores, Array]]:
         """In order, each policy's value and the share of rows with each status."""

@@ -18,7 +18,27 @@ from evopolicy.tables.objectives import Objective
 
 type Verdict = Literal["better", "promising", "no-evidence", "worse", "cannot-judge"]
 type Baseline = Literal["practice", "untargeted"]
+type Scheme = Literal["holdout", "forward", "fixed"]
 
+ON_ROWS = {
+    "holdout": "on rows that it never saw",
+    "forward": "learned on earlier rows and tested on the next",
+    "fixed": "on all rows, none of which shaped it",
+}
+INTERVAL_FOR = {
+    "holdout": "The mean gain of this very policy, which never saw the rows that judged it.",
+    "forward": (
+        "The mean gain of this policy's forerunners: the same learners on the earlier blocks of rows, each judged on "
+        "the next block. The policy itself learned from all rows. What it is predicted to lose against them is "
+        "taken off. What it is predicted to add moves only the interval's favourable end."
+    ),
+    "fixed": (
+        "The mean gain of this very policy, on all rows. It is one of a few that were fixed in advance, and the "
+        "interval holds for all of those at once."
+    ),
+}
+NOT_RANDOMIZED = "the actions were not randomized, so an unrecorded cause could explain that"
+EXTRAPOLATED = "no rows come near it in all amounts at once, so that rests partly on the predictor"
 BASELINE_NAMES = {"practice": "current practice", "untargeted": "untargeted action within the limits"}
 # On fewer effective rows than this, a gain so many times the predictor's own claim is one of a few odd rows.
 _FEW_ROWS, _BEYOND_BELIEF = 100, 3.0
@@ -54,7 +74,13 @@ def called(policy: str) -> str:
 
 
 def sentence(
-    verdict: Verdict, policy: str, gain: Gain | None, objective: Objective, baseline: Baseline
+    verdict: Verdict,
+    policy: str,
+    gain: Gain | None,
+    objective: Objective,
+    baseline: Baseline,
+    scheme: Scheme,
+    doubts: list[str],
 ) -> str:
     against, subject = BASELINE_NAMES[baseline], called(policy)
     if policy == baseline:
@@ -68,13 +94,13 @@ def sentence(
         )
     change = f"changes {objective.name} by {describe(gain)} a row"
     return {
-        "better": f"{subject.capitalize()} beats {against}: on rows that it never saw, it {change}.",
+        "better": f"{subject.capitalize()} beats {against}: {ON_ROWS[scheme]}, it {change}.",
         "promising": (
-            f"{subject.capitalize()} looks better than {against}, as it {change} on rows that it never saw, but the "
-            "actions were not randomized, so an unrecorded cause could explain that."
+            f"{subject.capitalize()} looks better than {against}: {ON_ROWS[scheme]}, it {change}. But "
+            f"{', and '.join(doubts)}."
         ),
         "no-evidence": f"There is no evidence that {subject} beats {against}: it {change}, which may be chance.",
-        "worse": f"{subject.capitalize()} is worse than {against}: on rows that it never saw, it {change}.",
+        "worse": f"{subject.capitalize()} is worse than {against}: {ON_ROWS[scheme]}, it {change}.",
     }[verdict]
 
 

@@ -10,11 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from evopolicy.compiled.kernel import kernel_with
+from evopolicy.evidence.riesz import riesz_weights
 from evopolicy.evidence.standard_errors import effective_count
-from evopolicy.predictors.propensity import Propensities, propensity_strata
+from evopolicy.predictors.propensity import Propensities, peers_of, propensity_strata
 from evopolicy.runs.record import Array
 from evopolicy.threads import spread
 
+_DRAWS = 8
 _POOL = 256  # actions of like rows that stand for practice in a context
 _WIDTH_PER_DEVIATION = np.sqrt(7)  # of the biweight kernel
 # The kernel's deviation, in those of practice: Silverman's rule, widened to keep a tenth of the rows however many
@@ -40,6 +42,7 @@ class ImportanceWeights:
     def __init__(self, rows: Observed, others: Observed, logged: Array | None, estimated: bool) -> None:
         """`others` only add to the picture of practice. `logged` are the rows' true chances, if known."""
         self._space, self._actions, self._logged = rows.propensities.space, rows.actions, logged
+        self._propensities = rows.propensities
         chances = rows.propensities.chance_of(rows.actions)
         if estimated:
             same = self._space.combinations(rows.actions, self._space.discrete)[1]
@@ -62,6 +65,23 @@ class ImportanceWeights:
         exact = (prescribed == self._actions).all(axis=0) / self._logged
         usable = abs(exact.mean() - 1) < _EXACT_SLACK
         return exact if usable and effective_count(exact) > effective_count(nearby) else nearby
+
+    @property
+    def several_amounts(self) -> bool:
+        return len(self._space.continuous) > 1
+
+    def extrapolating(self, prescribed: Array, effects: Array, claims: Array) -> Array:
+        """(rows,) where discrete actions must still match. See `riesz_weights`."""
+        discrete, amounts = self._space.discrete, self._space.continuous
+        taken, asked = (actions[amounts] - self._centres.T for actions in (self._actions, prescribed))
+        matching = (prescribed[discrete] == self._actions[discrete]).all(axis=0)
+        return matching * self._inverse * riesz_weights(taken, asked, effects, claims)
+
+    def draws(self) -> Array:
+        """(draws, actions, rows) from each row's practice."""
+        return self._actions[
+            :, peers_of(self._propensities.expected(), np.random.default_rng(0))[:_DRAWS]
+        ].swapaxes(0, 1)
 
     def _by_nearness(self, prescribed: Array) -> Array:
         discrete, amounts = self._space.discrete, self._space.continuous

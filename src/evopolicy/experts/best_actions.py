@@ -36,11 +36,11 @@ def try_constants(judge: TableJudge, taken: Array, rng: Generator) -> Menu:
     return Menu(constants, actions, _losses(judge, actions))
 
 
-def best_constants(judge: TableJudge, menu: Menu) -> Array:
+def best_constants(judge: TableJudge, menu: Menu, most: int = MOST_CONSTANTS) -> Array:
     """(constants, actions) spread along the constants' own front. Limits aside: a blend of two may keep them."""
     means = judge.mean_of(menu.losses)
     front = front_of(means, np.zeros(len(means)))
-    return menu.constants[front[spread_evenly(means[front], MOST_CONSTANTS)]]
+    return menu.constants[front[spread_evenly(means[front], most)]]
 
 
 def best_per_row(judge: TableJudge, menu: Menu, count: int, rng: Generator) -> tuple[Array, Array]:

@@ -114,7 +114,7 @@ class FittedRows:
     roles: Roles
     rows: int
     groups: int
-    updated: bool
+    held_out: int  # how many of them it never saw, as the last of one split; 0 if it saw all, or was updated
     values: pl.DataFrame | None  # None if their file was deleted from the run
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from evopolicy.exports import program as ops
 from evopolicy.exports.program import FALSE, Value, clip, pick, single, value_of, where
-from evopolicy.policies.encoder import FAMILIAR_MARGIN, MICROSECONDS_A_DAY, Encoder, Encoding, Profile
+from evopolicy.policies.encoder import MICROSECONDS_A_DAY, Encoder, Encoding, Profile
 from evopolicy.policies.guard import CellTree, Guard
 from evopolicy.spaces import ActionSpace, Reading, ValueKind
 from evopolicy.tables.cells import FURTHER_GAPS, GAPS, TRUTH_AS_DIGITS
@@ -103,7 +103,7 @@ def _encode(column: Encoding, cell: Nullable) -> tuple[list[Value], Value]:
     angles = [2 * math.pi * number / days for days in column.cycles]
     waves = [ops.apply(wave, angle) for angle in angles for wave in ("sin", "cos")]
     features = [where(cell.gap, 0, single(feature)) for feature in (clip(scaled, low, high), *waves)]
-    margin = FAMILIAR_MARGIN * (high - low) + 1e-9
+    margin = column.margin * (high - low) + 1e-9
     beyond = FALSE if column.advances else (scaled < low - margin) | (scaled > high + margin)
     if column.gaps:
         return [*features, where(cell.gap, 1, 0)], beyond & ~cell.gap

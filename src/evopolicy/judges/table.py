@@ -81,7 +81,7 @@ class TableJudge:
         self, genome: Genome, harness: Harness, goals: Goals, predictor: Predictor, contexts: Contexts
     ) -> None:
         same = number_combinations(contexts.values, contexts.values.columns)
-        _, self.first, self.counts = np.unique(same, return_index=True, return_counts=True)
+        _, self.first, self.inverse, self.counts = np.unique_all(same)
         self.contexts = contexts.take(self.first)
         self.genome, self.goals, self.space = genome, goals, harness.space
         seen = observations(genome, self.contexts)

@@ -15,7 +15,7 @@ MOST_LABELS = 64  # of one column; rarer ones share a feature, so an ID column c
 FEWEST_ROWS_A_LABEL = 5
 MANY_LABELS = 12  # a column with more may have a profile, and is no short list that a new label could miss
 _LABEL_FEATURES = 1024  # shared among all text columns
-FAMILIAR_MARGIN = 0.15  # of the range seen, on either side
+_FAMILIAR_MARGIN = 0.15  # of the range seen, on either side
 _HEAVY_TAIL = 8.0  # interquartile ranges from the median
 MICROSECONDS_A_DAY = 86_400e6
 _CYCLES = (365.2425, 7.0, 1.0)  # in days. The epoch is a Thursday, which only shifts the phase
@@ -37,6 +37,7 @@ class NumberEncoding(Record):
     gaps: bool
     advances: bool  # a time: new rows lie beyond the old ones by nature, and are familiar all the same
     cycles: tuple[float, ...] = ()
+    margin: float = _FAMILIAR_MARGIN
 
     @property
     def width(self) -> int:
@@ -56,7 +57,7 @@ class NumberEncoding(Record):
             features[:, missing] = 0
         if self.gaps:
             features[-1] = missing
-        margin = np.inf if self.advances else FAMILIAR_MARGIN * (high - low) + 1e-9
+        margin = np.inf if self.advances else self.margin * (high - low) + 1e-9
         return (scaled < low - margin) | (scaled > high + margin) | (missing & (not self.gaps))
 
 

@@ -4,7 +4,7 @@ Without those products the best action would be the same for everyone. Automatic
 (MacKay's evidence rule) gives each weight its own penalty, so terms without support in the data fall to 0.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -25,6 +25,20 @@ class Linear(Record):
     kind: Literal["linear"] = "linear"
     terms: Array  # (terms, 2) the two action columns that each one multiplies
     weights: Array  # (terms, context features + 1): each term's slope is linear in the context
+
+    @staticmethod
+    def total(parts: Sequence[tuple[float, "Linear"]]) -> "Linear":
+        """Their weighted sum. Some may read no context."""
+        terms, term = np.unique(
+            np.concatenate([part.terms for _, part in parts]), axis=0, return_inverse=True
+        )
+        weights = np.zeros((len(terms), max(part.weights.shape[1] for _, part in parts)))
+        scaled = [
+            np.pad(share * part.weights, ((0, 0), (weights.shape[1] - part.weights.shape[1], 0)))
+            for share, part in parts
+        ]
+        np.add.at(weights, term.ravel(), np.concatenate(scaled))
+        return Linear(terms=terms, weights=weights)
 
     def specialise(self, contexts: Array) -> Callable[[Array], Array]:
         slopes = self.weights[:, :-1] @ contexts[: self.weights.shape[1] - 1] + self.weights[:, -1:]

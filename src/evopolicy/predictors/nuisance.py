@@ -32,12 +32,19 @@ class NuisanceModel(Record):
         return scores
 
 
-def ridge(features: Array, targets: Array) -> Array:
-    """Weights (targets, features + 1), each target's penalty chosen by generalised cross-validation."""
+def ridge(features: Array, targets: Array, counts: Array | None = None) -> Array:
+    """Weights (targets, features + 1), each target's penalty chosen by generalised cross-validation.
+
+    `counts` (rows,) weigh the rows.
+    """
     rows = features.shape[1]
     feature_means, target_means = features.mean(axis=1, dtype=float), targets.mean(axis=1)
+    if counts is not None:
+        feature_means, target_means = (side @ counts / counts.sum() for side in (features, targets))
     centred = features - feature_means[:, None].astype(features.dtype)
     wanted = targets - target_means[:, None]
+    if counts is not None:
+        centred, wanted = (side * np.sqrt(counts / counts.mean()) for side in (centred, wanted))
     variances, directions = np.linalg.eigh((centred @ centred.T).astype(float))
     variances = np.maximum(variances, 0)
     along = directions.T @ (centred @ wanted.T)

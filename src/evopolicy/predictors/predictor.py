@@ -1,16 +1,18 @@
 """The protocol of all predictors, and the one that evopolicy fits itself."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Annotated, Protocol
 
 import numpy as np
 from pydantic import Field
 
+from evopolicy.predictors.arms import ArmModel
 from evopolicy.predictors.coding import code_actions, numeric_columns
 from evopolicy.predictors.linear import Linear
 from evopolicy.predictors.neural import Neural
 from evopolicy.predictors.nuisance import NuisanceModel
-from evopolicy.predictors.propensity import PropensityModel
+from evopolicy.predictors.propensity import Propensities, PropensityModel
 from evopolicy.predictors.trees import Trees
 from evopolicy.runs.record import Array, Record
 from evopolicy.spaces import ActionSpace
@@ -56,10 +58,9 @@ class Design(Record):
         telling = np.argsort(-variation)[: min(_MOST_EXPECTED_FEATURES, np.count_nonzero(variation > 0.05))]
         return cls(space=space, practice=model, means=means, spreads=spreads, scales=scales, telling=telling)
 
-    def expected(self, contexts: Contexts) -> Array:
-        if self.practice is None:
-            return np.broadcast_to(self.means[:, None], (len(self.means), len(contexts)))
-        return self.practice.propensities(self.space, contexts).expected()
+    def constant(self, rows: int) -> Array:
+        """What stands for e(x) without a propensity model."""
+        return np.broadcast_to(self.means[:, None], (len(self.means), rows))
 
     def of_contexts(self, contexts: Contexts, expected: Array) -> Array:
         columns = self.telling
@@ -78,11 +79,35 @@ class Design(Record):
         return np.concatenate([contexts.features, coded])
 
 
-class TargetModel(Record):
-    """A nuisance model of E[Y | X], plus a weighted sum of models of the actions' effect."""
+class Effect(Record):
+    """What the actions add to a target: weighted sums of models on context and action, and of models of arms."""
 
-    baseline: NuisanceModel
-    parts: tuple[tuple[float, Model], ...]
+    parts: tuple[tuple[float, Model], ...] = ()
+    arms: tuple[tuple[float, ArmModel], ...] = ()  # each less its mean under practice
+
+    def specialise(self, features: Array, practice: Propensities | None) -> Callable[[Array, Array], Array]:
+        """A function from actions and their coding, each (policies, any, rows), to effects (policies, rows)."""
+        scores, table = [(weight, part.specialise(features)) for weight, part in self.parts], None
+        if self.arms and practice:
+            table = np.sum([weight * model.scores(features) for weight, model in self.arms], axis=0)
+            # The last line is for a combination that was never taken.
+            table = np.pad(table - (practice.chances[0] * table).sum(axis=0), ((0, 1), (0, 0)))
+
+        def effect(actions: Array, coded: Array) -> Array:
+            total = np.zeros((len(actions), features.shape[1]))
+            if table is not None and practice:
+                total += np.take_along_axis(
+                    table, np.array([*map(practice.bundles[0].find, actions)]), axis=0
+                )
+            for weight, score in scores:
+                total += weight * score(coded)
+            return total
+
+        return effect
+
+
+class TargetModel(Effect):
+    baseline: NuisanceModel  # E[Y | X]
 
 
 class FittedPredictor(Record):
@@ -90,24 +115,72 @@ class FittedPredictor(Record):
     targets: dict[str, TargetModel]
 
     def specialise(self, contexts: Contexts) -> Predict:
-        expected = self.inputs.expected(contexts)
-        features = self.inputs.of_contexts(contexts, expected)
-        plain = features[: len(contexts.features)]
-        baselines = {target: model.baseline.scores(plain) for target, model in self.targets.items()}
-        effects = {
-            target: [(weight, part.specialise(features)) for weight, part in model.parts]
-            for target, model in self.targets.items()
+        model, features = self.inputs.practice, np.ascontiguousarray(contexts.features)
+        baselines = {target: fitted.baseline.scores(features) for target, fitted in self.targets.items()}
+        practice = model.propensities(self.inputs.space, contexts) if model else None
+        return _predict(self.inputs, contexts, practice, baselines, self.targets)
+
+
+@dataclass(frozen=True)
+class CrossFitted:
+    """A predictor that answers for each row that it learned from by the models fitted without that row's fold."""
+
+    whole: FittedPredictor
+    folds: Array
+    propensities: Propensities
+    baselines: dict[str, Array]
+    effects: dict[str, list[Effect]]  # by target and fold
+    altered: bool = (
+        False  # whether it is asked about altered contexts, whose propensities are then not on record
+    )
+
+    def specialise(self, contexts: Contexts) -> Predict:
+        if (positions := contexts.positions) is None:
+            return self.whole.specialise(contexts)
+
+        def without(fold: int, rows: Array) -> Predict:
+            baselines = {target: means[:, positions[rows]] for target, means in self.baselines.items()}
+            effects = {target: by_fold[fold] for target, by_fold in self.effects.items()}
+            inputs, held, practice = (
+                self.whole.inputs,
+                contexts.take(rows),
+                self.propensities.take(positions[rows]),
+            )
+            if self.altered and inputs.practice:
+                practice = inputs.practice.propensities(inputs.space, held)
+            return _predict(inputs, held, practice, baselines, effects)
+
+        held = {
+            fold: np.flatnonzero(self.folds[positions] == fold) for fold in np.unique(self.folds[positions])
         }
+        parts = [(rows, without(fold, rows)) for fold, rows in held.items()]
 
         def predict(actions: Array) -> dict[str, Array]:
-            coded = self.inputs.of_actions(actions, expected)
-            predicted = {target: mean.repeat(len(actions), axis=0) for target, mean in baselines.items()}
-            for target, parts in effects.items():
-                for weight, score in parts:
-                    predicted[target] += weight * score(coded)
+            predicted = {target: np.empty((len(actions), len(contexts))) for target in self.effects}
+            for rows, part in parts:
+                for target, values in part(actions[:, :, rows]).items():
+                    predicted[target][:, rows] = values
             return predicted
 
         return predict
+
+
+def _predict(
+    inputs: Design,
+    contexts: Contexts,
+    practice: Propensities | None,
+    baselines: Mapping[str, Array],
+    effects: Mapping[str, Effect],
+) -> Predict:
+    expected = practice.expected() if practice else inputs.constant(len(contexts))
+    features = np.ascontiguousarray(inputs.of_contexts(contexts, expected))
+    specialised = {target: effect.specialise(features, practice) for target, effect in effects.items()}
+
+    def predict(actions: Array) -> dict[str, Array]:
+        coded = inputs.of_actions(actions, expected)
+        return {target: baselines[target] + effect(actions, coded) for target, effect in specialised.items()}
+
+    return predict
 
 
 def predict_rows(predictor: Predictor, contexts: Contexts, actions: Array) -> dict[str, Array]:

@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 
 import numpy as np
 import polars as pl
+from numpy.random import Generator
 from pydantic import Field
 
 from evopolicy.predictors.coding import code_actions, coded_actions
@@ -19,6 +20,7 @@ from evopolicy.spaces import ActionSpace
 from evopolicy.tables.contexts import Contexts
 
 _MOST_COMBINATIONS = 64
+_DRAWS = 32
 
 
 class Bundle(Record):
@@ -176,6 +178,14 @@ def propensity_strata(expected: Array, size: int) -> list[Array]:
         right = min(values > cut, values >= cut, key=lambda side: abs(side.mean() - 0.5))
         waiting += [rows[right], rows[~right]]
     return finished
+
+
+def peers_of(expected: Array, rng: Generator) -> Array:
+    """(draws, rows) rows of each row's propensity stratum. Their actions are draws from its e(a | x)."""
+    peers = np.empty((_DRAWS, expected.shape[1]), np.int64)
+    for rows in propensity_strata(expected, 2 * _DRAWS):
+        peers[:, rows] = rng.choice(rows, (_DRAWS, len(rows)))
+    return peers
 
 
 def _from_scores(space: ActionSpace, bundles: tuple[Bundle, ...], scores: Sequence[Array]) -> Propensities:

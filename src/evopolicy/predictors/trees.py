@@ -52,7 +52,18 @@ class Trees(Record):
         return [cls.total(parts, 1 / len(parts) if "average_output" in header else 1.0) for parts in each]
 
     @classmethod
-    def total(cls, parts: Sequence[Trees], weight: float = 1.0) -> Trees:
+    def zero(cls) -> "Trees":
+        none, root = np.empty(0, np.int32), np.array([~0], np.int32)
+        return cls(
+            roots=root,
+            feature=none,
+            threshold=none.view("f4"),
+            children=none.reshape(0, 2),
+            leaves=np.zeros(1),
+        )
+
+    @classmethod
+    def total(cls, parts: Sequence["Trees"], weight: float = 1.0) -> "Trees":
         """`weight` times the sum of the parts."""
         roots, children, splits, leaves = [], [], 0, 0
         for part in parts:

@@ -77,9 +77,8 @@ def run_source(name: str, given: TableRun | Path, policy: str | None = None, uns
         if not unseen:
             values = run.ledger.values if run.ledger else None
             groups = rows.get("groups", rows["used"])
-            fitted_on = FittedRows(
-                run.provenance.roles, rows["used"], groups, "update" in run.summary, values
-            )
+            apart = "update" not in run.summary and rows["training"] < rows["used"]
+            fitted_on = FittedRows(run.provenance.roles, rows["used"], groups, rows["test"] * apart, values)
         return Source(name, "run", EarlierRun(run.policies.harness, chosen, fitted_on))
     except InputError as error:  # it is left out with a warning, like any expert that cannot answer
         return Source(name, "run", error)

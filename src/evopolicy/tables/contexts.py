@@ -15,12 +15,15 @@ class Contexts:
     features: Array  # float32 (features, rows)
     unfamiliar: Array  # (rows,) whether some value is unlike any that the encoder saw
     visible: Array | None = None  # the features that a genome reads, if not all
+    positions: Array | None = None  # among the rows that the models learned from, if these are some of them
 
     def __len__(self) -> int:
         return len(self.unfamiliar)
 
-    def take(self, chosen: Array | slice) -> Contexts:
-        return Contexts(self.values[chosen], self.features[:, chosen], self.unfamiliar[chosen], self.visible)
+    def take(self, chosen: Array | slice) -> "Contexts":
+        positions = None if self.positions is None else self.positions[chosen]
+        taken = (self.values[chosen], self.features[:, chosen], self.unfamiliar[chosen])
+        return Contexts(*taken, self.visible, positions)
 
     @property
     def observations(self) -> Array:

@@ -40,13 +40,16 @@ class Rows:
     groups: Array  # a number from 0 for each row's group; without groups, each row is its own
     logged: Array | None  # the logged propensity of each row's actions, where given
     weights: Array | None = None  # inverse probability weights, which make up for rows without an outcome
+    positions: Array | None = None  # among the rows that the models learned from, if these are some of them
 
     def __len__(self) -> int:
         return len(self.groups)
 
     def take(self, chosen: Array | slice) -> Rows:
         targets = {target: values[chosen] for target, values in self.targets.items()}
-        optional = (None if array is None else array[chosen] for array in (self.logged, self.weights))
+        optional = (
+            None if array is None else array[chosen] for array in (self.logged, self.weights, self.positions)
+        )
         return Rows(self.values[chosen], self.actions[:, chosen], targets, self.groups[chosen], *optional)
 
 

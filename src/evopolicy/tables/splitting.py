@@ -1,4 +1,4 @@
-"""Training, validation and test rows. Only `--split-seed` moves the split."""
+"""Which rows teach and which judge. Only `--split-seed` moves the split."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,15 @@ from evopolicy.runs.record import Array
 from evopolicy.tables.decisions import Decisions, Rows
 
 TEST_SHARE, MOST_TEST_ROWS = 0.25, 100_000
-VALIDATION_SHARE, MOST_VALIDATION_ROWS = 0.2, 50_000
+MOST_FORWARD_ROWS = (
+    50_000  # beyond it a quarter judges well enough, and the forerunners would double the time
+)
+_BLOCKS, _FEWEST_A_BLOCK = 5, 15
+_FOLDS = (
+    (10_000, 4),
+    (50_000, 3),
+    (np.inf, 2),
+)  # by the most rows: more rows leave less to gain from more folds
 _FEWEST = 5  # rows in any part
 
 
@@ -31,26 +39,33 @@ class LockedRows:
 
 @dataclass(frozen=True)
 class Split:
-    """`known` holds the training rows and then the validation rows, each in random order."""
-
-    known: Rows
-    training_count: int
+    known: Rows  # those that teach, in random order
     test: LockedRows
+    blocks: Array | None = (
+        None  # under forward validation, each known row's; all but the first are test rows too
+    )
+    trusted: Array | None = None  # the known rows that weigh the learners, if not all
 
 
-def split_rows(decisions: Decisions) -> Split:
+def split_rows(decisions: Decisions, forward: bool) -> Split:
+    """Into blocks if `forward` validation is wanted and the table is not large, and else into two parts."""
     rows, rng = decisions.rows, np.random.default_rng(decisions.roles.split_seed)
-    test, shuffled = choose_test(decisions, TEST_SHARE, rng)
-    training, validation = split_known(shuffled, np.flatnonzero(~test), len(rows), rng)
-    known = rows.take(np.concatenate([training, validation]))
-    return Split(known, len(training), LockedRows(rows.take(np.flatnonzero(test))))
+    test, turn = choose_test(decisions, TEST_SHARE, rng)
+    order = rng.permutation(len(rows))
+    if not forward or len(rows) > MOST_FORWARD_ROWS:
+        return Split(rows.take(order[~test[order]]), LockedRows(rows.take(np.flatnonzero(test))))
+    count = int(np.clip(len(rows) // _FEWEST_A_BLOCK, 2, _BLOCKS))
+    later = (_last(turn, len(rows) * block / count) for block in range(1, count))
+    cuts = [test, *(part for part in later if np.sum(~part) >= 2 * _FEWEST and part.sum() >= _FEWEST)]
+    blocks = np.unique(np.sum(cuts[len(cuts) > 1 :], axis=0), return_inverse=True)[1]
+    return Split(rows.take(order), LockedRows(rows.take(np.flatnonzero(blocks))), blocks[order])
 
 
 def choose_test(decisions: Decisions, share: float, rng: Generator) -> tuple[Array, Array]:
-    """Which rows are test rows, and a random turn for each row, which a group's rows share."""
+    """Which rows are test rows, and a turn for each row, which a group's rows share."""
     rows, roles = decisions.rows, decisions.roles
     # Rows with equal turns stay together; the highest turns are held out.
-    turn = shuffled = random_turns(rows.groups, rng)
+    turn = rng.permutation(rows.groups.max() + 1)[rows.groups]
     if roles.time:
         turn = times = rows.values[roles.time].rank("dense").to_numpy()
     if roles.time and roles.group:
@@ -61,25 +76,12 @@ def choose_test(decisions: Decisions, share: float, rng: Generator) -> tuple[Arr
     test = _last(turn, min(share * len(rows), MOST_TEST_ROWS))
     if min(test.sum(), (~test).sum() / 2) < _FEWEST:
         raise InputError(_why_unsplittable(decisions))
-    return test, shuffled
+    return test, turn
 
 
-def random_turns(groups: Array, rng: Generator) -> Array:
-    return rng.permutation(groups.max() + 1)[groups]
-
-
-def split_known(turns: Array, known: Array, total: int, rng: Generator) -> tuple[Array, Array]:
-    """The positions `known` as training and validation rows, the latter a share of `total`."""
-    rest = rng.permutation(known)
-    wanted = min(VALIDATION_SHARE * total, MOST_VALIDATION_ROWS)
-    validation = _last(turns[rest], wanted)
-    if min(validation.sum(), (~validation).sum()) < _FEWEST:  # one group is all that is left
-        validation = np.arange(len(rest)) < min(wanted, len(rest) / 2)
-    return rest[~validation], rest[validation]
-
-
-def folds_of(groups: Array, count: int) -> Array:
+def folds_of(groups: Array, count: int | None = None) -> Array:
     """A fold for each of some shuffled rows. Groups stay together where there are enough of them."""
+    count = count or next(folds for most, folds in _FOLDS if len(groups) <= most)
     _, first, group = np.unique(groups, return_index=True, return_inverse=True)
     if len(first) < count:
         return np.arange(len(groups)) % count

@@ -81,7 +81,7 @@ def _against_first_practice(
     first = rows.take(np.flatnonzero(rows.values[BATCH].to_numpy() == 0))
     if len(np.unique(first.groups)) < 2 or now.decisions.roles.randomized:
         return None
-    earlier, present = (now.observed_objectives(part) for part in (first, now.training))
+    earlier, present = (now.observed_objectives(part) for part in (first, now.rows))
     means, main = earlier.mean(axis=1), goals.main
     if goals.violation(means) > 0 or goals.signs[main] * (means[main] - present[main].mean()) >= 0:
         return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,16 +14,22 @@ from evopolicy.experts.baselines import mixture_of_experts, non_dominated, weigh
 from evopolicy.experts.imitation.table_distiller import SAMPLE_ROWS, TableDistiller
 from evopolicy.experts.imitation.training_set import fidelity
 from evopolicy.experts.metrics import compare_fronts
+from evopolicy.genomes.rules.genome import RulesGenome
+from evopolicy.genomes.rules.grammar import size_of
 from evopolicy.judges.table import value_rows, valuer
 from evopolicy.policies.projection import POLICY
-from evopolicy.policies.table_policy import decide, overridden
+from evopolicy.policies.rule_columns import table_vocabulary
+from evopolicy.policies.table_policy import decide, overridden, rules_policy
 from evopolicy.runs.record import Array
 from evopolicy.search.fronts import spread_evenly
 from evopolicy.tables.contexts import Contexts
+from evopolicy.tabular.founding import imitator_of
 from evopolicy.tabular.gathering import Consulted, Demonstrations, Gathered
-from evopolicy.tabular.models import FittedModels
+from evopolicy.tabular.models import MODEL_SEED, FittedModels
+from evopolicy.tabular.proposal import rescored
 
 _POINTS_SHOWN = 32
+_MOST_COPIED = 8  # experts, for rules to be sought for each
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,7 @@ class Panel:
     models: FittedModels
     gathered: Gathered
     reviewed: list[Reviewed]
+    copies: list[Entry]  # of the experts that cannot have learned from these rows
 
     @property
     def marks(self) -> Array:
@@ -142,8 +149,7 @@ class Panel:
         order = np.argsort(np.arange(len(luck)) != goals.main, kind="stable")
         points = np.concatenate([distilled, *fronts.values()])[:, order]
         real = (
-            models.data.observed_objectives(models.data.training.take(slice(SAMPLE_ROWS)))
-            * goals.signs[:, None]
+            models.data.observed_objectives(models.data.rows.take(slice(SAMPLE_ROWS))) * goals.signs[:, None]
         )
         reference = points.max(axis=0) + 0.1 * np.ptp(points, axis=0)
         ordered = {name: found[:, order] for name, found in fronts.items()}
@@ -163,7 +169,36 @@ class Panel:
 def review_experts(models: FittedModels, gathered: Gathered, evolved: Sequence[Entry]) -> Panel:
     """`evolved` starts with the distilled experts."""
     pairs = zip(gathered.consulted, evolved, strict=False)
-    return Panel(models, gathered, [_review(models, consulted, entry) for consulted, entry in pairs])
+    reviewed = [_review(models, consulted, entry) for consulted, entry in pairs]
+    copies = [
+        _copy(models, each, len(reviewed) <= _MOST_COPIED)
+        for each in reviewed
+        if each.consulted.source.kind != "run"
+    ]
+    return Panel(models, gathered, reviewed, copies)
+
+
+def _copy(models: FittedModels, expert: Reviewed, searching: bool) -> Entry:
+    """The expert as a policy: its own rules, or those or the network that imitate it best."""
+    copy, consulted, harness = (
+        replace(expert.distilled, expert=expert.name, given=True),
+        expert.consulted,
+        models.harness,
+    )
+    if copy.kind != "network" or not (searching or consulted.expert.rule_set):
+        return copy
+    values = consulted.teaching.contexts.values[:SAMPLE_ROWS]
+    without = () if consulted.expert.rule_set else harness.encoder.hidden
+    genome = RulesGenome(vocabulary=table_vocabulary(harness.encoder, harness.space, values, without))
+    rule_set = consulted.expert.rule_set or imitator_of(
+        consulted.teaching, genome, np.random.default_rng(MODEL_SEED)
+    )
+    (means,), policy = (
+        rescored(models, genome, genome.pack([rule_set])),
+        rules_policy(rule_set, genome.vocabulary),
+    )
+    rules = replace(copy, policy=policy, kind="rules", means=means, size=size_of(rule_set))
+    return rules if _review(models, consulted, rules).fidelity >= expert.fidelity else copy
 
 
 def _review(models: FittedModels, consulted: Consulted, distilled: Entry) -> Reviewed:

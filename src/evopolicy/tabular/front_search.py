@@ -154,7 +154,7 @@ def _founded(
             "Experts cannot be distilled into a genome of your own. Choose dense, graph or rules."
         )
     with step("Seeding the first population"):
-        menu = try_constants(judge, models.data.training.actions, np.random.default_rng(MODEL_SEED))
+        menu = try_constants(judge, models.data.rows.actions, np.random.default_rng(MODEL_SEED))
         constants = best_constants(judge, menu)
         if settings.paper or settings.genome == CUSTOM:
             count = max(1, settings.population - len(experts))
@@ -165,7 +165,7 @@ def _founded(
         elif rules:
             founders = seeded_rules(rules, judge, menu, constants, rng)
         else:
-            usual = models.propensity.propensities(harness.space, judge.contexts).usual()
+            usual = models.learned.propensity.propensities(harness.space, judge.contexts).usual()
             seeded, origins = seeded_networks(_dense(models, settings), judge, menu, constants, usual, rng)
             founders = Founders(genome.from_layers(*layers(seeded)), origins)
     if experts:

@@ -4,21 +4,23 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from typing import cast
 
 import numpy as np
 import polars as pl
 
 from evopolicy.errors import InputError
 from evopolicy.judges.table import value_rows
-from evopolicy.predictors.fitting import peers_of
+from evopolicy.predictors.propensity import peers_of
 from evopolicy.runs.record import Array
 from evopolicy.tables.decisions import FEWEST_ROWS, UNIT, Decisions, Rows, decisions_from
 from evopolicy.tables.ledger import BATCH, CHANCE, Ledger, without_propensity
 from evopolicy.tables.roles import Roles
-from evopolicy.tables.splitting import LockedRows, Split, choose_test, random_turns, split_known
+from evopolicy.tables.splitting import LockedRows, Split, choose_test, folds_of
 from evopolicy.tabular.intake import Intake
-from evopolicy.tabular.models import KNOWN_ROWS, FittedModels, TrainingData, fit_propensity
+from evopolicy.tabular.models import FittedModels, TrainingData
 from evopolicy.tabular.off_policy import OffPolicyEvaluator
+from evopolicy.tabular.outcome_models import fit_propensity
 from evopolicy.tabular.vetting import vetted
 
 # More than `fit` holds out: the old rows all teach, and these will teach at the next update.
@@ -39,16 +41,11 @@ class Pool:
     present: Array  # the positions of the known rows that are like the test rows
 
     def split(self, rows: Array) -> Split:
-        """Validation rows choose the predictor, so they are rows with known chances if there are enough."""
-        vouched = rows[self.vouched[rows]]
-        choosing = vouched if len(vouched) >= _FEWEST_ALONE else rows
-        rng = np.random.default_rng(self.decisions.roles.split_seed)
-        training, validation = split_known(
-            random_turns(self.decisions.rows.groups, rng), choosing, len(choosing), rng
-        )
-        others = np.setdiff1d(rows, choosing)
-        order = np.concatenate([rng.permutation(np.concatenate([training, others])), validation])
-        return Split(_take(self.decisions.rows, order), len(order) - len(validation), self.test)
+        """The rows with known chances weigh the learners, if there are enough. They keep their order in any split."""
+        order = np.random.default_rng(self.decisions.roles.split_seed).permutation(len(self.vouched))
+        order = order[np.isin(order, rows)]
+        trusted = self.vouched[order] if self.vouched[order].sum() >= _FEWEST_ALONE else None
+        return Split(_take(self.decisions.rows, order), self.test, trusted=trusted)
 
     def described(self, rows: Array) -> Decisions:
         """The decisions, with roles that say only what holds for all of these rows."""
@@ -142,7 +139,7 @@ def learn_pooled(
     """An evaluator with its models, their split, the effect errors with and without the other rows, and if all taught.
 
     An unrecorded cause can mislead any number of observational rows. They are set aside if they make the
-    predicted effects worse, by over a standard error, on validation rows whose chances are known.
+    predicted effects worse, by over a standard error, out of fold, on the rows whose chances are known.
     """
     split, vouched = pool.split(pool.known), pool.known[pool.vouched[pool.known]]
     models = learn(pool.described(pool.known), split)
@@ -150,7 +147,7 @@ def learn_pooled(
     if _FEWEST_ALONE <= len(vouched) < len(pool.known):
         own_split = pool.split(vouched)
         alone = learn(pool.described(vouched), own_split)
-        squares = _squared_effect_errors(alone, models)
+        squares = _squared_effect_errors(alone, models, np.flatnonzero(cast(Array, split.trusted)))
         errors, harm = np.sqrt(squares.mean(axis=1)).tolist(), squares[1] - squares[0]
         effect_errors = dict(zip(("known-chances", "all"), errors, strict=True))
         if harm.mean() > harm.std() / np.sqrt(len(harm)):
@@ -158,15 +155,15 @@ def learn_pooled(
     return _present(pool, models), split, effect_errors, all_rows
 
 
-def _squared_effect_errors(alone: FittedModels, pooled: FittedModels) -> Array:
+def _squared_effect_errors(alone: FittedModels, pooled: FittedModels, vouched: Array) -> Array:
     """(2, rows) each one's error in what the actions add to the main objective."""
-    rows, goals = alone.data.validation.take(slice(_COMPARED_ROWS)), alone.data.goals
-    propensities = alone.propensity.propensities(alone.harness.space, alone.encode(rows))
-    others = rows.actions[:, peers_of(propensities.expected(), np.random.default_rng(0))].transpose(1, 0, 2)
-    actions = np.concatenate([rows.actions[None], others])
+    vouched, goals = vouched[vouched < len(pooled.data.rows)][:_COMPARED_ROWS], alone.data.goals
+    rows, propensities = alone.data.rows.take(slice(len(vouched))), alone.learned.effects.propensities
+    peers = peers_of(propensities.take(slice(len(rows))).expected(), np.random.default_rng(0))
+    actions = np.concatenate([rows.actions[None], rows.actions[:, peers].transpose(1, 0, 2)])
     answers = [
-        value_rows(goals, each.harness.space, each.effects, each.encode(rows), actions)[:, goals.main]
-        for each in (alone, pooled)
+        value_rows(goals, each.harness.space, each.learned.effects, each.encode(same), actions)[:, goals.main]
+        for each, same in ((alone, rows), (pooled, pooled.data.rows.take(vouched)))
     ]
     left = alone.data.observed_objectives(rows)[goals.main] - answers[0][1:].mean(axis=0)
     squares = np.array([left - values[0] + values[1:].mean(axis=0) for values in answers]) ** 2
@@ -177,8 +174,7 @@ def _present(pool: Pool, models: FittedModels) -> OffPolicyEvaluator:
     """Practice has changed since the old rows, so the test rows are weighed by that of the new ones."""
     new = np.random.default_rng(0).permutation(pool.present)[:_PRESENT_ROWS]
     decisions, rows = pool.described(new), _take(pool.decisions.rows, new)
-    data = TrainingData(decisions, rows, models.data.validation, rows.take(slice(2 * KNOWN_ROWS)))
-    contexts = models.encode(rows)
+    parts = (models.harness.encoder, models.harness.space, rows, models.encode(rows), folds_of(rows.groups))
     return OffPolicyEvaluator(
-        models, data, contexts, *fit_propensity(decisions.roles, models.harness, rows, contexts)
+        models, TrainingData(decisions, rows), *fit_propensity(decisions.roles, *parts, check=True)
     )

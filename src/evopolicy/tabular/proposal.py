@@ -1,4 +1,4 @@
-"""From a search's archive to a short front and one recommended policy, without the test rows."""
+"""From a search's archive to a short front and one recommended policy."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,6 +7,7 @@ import numpy as np
 
 from evopolicy.errors import InputError
 from evopolicy.evidence.candidates import Entry, best_within, dearer_than, means_and_margins, shortfalls
+from evopolicy.evidence.choice import Chooser
 from evopolicy.evidence.findings import Proposal
 from evopolicy.genomes.rules.genome import RulesGenome, as_rules
 from evopolicy.judges.table import TableJudge, value_rows
@@ -28,25 +29,23 @@ from evopolicy.tabular.models import FittedModels
 from evopolicy.tabular.off_policy import OffPolicyEvaluator
 
 _SCORING_ROWS = 6 * SEARCH_ROWS
-_MOST_RESCORED = 160
+_MOST_RESCORED, _LISTED = 200, 96
 _LOTTERIES = 10  # steps from the best untargeted action down to the cheapest
 
 
 def propose(
-    evaluator: OffPolicyEvaluator, evolution: EvolvedFront, evolved: Sequence[Entry], marks: Array
+    evaluator: OffPolicyEvaluator, chooser: Chooser, practice: Entry, entries: Sequence[Entry], marks: Array
 ) -> Proposal:
     """`marks` (points, objectives) are the experts' means: a policy that matches one is never thinned away."""
-    models, now, chooser = evaluator.models, evaluator.data, evaluator.chooser
+    models, now = evaluator.models, evaluator.data
     roles, goals = now.decisions.roles, chooser.goals
-    entries = [
-        each for each in [*_constants(models, evolution.constants), *evolved] if np.isfinite(each.means).all()
-    ]
+    entries = [each for each in entries if np.isfinite(each.means).all()]
     if not entries:
         raise InputError(
             "No policy gives every objective a finite value. Check them for a division by 0 or LN(0)."
         )
-    practice, *entries = chooser.with_margins([_practice(evaluator), *entries])
-    allowed = keeps_requirements(models.harness, now.training.take(slice(SEARCH_ROWS)))
+    practice, *entries = chooser.with_margins([practice, *entries])
+    allowed = keeps_requirements(models.harness, now.rows.take(slice(SEARCH_ROWS)))
     best, baseline, untargeted = chooser.choose(entries, practice, allowed)
     constants = [entry for entry in entries if entry.kind == "constant"]
     if len(constants) == len(entries):
@@ -54,7 +53,7 @@ def propose(
 
     means = np.array([entry.means for entry in entries])
     front = front_of(means * goals.signs, goals.violation(means))
-    shown = front[spread_evenly(means[front] * goals.signs, 50 if len(goals.names) <= 2 else 96)].tolist()
+    shown = front[spread_evenly(means[front] * goals.signs, _LISTED)].tolist()
     for mark in marks:
         matching = front[((means[front] - mark) * goals.signs <= 0).all(axis=1)]
         shown += [] if np.isin(matching, shown).any() else matching[:1].tolist()
@@ -75,24 +74,25 @@ def propose(
         goals=goals,
         front={one: entry for entry, one in ids.items()},
         baselines={"practice": practice} | ({"untargeted": untargeted} if untargeted else {}),
-        baseline=name,  # type: ignore[arg-type]
+        baseline=name,
         constants=constants,
         recommended=ids.get(best, name) if best else None,
         why_none="" if best else _why_none(goals, entries, practice.means),
-        observed=np.average(
-            models.data.observed_objectives(now.training), axis=1, weights=now.training.weights
-        ),
+        observed=np.average(models.data.observed_objectives(now.rows), axis=1, weights=now.rows.weights),
         chances_known=roles.chances_known,
     )
     return proposal.listing(proposal.recommended)
 
 
-def _practice(evaluator: OffPolicyEvaluator) -> Entry:
+def practice_entry(evaluator: OffPolicyEvaluator) -> Entry:
     models, now, scored = evaluator.models, evaluator.data, slice(_SCORING_ROWS)
     harness = models.harness
-    contexts, taken = evaluator.contexts.take(scored), now.training.actions[:, scored]
+    contexts, taken = (
+        models.encode(replace(now.rows.take(scored), positions=None)),
+        now.rows.actions[:, scored],
+    )
     values = value_rows(now.decisions.roles.goals, harness.space, models.predictor, contexts, taken[None])
-    weights = None if now.training.weights is None else now.training.weights[scored]
+    weights = None if now.rows.weights is None else now.rows.weights[scored]
     return Entry(practice_policy(harness, contexts, taken, weights), "lottery", np.nanmean(values[0], axis=1))
 
 
@@ -118,7 +118,7 @@ def rescored(models: FittedModels, genome: Genome, population: Population) -> Ar
     return np.asarray(total) / count
 
 
-def _constants(models: FittedModels, constants: Array) -> list[Entry]:
+def constant_entries(models: FittedModels, constants: Array) -> list[Entry]:
     policies = constant_policies(models.harness, constants)
     genome = policies[0].genome
     means = rescored(models, genome, genome.join([policy.individual for policy in policies]))
@@ -154,7 +154,7 @@ def _as_constants(models: FittedModels, entries: Sequence[Entry]) -> list[Entry]
     harness, space = models.harness, models.harness.space
     bare = harness.unguarded(space.bounds[0], Requirements())
     asked = decide(bare, [entry.policy for entry in entries], models.contexts.take(slice(1)))[0][:, :, 0]
-    pairs = zip(entries, _constants(models, asked), strict=True)
+    pairs = zip(entries, constant_entries(models, asked), strict=True)
     return [replace(constant, individual=entry.individual, size=entry.size) for entry, constant in pairs]
 
 

@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 
 from evopolicy.evidence.candidates import Entry, shortfalls
+from evopolicy.evidence.choice import Chooser
 from evopolicy.evidence.findings import Proposal
 from evopolicy.experts.imitation.consequents import rounded
 from evopolicy.experts.imitation.result import Rules, as_front
@@ -15,14 +16,12 @@ from evopolicy.genomes.rules.grammar import RuleSet, size_of
 from evopolicy.policies.table_policy import TablePolicy, decide, rules_policy
 from evopolicy.runs.record import Array
 from evopolicy.tabular.models import MODEL_SEED, FittedModels
-from evopolicy.tabular.off_policy import OffPolicyEvaluator
 from evopolicy.tabular.proposal import rescored
 from evopolicy.tabular.settings import Settings
 
 RULES_ID = "rules"
 _CHILDREN = 1600
-_KEPT_GAIN = 0.85  # of what is predicted for the policy, at the least, for rules to take its place
-_WORTH_UNROUNDING = 0.01  # of that gain
+_WORTH_UNROUNDING = 0.01  # of the policy's predicted gain
 _MISSES = (
     "These rules miss a limit, or do worse than practice on another objective, so they are not recommended."
 )
@@ -36,13 +35,13 @@ class Offer:
 
 
 def distiller_of(models: FittedModels) -> TableDistiller:
-    values = models.contexts.values
-    sample = ContextSample.of(values, models.data.validation.values[values.columns])
+    values, cut = models.contexts.values, models.data.cut
+    sample = ContextSample.of(values[:cut], values[cut:])
     return TableDistiller(models.harness, models.data.goals, models.predictor, sample)
 
 
 def offer_rules(
-    evaluator: OffPolicyEvaluator, proposal: Proposal, distiller: TableDistiller, settings: Settings
+    models: FittedModels, chooser: Chooser, proposal: Proposal, distiller: TableDistiller, settings: Settings
 ) -> Offer:
     if proposal.recommended is None or not settings.conditions:
         return Offer(proposal)
@@ -71,7 +70,7 @@ def offer_rules(
         candidates = [front[good]]
         if teacher is leader:  # a lottery's member need not keep the limits by itself
             candidates += distiller.tune(candidates, wanted, teacher.means, shortfall, rng)
-    means = rescored(evaluator.models, distiller.genome, distiller.genome.pack(candidates))
+    means = rescored(models, distiller.genome, distiller.genome.pack(candidates))
     if not np.isfinite(means).all():
         return Offer(proposal)
     best = _best(means[:, goals.main] * goals.signs[goals.main], shortfall(means), teacher, proposal)
@@ -82,13 +81,15 @@ def offer_rules(
         means[best],
         size=size_of(candidates[best]),
     )
-    (entry,) = evaluator.chooser.with_margins([entry])
+    (entry,) = chooser.with_margins([entry])
     if shortfalls(goals, entry.means[None], practice, entry.margins)[0] > 0:
         rules = rules.model_copy(update={"notes": (_MISSES,)})
     elif (
         leader.targeted
-        and _keeps_the_gain(entry, leader, proposal)
-        and evaluator.chooser.holds_its_own(entry, leader)
+        and not leader.expert
+        and chooser.costs_little(
+            entry, leader, proposal.baselines.get("untargeted", proposal.baselines["practice"])
+        )
     ):
         proposal = replace(proposal, recommended=RULES_ID)
     return Offer(proposal.listing(RULES_ID, entry), rules, RULES_ID)
@@ -128,13 +129,3 @@ def _best(losses: Array, shortfall: Array, teacher: Entry, proposal: Proposal) -
         * (np.arange(len(losses)) == 0)
     )
     return int(np.lexsort((losses - bonus, shortfall))[0])
-
-
-def _keeps_the_gain(rules: Entry, leader: Entry, proposal: Proposal) -> bool:
-    """As predicted: most of the gain over the baseline, and more than untargeted action has."""
-    goals, base = proposal.goals, proposal.baselines[proposal.baseline]
-    kept, full, plain = (
-        -goals.signs[goals.main] * (entry.means - base.means)[goals.main]
-        for entry in (rules, leader, proposal.baselines.get("untargeted", base))
-    )
-    return bool(kept >= _KEPT_GAIN * full and kept > plain)

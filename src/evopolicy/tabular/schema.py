@@ -29,6 +29,7 @@ class PolicySummary(TypedDict):
     kind: PolicyKind
     individual: int | None
     size: int | None
+    expert: NotRequired[str | None]
     predicted: Means
     claimed: Means
     gain: dict[str, GainSummary | None]
@@ -80,6 +81,7 @@ class TableSummary(TypedDict):
     practice_imitable: NotRequired[bool]
     constants: list[Means]
     limit_checks: NotRequired[list[LimitSummary]]
+    evaluation: NotRequired[dict[str, Any] | None]
     sensitivity: dict[str, float] | None
     pilot_rows: int | None
     main: str

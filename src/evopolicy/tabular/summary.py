@@ -55,8 +55,8 @@ def summarise(
             "used": len(decisions.rows),
             "groups": len(np.unique(decisions.rows.groups)),
             "left_out": decisions.left_out,
-            "training": len(models.data.training),
-            "validation": len(models.data.validation),
+            "training": len(models.data.rows),
+            "validation": len(models.data.rows),
             "test": len(found.split.test),
         },
         "test_openings": openings,
@@ -90,7 +90,7 @@ def summarise(
     }
     practice = offer.proposal.baselines["practice"].policy
     if findings.recommended == "practice" and isinstance(practice, Lottery):
-        summary["practice_imitable"] = found.evaluator.chooser.imitable(practice)
+        summary["practice_imitable"] = found.chooser.imitable(practice)
     return cast(TableSummary, summary)
 
 
