@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 from lightgbm import LGBMClassifier
 from sklearn.model_selection import cross_val_predict
+from sklearn.tree import DecisionTreeClassifier
 
 from benchmarks.tables.trust_worlds import TRUST_WORLDS
 
@@ -49,10 +50,14 @@ def _arms(
     old, new = np.split(np.random.default_rng(seed).permutation(len(arm))[: learned + MOST_ROWS], [learned])
     tried = np.ones(len(arm), bool)
     if not trial:
-        model = LGBMClassifier(n_estimators=150, learning_rate=0.04, num_leaves=8, verbose=-1, n_jobs=1)
-        tried = (
-            cross_val_predict(model, *as_matrix(contexts), arm, method="predict_proba").min(axis=1) >= _TRIED
-        )
+        # Boosting alone gives 5% to regions in which hundreds of rows never got the treatment.
+        boosted = LGBMClassifier(n_estimators=150, learning_rate=0.04, num_leaves=8, verbose=-1, n_jobs=1)
+        tree = DecisionTreeClassifier(criterion="entropy", min_samples_leaf=100, random_state=0)
+        chances = [
+            cross_val_predict(model, *as_matrix(contexts), arm, method="predict_proba")
+            for model in (boosted, tree)
+        ]
+        tried = np.min(chances, axis=(0, 2)) >= _TRIED
     return Case(
         contexts[old],
         names[arm[old]],

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import chdtrc, ndtri
 
-from evopolicy.evidence.standard_errors import design_effects, z_of
+from evopolicy.evidence.standard_errors import design_effects
 from evopolicy.policies.encoder import Encoder
 from evopolicy.predictors.nuisance import residuals_of
 from evopolicy.predictors.propensity import peers_of
@@ -124,7 +124,8 @@ def by_permutation(
     """Further modifiers, which matter only together or too weakly to show alone.
 
     Out of fold, the `others` are shuffled together. Columns are let in, the predictor's most important first,
-    until that no longer makes the predicted effects worse. `value` gives (policies, objectives, rows), and `residuals` are its errors.
+    until that no longer makes the predicted effects worse. `value` gives (policies, objectives, rows), and
+    `residuals` are its errors.
     """
     rng, owners = np.random.default_rng(0), np.array(encoder.owners)
     peers = actions[:, peers_of(expected, rng)[:2]].transpose(1, 0, 2)
@@ -142,20 +143,21 @@ def by_permutation(
         return replace(subset, features=features)
 
     def importance(name: str) -> float:
-        return float(
-            np.square(
-                whole[..., : len(few)] - effects(shuffled(few, [name], np.roll(range(len(few)), 1)))
-            ).sum()
-        )
+        altered = shuffled(few, [name], np.roll(range(len(few)), 1))
+        return float(np.square(whole[..., : len(few)] - effects(altered)).sum())
 
     def matter(names: Sequence[str], clear: float = _CLEAR) -> bool:
-        harm = np.zeros(residuals.shape)
+        claimed, noise = np.zeros((2, *residuals.shape))
         for order in orders if names else ():
             # Two draws of practice's action, whose own noise then drops out of the square.
             first, second = whole - effects(shuffled(contexts, names, order))
-            harm += first * second + residuals * (first + second)
-        material = harm.mean(axis=1) > 1e-6 * np.square(whole).mean(axis=(0, 2))
-        return bool(np.any(material & (z_of(harm, groups) > clear)))
+            claimed, noise = claimed + first * second, noise + residuals * (first + second)
+        # What the shuffle adds to the R-loss. Only its second term is in doubt, however skewed the first.
+        harm, error = (
+            (claimed + noise).sum(axis=1),
+            np.sqrt(np.square(noise).sum(axis=1) * design_effects(noise, groups)),
+        )
+        return bool(np.any((harm > 1e-6 * np.square(whole).sum(axis=(0, 2))) & (harm > clear * error)))
 
     if not matter(others, _CLEAR if found else _CLEAR_ALONE):
         return []

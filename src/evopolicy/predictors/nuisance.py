@@ -24,6 +24,10 @@ class NuisanceModel(Record):
     weights: Array  # (scores, features + 1), the intercept last
     trees: tuple[Trees, ...] = ()
 
+    def scaled(self, factor: float) -> NuisanceModel:
+        trees = tuple(Trees.total([each], factor) for each in self.trees)
+        return NuisanceModel(weights=factor * self.weights, trees=trees)
+
     def scores(self, features: Array) -> Array:
         """(scores, rows)."""
         scores = self.weights[:, :-1] @ features + self.weights[:, -1:]

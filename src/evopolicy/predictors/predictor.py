@@ -84,14 +84,23 @@ class Effect(Record):
 
     parts: tuple[tuple[float, Model], ...] = ()
     arms: tuple[tuple[float, ArmModel], ...] = ()  # each less its mean under practice
+    levels: tuple[
+        tuple[float, ArmModel], ...
+    ] = ()  # of each only that mean, which stands in for some of the baseline
 
     def specialise(self, features: Array, practice: Propensities | None) -> Callable[[Array, Array], Array]:
         """A function from actions and their coding, each (policies, any, rows), to effects (policies, rows)."""
         scores, table = [(weight, part.specialise(features)) for weight, part in self.parts], None
-        if self.arms and practice:
-            table = np.sum([weight * model.scores(features) for weight, model in self.arms], axis=0)
+        if (self.arms or self.levels) and practice:
+            chances = practice.chances[0]
+            arms, levels = (
+                sum((weight * model.scores(features) for weight, model in models), np.zeros(chances.shape))
+                for models in (self.arms, self.levels)
+            )
             # The last line is for a combination that was never taken.
-            table = np.pad(table - (practice.chances[0] * table).sum(axis=0), ((0, 1), (0, 0)))
+            table = np.pad(arms - (chances * arms).sum(axis=0), ((0, 1), (0, 0))) + (chances * levels).sum(
+                axis=0
+            )
 
         def effect(actions: Array, coded: Array) -> Array:
             total = np.zeros((len(actions), features.shape[1]))

@@ -55,7 +55,8 @@ def fit_effects(
     for target, observed in sample.targets.items():
         values, features = sample.levelled(target), sample.contexts.features
         baseline, crossed = cross_fit_mean(features, values, folds, sample.weights)
-        by_fold[target], found = stack.fit(target, values, crossed[0], [kind] if kind else stack.kinds)
+        by_fold[target], found, kept = stack.fit(target, values, crossed[0], [kind] if kind else stack.kinds)
+        baseline, crossed = baseline.scaled(kept), kept * crossed
         if sample.levels:
             rest = observed - stack.out_of_fold(by_fold[target])[0]
             baseline, crossed = cross_fit_mean(features, rest, folds, sample.weights)
@@ -123,8 +124,8 @@ class _Stack:
 
     def fit(
         self, target: str, values: Array, mean: Array, kinds: list[str]
-    ) -> tuple[list[Effect], list[Candidate]]:
-        """For each fold, the stack that was fitted without it."""
+    ) -> tuple[list[Effect], list[Candidate], float]:
+        """For each fold, the stack that was fitted without it; the report; and the share of `mean` to keep."""
         scale, count = (values - mean).std() or 1.0, self.folds.max() + 1
         weights = self.trust * _overlap_weights(self.propensities, self.actions)
         rows = Examples(self.features[self.width :], (values - mean) / scale, weights)
@@ -138,6 +139,14 @@ class _Stack:
             for kind, effect in found.items():
                 learned.setdefault(kind, []).append(effect)
         further, effects = np.array(map_threads(self.out_of_fold, learned.values())).swapaxes(0, 1)
+        levels, ceded = [Effect()] * count, 0.0
+        if (
+            "kernel" in learned
+        ):  # on a small, smooth table it knows E[Y | X] better, which sharpens the R-loss
+            levels = [Effect(levels=effect.arms) for effect in learned["kernel"]]
+            gap = self.out_of_fold(levels)[0] - mean / scale
+            ceded = float(np.clip((self.say**2 * gap) @ left / ((self.say**2 * gap) @ gap + 1e-300), 0, 1))
+            left, centred = left - ceded * gap, centred + ceded * gap
         unexplained, effects = self.say * (rows.target - centred), self.say * effects
         shares = _stacking_weights(effects, unexplained)
 
@@ -161,10 +170,12 @@ class _Stack:
         used = [
             (scale * share, models) for share, models in zip(shares, learned.values(), strict=True) if share
         ]
-        by_fold = [
-            [(scale, average), *((share, models[fold]) for share, models in used)] for fold in range(count)
-        ]
-        return list(map(_total, by_fold)), report
+        used += [(scale, [average] * count)] + [(scale * ceded, levels)] * (ceded > 0)
+        return (
+            [_total([(share, models[fold]) for share, models in used]) for fold in range(count)],
+            report,
+            1 - ceded,
+        )
 
     def _learn(self, rows: Examples, outcome: Array, kind: str, fold: int) -> dict[str, Effect]:
         held = self.folds == fold
@@ -232,7 +243,8 @@ def _total(effects: list[tuple[float, Effect]]) -> Effect:
     if trees := [Trees.total([part], weight) for weight, part in parts if isinstance(part, Trees)]:
         joined.append((1.0, Trees.total(trees)))
     arms = [(share * weight, model) for share, effect in effects for weight, model in effect.arms]
-    return Effect(parts=tuple(joined), arms=tuple(arms))
+    levels = [(share * weight, model) for share, effect in effects for weight, model in effect.levels]
+    return Effect(parts=tuple(joined), arms=tuple(arms), levels=tuple(levels))
 
 
 def _overlap_weights(propensities: Propensities, actions: Array) -> Array:

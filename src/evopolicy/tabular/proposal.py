@@ -9,6 +9,7 @@ from evopolicy.errors import InputError
 from evopolicy.evidence.candidates import Entry, best_within, dearer_than, means_and_margins, shortfalls
 from evopolicy.evidence.choice import Chooser
 from evopolicy.evidence.findings import Proposal
+from evopolicy.evidence.verdict import Baseline
 from evopolicy.genomes.rules.genome import RulesGenome, as_rules
 from evopolicy.judges.table import TableJudge, value_rows
 from evopolicy.policies.requirements import Requirements
@@ -69,7 +70,7 @@ def propose(
         key=lambda entry: -goals.signs[goals.main] * entry.means[goals.main],
     )
     ids = {entry: f"p{place + 1:02d}" for place, entry in enumerate(listed)}
-    name = "practice" if baseline is practice else "untargeted"
+    name: Baseline = "practice" if baseline is practice else "untargeted"
     proposal = Proposal(
         goals=goals,
         front={one: entry for entry, one in ids.items()},
