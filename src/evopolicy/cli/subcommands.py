@@ -61,9 +61,7 @@ def init(**given: Any) -> None:
 @shared("--gaps --known-before --keep-extremes")
 @option("--reveal COLS", "Let policies, reports and exports use these, though they identify people.", Texts)
 @option("--mixture COLS[=SUM]", "Actions that are shares of a sum.", Texts, keyword="mixtures")
-@option(
-    "--predictor", "linear, forest, lightgbm, neural or file.py:NAME.  [default: the best on validation rows]"
-)
+@option("--predictor", "linear, forest, lightgbm, neural or file.py:NAME.  [default: a stack of learners]")
 @option("--expert FILE", "A policy to start from: a table, a rules file, file.py:NAME or a run.", Texts)
 @option("--genome", "The kind of policy: dense, graph to evolve the topology too, or rules.", default="dense")
 @option("--strategy", "nsga2 or, for graphs, alf.", default="nsga2")

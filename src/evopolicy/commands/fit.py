@@ -7,6 +7,7 @@ from time import perf_counter
 from typing import Any
 
 from evopolicy.compiled.kernel import compiling_announced
+from evopolicy.predictors.cloned import is_unfitted, with_estimated_propensities
 from evopolicy.predictors.predictor import FittedPredictor
 from evopolicy.predictors.user_model import resolve_predictor, wants_pandas
 from evopolicy.progress import step, warn
@@ -14,6 +15,7 @@ from evopolicy.report.portraits import portray
 from evopolicy.results.expert_sources import find_sources
 from evopolicy.results.table_run import Policies, TableRun
 from evopolicy.runs.driver import resumable
+from evopolicy.runs.user_code import load_code
 from evopolicy.search.settings import GenomeChoice, StrategyChoice
 from evopolicy.tables.encoding import decodes, decoding
 from evopolicy.tables.files import Table, read_table
@@ -36,7 +38,7 @@ from evopolicy.workers.placement import Placement
 type Texts = str | Sequence[str] | None
 
 
-@resumable("fit", files=("table", "spec", "expert"), code=("predictor",))
+@resumable("fit", files=("table", "spec", "expert"), code=("predictor", "propensity"))
 @decodes
 def fit(
     table: Table,
@@ -52,7 +54,7 @@ def fit(
     where: Texts = None,
     randomized: bool | None = None,
     strata: Texts = None,
-    propensity: str | None = None,
+    propensity: Any = None,
     group: Texts = None,
     time: str | None = None,
     split_seed: int | None = None,
@@ -84,16 +86,20 @@ def fit(
     """Evolve policies for a file or a pandas or Polars frame, and save the run to `out` if that is given.
 
     The keywords from `context` to `mixtures`, and `encoding`, are settings of problem.toml and replace those
-    in `spec`. `predictor` is "linear", "forest", "lightgbm", "neural", "file.py:NAME", or a fitted model or
-    function of your own; by default it is chosen on validation rows. `expert` is a policy to start from
+    in `spec`. `predictor` is "linear", "forest", "lightgbm", "neural", "file.py:NAME", a fitted model or
+    function of your own, or an unfitted scikit-learn estimator; by default, ours are stacked. `propensity` may be such
+    an estimator too. `expert` is a policy to start from
     (a table, a rules file, a function or a run), or a list or dict of them. `conditions` bounds the size
     of rule sets; with 0, no rules are offered. Your own predictor is called on `cluster`, if that is given:
     a Dask scheduler's address, cluster or client. `genome` is "dense", "graph" or "rules", and `strategy`
     "nsga2" or, for graphs, "alf"; either may be a class of your own. Bad input raises InputError.
     """
-    problem = state_problem(
-        spec, {name: value for name, value in locals().items() if name in Problem.model_fields}
+    stated = {name: value for name, value in locals().items() if name in Problem.model_fields}
+    estimator = (
+        load_code(propensity)[0] if isinstance(propensity, str) and ".py:" in propensity else propensity
     )
+    estimator = None if isinstance(estimator, str) else estimator
+    problem = state_problem(spec, stated | {"propensity": propensity if estimator is None else None})
     model, named = resolve_predictor(predictor)
     settings = choose_settings(
         preset, genome, strategy, named, population, generations, seconds, seed, conditions
@@ -107,7 +113,11 @@ def fit(
             frame = read_table(table, drop_subtotals=True)
             decisions, warnings = read_decisions(frame, assign_roles(problem, frame.columns))
             del frame
-            split = split_rows(decisions, forward=not (settings.paper or model is not None))
+            if estimator is not None:
+                decisions = with_estimated_propensities(estimator, decisions, wants_pandas(table))
+            split = split_rows(
+                decisions, forward=not settings.paper and (model is None or is_unfitted(model))
+            )
         for warning in warnings:
             warn(warning)
         pandas = wants_pandas(table)

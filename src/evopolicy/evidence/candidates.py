@@ -109,6 +109,8 @@ def best_blend(goals: Goals, means: Array, excess: Array) -> Array | None:
     """The best shares of some policies under which no column of `excess` (policies, conditions) has a positive mean."""
     loss = means[:, goals.main] * goals.signs[goals.main]
     excess = excess / np.maximum(np.abs(excess).max(axis=0), 1e-300)
+    if excess.shape[1] <= 1:
+        return _best_pair(loss, excess.sum(axis=1))
     solution = linprog(
         (loss - loss.min()) / (np.ptp(loss) or 1.0),
         A_ub=excess.T,
@@ -117,3 +119,17 @@ def best_blend(goals: Goals, means: Array, excess: Array) -> Array | None:
         b_eq=[1.0],
     )
     return solution.x if solution.success else None
+
+
+def _best_pair(loss: Array, excess: Array) -> Array | None:
+    """Under one condition the best blend has at most two members, and trying all pairs beats a solver."""
+    if not len(within := np.flatnonzero(excess <= _TOLERANCE)):
+        return None
+    gaps = excess - excess[within, None]
+    shares = np.divide(-excess[within, None], gaps, out=np.zeros(gaps.shape), where=excess > _TOLERANCE).clip(
+        0
+    )
+    blended = loss[within, None] + shares * (loss - loss[within, None])
+    first, second = np.unravel_index(blended.argmin(), blended.shape)
+    share = shares[first, second]
+    return np.bincount([within[first], second], [1 - share, share], len(loss))

@@ -84,6 +84,21 @@ class Evaluation(Record):
         )
 
 
+class MissingRows(Record):
+    """What would let a policy be judged: rows on which its own actions are taken."""
+
+    rows: int
+    groups: int | None  # over how many to spread them, where groups are few
+    where: str | None  # the contexts that lack them most
+
+    def __str__(self) -> str:
+        groups, where = (
+            f" in {self.groups} or more groups" * bool(self.groups),
+            f", above all with {self.where}",
+        )
+        return f"To judge it takes about {self.rows:,} more rows that follow it{groups}{where * bool(self.where)}."
+
+
 class Findings(Record):
     verdict: Verdict
     sentence: str
@@ -97,6 +112,7 @@ class Findings(Record):
     evaluation: Evaluation | None = None
     sensitivity: Sensitivity | None = None
     pilot_rows: int | None = None
+    missing_rows: MissingRows | None = None
     policies: list[PolicyFindings]
     experts: dict[str, Gains]  # of the originals, by name
 

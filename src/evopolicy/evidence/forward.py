@@ -6,7 +6,7 @@ forerunners' mean gain. Under cross-validation it would not, since the folds' er
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,13 +15,23 @@ from evopolicy.evidence.aipw import AipwEstimator, AipwScores, blend
 from evopolicy.evidence.candidates import Entry, best_blend, dearer_than
 from evopolicy.evidence.valuation import Estimate, HeldOutRows
 from evopolicy.policies.projection import STATUSES
-from evopolicy.policies.table_policy import Lottery, Policy, decide
+from evopolicy.policies.table_policy import Harness, Lottery, Policy, decide
 from evopolicy.runs.record import Array
+from evopolicy.tables.contexts import Contexts
 from evopolicy.tables.objectives import Goals
 
-_CLAIMING_ROWS = 4096
 # A choice among this many policies that were fixed in advance costs less by Bonferroni's rule than a block does.
 _MOST_FIXED = 4
+
+
+@dataclass(frozen=True)
+class Claims:
+    """The final predictor on a sample of the judged rows, which places a policy beside its forerunners."""
+
+    positions: Array
+    contexts: Contexts
+    predict: Callable[[Array], Array]
+    practice: Array  # its means for practice
 
 
 @dataclass(frozen=True)
@@ -34,12 +44,8 @@ class Forward:
     changes: Array  # (blocks - 1, forerunners, objectives) from practice, as each stage predicts them
     constants: int  # how many forerunners, the first ones, use no context
     arms: float  # how many constant actions there are
-    predict: Callable[
-        [Array, Array], Array
-    ]  # the final predictor's objectives for some rows and their actions
-    practice: Array  # its means for practice
-    experts: int = 0  # how many could be recommended
-    _scores: dict[int, AipwScores] = field(default_factory=dict)
+    experts: int  # how many could be recommended
+    claims: Claims
 
     @cached_property
     def later(self) -> AipwEstimator:
@@ -47,66 +53,72 @@ class Forward:
         weights = self.rows.aipw.row_weights * (self.blocks > 0)
         return replace(self.rows.aipw, row_weights=weights / weights.mean())
 
+    def within(self, harness: Harness) -> Forward:
+        """Under a narrower guard."""
+        actions, statuses = harness.restrictor(self.rows.contexts)(harness.space.outputs_for(self.actions))
+        return replace(self, rows=self.rows.within(harness), actions=actions, statuses=statuses)
+
     def estimates(self, entries: Sequence[Entry], tested: Entry | None = None) -> Iterator[Estimate]:
         """A policy that learned nothing from the rows is judged itself, on all. They chose the `tested` one."""
+        chosen = None if tested and tested.is_practice else tested
+        learned = [
+            entry
+            for entry in entries
+            if not entry.given and (entry.targeted or (entry is chosen and self.arms > _MOST_FIXED))
+        ]
+        expected = dict(zip(learned, self._expected([entry.policy for entry in learned]), strict=True))
+        fixed = self.rows.estimates([entry for entry in entries if entry not in expected])
         for entry in entries:
-            chosen = entry is tested and not entry.is_practice
-            if not entry.given and (entry.targeted or (chosen and self.arms > _MOST_FIXED)):
-                yield self.forerunner(entry)
+            if entry in expected:
+                yield self._by_forerunners(entry, *expected[entry])
                 continue
-            (estimate,) = self.rows.estimates([entry])
-            comparisons = int(min(self.arms, _MOST_FIXED)) + self.experts if chosen else 1
+            estimate = next(fixed)
+            comparisons = int(min(self.arms, _MOST_FIXED)) + self.experts if entry is chosen else 1
             yield replace(estimate, aipw=replace(estimate.aipw, comparisons=comparisons), scheme="fixed")
 
-    def forerunner(self, entry: Entry) -> Estimate:
+    def _by_forerunners(self, entry: Entry, claimed: Array, statuses: Array) -> Estimate:
         """In each block, the best blend of forerunners that is no dearer on the other objectives."""
         goals, count = self.goals, len(self.actions) if entry.targeted else self.constants
         shares = np.zeros((len(self.changes) + 1, len(self.actions)))
         for block, changes in enumerate(self.changes[:, :count], 1):
-            excess = dearer_than(goals, changes, entry.means - self.practice)
+            excess = dearer_than(goals, changes, entry.means - self.claims.practice)
             found = best_blend(goals, changes, excess)
             shares[block, :count] = _nearest(excess) if found is None else found
         shares[0] = shares[1]
         used = np.flatnonzero(shares.any(axis=0))
-        by_row = shares[self.blocks][:, used].T
-        scores = blend([self._valued(index) for index in used.tolist()], by_row)
+        by_row = shares[:, used][self.blocks].T
+        scores = blend([self._scores[index] for index in used], by_row)
 
-        claimed, statuses = self._expected(entry.policy)
-        theirs = np.einsum("fr,for->or", by_row[:, self._claiming], self._claims[used])
+        theirs = np.einsum("fr,for->or", by_row[:, self.claims.positions], self._claimed[used])
         ahead = np.nan_to_num(claimed - theirs, posinf=0, neginf=0).mean(axis=1)
-        # What the policy is predicted to lose against them counts. What it gains on the main objective is only a hope.
-        hoped = (
-            ahead[goals.main]
-            * (ahead[goals.main] * goals.signs[goals.main] < 0)
-            * ~self.later.exact[goals.main]
-        )
-        ahead[goals.main] -= hoped
-        shifted = replace(scores, scores=scores.scores + ahead[:, None])
-        return Estimate(
-            self.later, shifted, statuses, "forward", hoped * (np.arange(len(ahead)) == goals.main)
-        )
+        # What the policy is predicted to lose against them counts. What it gains on the main objective is a hope.
+        is_main = np.arange(len(ahead)) == goals.main
+        hoped = np.where(is_main & ~self.later.exact & (ahead * goals.signs < 0), ahead, 0)
+        shifted = replace(scores, scores=scores.scores + (ahead - hoped)[:, None])
+        return Estimate(self.later, shifted, statuses, "forward", hoped)
 
-    def _expected(self, policy: Policy) -> tuple[Array, Array]:
-        """The policy's own predicted objectives on some judged rows, and its statuses' shares."""
-        members, shares = (
-            (policy.members, policy.shares[0]) if isinstance(policy, Lottery) else ([policy], np.ones(1))
-        )
-        actions, statuses = decide(self.rows.harness, members, self.rows.contexts.take(self._claiming))
-        counts = [np.bincount(status, minlength=len(STATUSES)) / len(status) for status in statuses]
-        return np.tensordot(shares, self.predict(self._claiming, actions), 1), shares @ counts
-
-    def _valued(self, index: int) -> AipwScores:
-        if index not in self._scores:
-            (self._scores[index],) = self.later.value(self.actions[[index]], self.statuses[[index]])
-        return self._scores[index]
+    def _expected(self, policies: Sequence[Policy]) -> Iterator[tuple[Array, Array]]:
+        """Each one's predicted objectives on the sample, and its statuses' shares."""
+        lotteries = [
+            (policy.members, policy.shares[0]) if isinstance(policy, Lottery) else ((policy,), np.ones(1))
+            for policy in policies
+        ]
+        if not (members := [member for drawn, _ in lotteries for member in drawn]):
+            return
+        actions, statuses = decide(self.rows.harness, members, self.claims.contexts)
+        counts = np.array([np.bincount(status, minlength=len(STATUSES)) / len(status) for status in statuses])
+        claimed, first = self.claims.predict(actions), 0
+        for _, shares in lotteries:
+            drawn, first = slice(first, first + len(shares)), first + len(shares)
+            yield np.tensordot(shares, claimed[drawn], 1), shares @ counts[drawn]
 
     @cached_property
-    def _claiming(self) -> Array:
-        return np.flatnonzero(self.blocks)[:_CLAIMING_ROWS]
+    def _scores(self) -> list[AipwScores]:
+        return self.later.value(self.actions, self.statuses)
 
     @cached_property
-    def _claims(self) -> Array:
-        return self.predict(self._claiming, self.actions[:, :, self._claiming])
+    def _claimed(self) -> Array:
+        return self.claims.predict(self.actions[:, :, self.claims.positions])
 
 
 def _nearest(excess: Array) -> Array:

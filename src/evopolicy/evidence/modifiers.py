@@ -153,10 +153,8 @@ def by_permutation(
             first, second = whole - effects(shuffled(contexts, names, order))
             claimed, noise = claimed + first * second, noise + residuals * (first + second)
         # What the shuffle adds to the R-loss. Only its second term is in doubt, however skewed the first.
-        harm, error = (
-            (claimed + noise).sum(axis=1),
-            np.sqrt(np.square(noise).sum(axis=1) * design_effects(noise, groups)),
-        )
+        harm = (claimed + noise).sum(axis=1)
+        error = np.sqrt(np.square(noise).sum(axis=1) * design_effects(noise, groups))
         return bool(np.any((harm > 1e-6 * np.square(whole).sum(axis=(0, 2))) & (harm > clear * error)))
 
     if not matter(others, _CLEAR if found else _CLEAR_ALONE):

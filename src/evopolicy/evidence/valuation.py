@@ -1,7 +1,7 @@
 """Policies on held-out rows: from what each would do there to its doubly robust scores."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -45,6 +45,9 @@ class HeldOutRows:
     aipw: AipwEstimator
     harness: Harness
     contexts: Contexts
+
+    def within(self, harness: Harness) -> HeldOutRows:
+        return replace(self, harness=harness)
 
     def value(self, policy: Policy) -> AipwScores:
         return next(self.each([policy]))[0]

@@ -20,6 +20,8 @@ type Verdict = Literal["better", "promising", "no-evidence", "worse", "cannot-ju
 type Baseline = Literal["practice", "untargeted"]
 type Scheme = Literal["holdout", "forward", "fixed"]
 
+FAVOURABLE = ("better", "promising")
+CAUTIOUS = "cautious"  # the id of a policy under a narrower guard
 ON_ROWS = {
     "holdout": "on rows that it never saw",
     "forward": "learned on earlier rows and tested on the next",
@@ -70,7 +72,9 @@ def credible(gain: Gain, claimed: float, effective_rows: float, objective: Objec
 
 def called(policy: str) -> str:
     """A policy's id as the subject of a sentence."""
-    return {"rules": "the rule set", **BASELINE_NAMES}.get(policy, f"policy {policy}")
+    return {"rules": "the rule set", CAUTIOUS: "the cautious policy", **BASELINE_NAMES}.get(
+        policy, f"policy {policy}"
+    )
 
 
 def sentence(

@@ -83,6 +83,7 @@ class Reach(Record):
     cell_levels: Array
     cell_regions: Array
     regions: Array
+    band: Array | None = None  # a narrower one, for a cautious policy
 
 
 def open_guard(space: ActionSpace, features: int, usual: Array) -> Guard:

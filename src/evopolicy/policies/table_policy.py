@@ -50,7 +50,8 @@ class Harness(Record):
 
     def of(self, policy: Policy) -> Harness:
         """With the part of the guard that this policy is confined to."""
-        return self.model_copy(update={"guard": self.guard.model_copy(update=dict(policy.reach or ()))})
+        reached = {name: part for name, part in policy.reach or () if part is not None}
+        return self.model_copy(update={"guard": self.guard.model_copy(update=reached)})
 
     def unguarded(self, usual: Array, requirements: Requirements) -> Harness:
         guard = open_guard(self.space, self.encoder.width, usual)

@@ -38,10 +38,12 @@ from evopolicy.threads import map_threads
 
 _MOST_RATIO = 30.0  # importance weights are clipped at this multiple of their median
 _MOST_ARMS, _MOST_ORTHOGONAL_ARMS = 32, 4  # the latter fit every arm on all rows
+_PEERS = 16
 _MOST_KERNEL_ROWS = 50_000
 _FEWEST_NEURAL_ROWS = 8000  # for a single choice, which the kernel serves as well on fewer
 # Where the rows cannot tell learners apart, an even blend is safest. This is the prior deviation around it.
 _WEIGHT_DEVIATION = 0.5
+_CLEARLY = 3.0  # standard errors
 _LEAST_SHARE = 0.06  # of the weights; a learner with less is not worth its time in the search
 
 
@@ -82,21 +84,15 @@ class _Stack:
     peers: Array  # (draws, rows) otherwise
 
     @staticmethod
-    def of(inputs: Design, propensities: Propensities, sample: Sample, folds: Array) -> "_Stack":
-        expected, bundles, arm = propensities.expected(), propensities.bundles, None
-        if (
-            len(bundles) == 1
-            and not inputs.space.continuous
-            and 1 < len(bundles[0].combinations) <= _MOST_ARMS
-        ):
-            arm = bundles[0].find(sample.actions)
+    def of(inputs: Design, propensities: Propensities, sample: Sample, folds: Array) -> _Stack:
+        expected, bundles = propensities.expected(), propensities.bundles
+        arms = len(bundles[0].combinations) if len(bundles) == 1 and not inputs.space.continuous else 0
+        arm = bundles[0].find(sample.actions) if 1 < arms <= _MOST_ARMS else None
+        peers = peers_of(expected, np.random.default_rng(0))[:_PEERS] if arm is None else np.empty(0)
         weights = (1.0 if sample.weights is None else sample.weights) * (sample.compared + 1e-6)
         trust = _importance(propensities, sample) * weights / np.mean(weights)
-        peers = peers_of(expected, np.random.default_rng(0)) if arm is None else np.empty(0)
-        features, say = (
-            design_of(inputs, sample, expected),
-            np.sqrt(trust * (True if sample.trusted is None else sample.trusted)),
-        )
+        say = np.sqrt(trust if sample.trusted is None else trust * sample.trusted)
+        features = design_of(inputs, sample, expected)
         return _Stack(inputs, propensities, sample.actions, folds, features, trust, say, arm, peers)
 
     @property
@@ -106,8 +102,9 @@ class _Stack:
 
     @property
     def kinds(self) -> list[str]:
+        """Two folds are a sign of haste, in which the forest does not earn its time."""
         if self.arm is None:
-            return list(KINDS)
+            return [kind for kind in KINDS if kind != "forest" or self.folds.max() > 1]
         arms, rows, actions = len(self.propensities.chances[0]), len(self.arm), self.inputs.space.actions
         # Learners on context and action together share strength between neighbouring levels and combinations.
         related = arms > 2 and (len(actions) > 1 or actions[0].kind != "choice")
@@ -116,7 +113,7 @@ class _Stack:
             "X-learner": True,
             "R-learner" if arms == 2 else "DR-learner": arms <= _MOST_ORTHOGONAL_ARMS,
             "lightgbm": related,
-            "forest": True,
+            "forest": self.folds.max() > 1,
             "kernel": rows <= _MOST_KERNEL_ROWS,
             "linear": True,
         }
@@ -139,43 +136,31 @@ class _Stack:
             for kind, effect in found.items():
                 learned.setdefault(kind, []).append(effect)
         further, effects = np.array(map_threads(self.out_of_fold, learned.values())).swapaxes(0, 1)
-        levels, ceded = [Effect()] * count, 0.0
-        if (
-            "kernel" in learned
-        ):  # on a small, smooth table it knows E[Y | X] better, which sharpens the R-loss
-            levels = [Effect(levels=effect.arms) for effect in learned["kernel"]]
-            gap = self.out_of_fold(levels)[0] - mean / scale
-            ceded = float(np.clip((self.say**2 * gap) @ left / ((self.say**2 * gap) @ gap + 1e-300), 0, 1))
-            left, centred = left - ceded * gap, centred + ceded * gap
-        unexplained, effects = self.say * (rows.target - centred), self.say * effects
-        shares = _stacking_weights(effects, unexplained)
+        # On a small, smooth table the kernel knows E[Y | X] better than `mean` does, which sharpens the R-loss.
+        levels = [Effect(levels=effect.arms) for effect in learned.get("kernel", [Effect()] * count)]
+        gap = (self.out_of_fold(levels)[0] - mean / scale) if "kernel" in learned else np.zeros(len(left))
+        ceded = float(np.clip((self.say**2 * gap) @ left / ((self.say**2 * gap) @ gap + 1e-300), 0, 1))
+        left, unexplained = left - ceded * gap, self.say * (rows.target - centred - ceded * gap)
+        stepped = np.array([self.arm is None and kind in ("lightgbm", "forest") for kind in learned])
+        shares = _stacking_weights(effects := self.say * effects, unexplained, stepped)
 
-        def candidate(
-            kind: str, weight: float, prediction: Array | float, effect: Array | float
-        ) -> Candidate:
-            error, effect_error = scale * rms(left - prediction), scale * rms(unexplained - effect)
-            return Candidate(
+        found = [("average", 1.0, 0.0, 0.0), *zip(learned, shares, further, effects, strict=True)]
+        report = [
+            Candidate(
                 target=target,
                 kind=kind,
-                error=error,
-                effect_error=effect_error,
+                error=scale * rms(left - prediction),
+                effect_error=scale * rms(unexplained - effect),
                 weight=weight,
                 chosen=weight > 0,
             )
-
-        report = [
-            candidate("average", 1.0, 0.0, 0.0),
-            *map(candidate, learned, shares, further, effects, strict=True),
+            for kind, weight, prediction, effect in found
         ]
-        used = [
-            (scale * share, models) for share, models in zip(shares, learned.values(), strict=True) if share
-        ]
-        used += [(scale, [average] * count)] + [(scale * ceded, levels)] * (ceded > 0)
-        return (
-            [_total([(share, models[fold]) for share, models in used]) for fold in range(count)],
-            report,
-            1 - ceded,
+        weighted = [(1.0, [average] * count), (ceded, levels), *zip(shares, learned.values(), strict=True)]
+        stacks = (
+            [(scale * share, models[fold]) for share, models in weighted if share] for fold in range(count)
         )
+        return list(map(_total, stacks)), report, 1 - ceded
 
     def _learn(self, rows: Examples, outcome: Array, kind: str, fold: int) -> dict[str, Effect]:
         held = self.folds == fold
@@ -202,13 +187,10 @@ class _Stack:
             for rows in (held[chunk] for chunk in chunks(len(held))):
                 propensities = self.propensities.take(rows)
                 if self.arm is None:
-                    drawn, shares = (
-                        self.actions[:, self.peers[:, rows]].swapaxes(0, 1),
-                        np.array(1 / len(self.peers)),
-                    )
+                    drawn = self.actions[:, self.peers[:, rows]].swapaxes(0, 1)
                 else:
                     drawn = np.repeat(propensities.bundles[0].combinations[:, :, None], len(rows), axis=2)
-                    shares = propensities.chances[0]
+                shares = 1 / len(drawn) if self.arm is None else propensities.chances[0]
                 asked = np.concatenate([self.actions[None, :, rows], drawn])
                 score = effect.specialise(
                     np.ascontiguousarray(self.features[: self.width, rows]), propensities
@@ -218,15 +200,25 @@ class _Stack:
         return found
 
 
-def _stacking_weights(effects: Array, unexplained: Array) -> Array:
-    """Non-negative least squares with a normal prior, then shrunk by the blend's own uncertainty (James-Stein)."""
-    weights, used = np.zeros(len(effects)), np.square(effects).mean(axis=1) > 1e-12
-    for _ in range(2):
+def _stacking_weights(effects: Array, unexplained: Array, stepped: Array) -> Array:
+    """Non-negative least squares with a normal prior, then shrunk by the blend's own uncertainty (James-Stein).
+
+    A search finds the lucky steps of trees on amounts, and they are slow, so the `stepped` must clearly help.
+    """
+
+    def solved(used: Array) -> Array:
+        weights, prior = np.zeros(len(effects)), rms(unexplained) / _WEIGHT_DEVIATION * np.eye(used.sum())
         if used.any():
-            prior = rms(unexplained) / _WEIGHT_DEVIATION * np.eye(used.sum())
-            wanted = np.append(unexplained, prior.mean(axis=1))
-            weights[:], weights[used] = 0, nnls(np.vstack([effects[used].T, prior]), wanted)[0]
-            used = weights > _LEAST_SHARE * weights.sum()
+            weights[used] = nnls(
+                np.vstack([effects[used].T, prior]), np.append(unexplained, prior.mean(axis=1))
+            )[0]
+        return weights
+
+    weights = solved(np.square(effects).mean(axis=1) > 1e-12)
+    weights = solved(weights > _LEAST_SHARE * weights.sum())
+    if weights[stepped].any() and (smooth := solved((weights > 0) & ~stepped)).any():
+        saved = np.square(unexplained - smooth @ effects) - np.square(unexplained - weights @ effects)
+        weights = weights if saved.sum() > _CLEARLY * np.linalg.norm(saved) else smooth
     blend = weights @ effects
     if (energy := blend @ blend) < 1e-12 * len(blend) or (slope := blend @ unexplained / energy) <= 0:
         return 0 * weights

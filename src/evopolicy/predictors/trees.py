@@ -48,8 +48,8 @@ class Trees(Record):
             for section in model.partition("end of trees")[0].split("\nTree=")
         )
         outputs = int(header["num_tree_per_iteration"])
-        each = ([_read_tree(tree) for tree in trees[output::outputs]] for output in range(outputs))
-        return [cls.total(parts, 1 / len(parts) if "average_output" in header else 1.0) for parts in each]
+        weight = outputs / len(trees) if "average_output" in header else 1.0
+        return [_read_trees(trees[output::outputs], weight) for output in range(outputs)]
 
     @classmethod
     def zero(cls) -> "Trees":
@@ -153,17 +153,21 @@ def grow_trees(training: Examples, stopping: Examples | None, rounds: int, **set
     return Trees.from_lightgbm(booster.model_to_string())
 
 
-def _read_tree(fields: dict[str, str]) -> Trees:
+def _read_trees(trees: list[dict[str, str]], weight: float) -> Trees:
     def read(name: str, kind: type) -> Array:
-        return np.array(fields[name].split(), dtype=kind)
+        return np.array(" ".join(tree[name] for tree in trees).split(), dtype=kind)
 
+    sizes = read("num_leaves", np.int32) - 1
+    splits = sizes.cumsum(dtype=np.int32) - sizes
+    leaves = splits + np.arange(len(trees), dtype=np.int32)
     children = np.column_stack([read("left_child", np.int32), read("right_child", np.int32)])
     return Trees(
-        roots=np.array([0 if len(children) else ~0], np.int32),
+        roots=np.where(sizes > 0, splits, ~leaves),
         feature=read("split_feature", np.int32),
         threshold=_round_down(read("threshold", float)),
-        children=children,
-        leaves=read("leaf_value", float),
+        children=children
+        + np.where(children >= 0, splits.repeat(sizes)[:, None], -leaves.repeat(sizes)[:, None]),
+        leaves=read("leaf_value", float) * weight,
     )
 
 

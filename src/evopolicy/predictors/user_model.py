@@ -52,15 +52,19 @@ class UserPredictor:
             )
 
     def specialise(self, contexts: Contexts) -> Predict:
-        texts = [contexts.values[name] for name in self.context if name in self.labels]
-        values = contexts.values.with_columns(text.replace(self.labels[text.name]) for text in texts)
-
         def predict(actions: Array) -> dict[str, Array]:
-            frame = with_actions(self.space, values, actions, [*self.context, *self.space.names], spelt=True)
+            frame = self.frame_of(contexts.values, actions)
             answers = self._shared_out(frame, self.workers) if self.workers else self.answers(frame)
             return {target: answer.reshape(len(actions), -1) for target, answer in answers.items()}
 
         return predict
+
+    def frame_of(self, values: pl.DataFrame, actions: Array) -> pl.DataFrame:
+        """What the model is given for actions (policies, actions, rows)."""
+        values = values.with_columns(
+            values[name].replace(self.labels[name]) for name in self.context if name in self.labels
+        )
+        return with_actions(self.space, values, actions, [*self.context, *self.space.names], spelt=True)
 
     def answers(self, frame: pl.DataFrame) -> dict[str, Array]:
         return self._by_target(self._ask(frame), len(frame))

@@ -13,6 +13,7 @@ from evopolicy.evidence.verdict import Verdict
 from evopolicy.experts.sources import Language
 from evopolicy.policies.reach import confined
 from evopolicy.policies.table_policy import Harness, Lottery, Policy, read_policy
+from evopolicy.predictors.cloned import ClonedPredictor, is_unfitted
 from evopolicy.predictors.predictor import Predictor
 from evopolicy.predictors.user_model import UserPredictor, knowing_labels, resolve_predictor, wants_pandas
 from evopolicy.progress import say, warn
@@ -23,9 +24,10 @@ from evopolicy.runs.files import check_free
 from evopolicy.runs.folder import FORMAT, read_part
 from evopolicy.runs.record import Record
 from evopolicy.runs.user_code import CodeReference
+from evopolicy.tables.decisions import rows_of
 from evopolicy.tables.encoding import decodes
 from evopolicy.tables.files import Table, check_table_name
-from evopolicy.tables.ledger import PART, ROWS_FILE, Index, Ledger
+from evopolicy.tables.ledger import PART, ROWS_FILE, Index, Ledger, without_propensity
 from evopolicy.tables.lists import read_list
 from evopolicy.tables.values import read_values
 from evopolicy.tabular.prescribing import Exploration, Outlook, Prescriber, lots_for, name_new_labels
@@ -200,13 +202,16 @@ class TableRun(Run[TableSummary]):
                 f"{named.name} has changed since the fit, so the intervals would be wrong. Fit again with it."
             )
         language = self.language(table)
-        return UserPredictor(
-            model,
-            language.space,
-            language.context,
-            language.labels,
-            self.outlook.goals.target_names,
-            language.pandas,
+        names = self.outlook.goals.target_names
+        users = UserPredictor(
+            model, language.space, language.context, language.labels, names, language.pandas
+        )
+        if not is_unfitted(model):
+            return users
+        if not self.ledger:
+            raise InputError(f"The run has no {ROWS_FILE} to fit {named.name} on. Give a fitted model.")
+        return ClonedPredictor(users).fitted_on(
+            rows_of(self.ledger.values, without_propensity(self.provenance.roles), language.space)
         )
 
     @decodes

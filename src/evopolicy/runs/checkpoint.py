@@ -31,13 +31,19 @@ class Request(Record):
 
     @model_validator(mode="before")
     @classmethod
-    def _genome_as_input(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        """Some checkpoints have the genome's name among the settings."""
-        if not isinstance(settings := fields.get("settings"), dict) or "genome" not in settings:
+    def _words_as_inputs(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """Some checkpoints have names among the settings for what may also be code."""
+        if not isinstance(settings := fields.get("settings"), dict):
             return fields
-        word = Inputs(shape="one", items={"0": Input(kind="word", name=settings["genome"])})
-        settings = {name: value for name, value in settings.items() if name != "genome"}
-        return fields | {"settings": settings, "inputs": fields.get("inputs", {}) | {"genome": word}}
+        moved = settings.keys() & ({"genome", "propensity"} if fields.get("command") == "fit" else {"genome"})
+        words = {name: Input(kind="word", name=settings[name]) for name in moved if settings[name]}
+        inputs = fields.get("inputs", {}) | {
+            name: Inputs(shape="one", items={"0": word}) for name, word in words.items()
+        }
+        return fields | {
+            "settings": {name: value for name, value in settings.items() if name not in moved},
+            "inputs": inputs,
+        }
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ class Decisions:
     left_out: dict[str, int]  # by reason
 
     def with_columns(self, *columns: pl.Series) -> Decisions:
-        return replace(self, rows=_rows_of(self.rows.values.with_columns(columns), self.roles, self.space))
+        return replace(self, rows=rows_of(self.rows.values.with_columns(columns), self.roles, self.space))
 
 
 class Selection(NamedTuple):
@@ -134,7 +134,7 @@ def decisions_from(
     space = _action_space(values, roles, labels)
     if roles.time and values[roles.time].dtype not in (pl.Float64, pl.Datetime):
         raise InputError(f"--time {roles.time} must hold dates or numbers, not {values[roles.time][0]!r}.")
-    return Decisions(roles, space, readings, texts, _rows_of(values, roles, space), left_out)
+    return Decisions(roles, space, readings, texts, rows_of(values, roles, space), left_out)
 
 
 def joined(parts: Sequence[Rows]) -> Rows:
@@ -152,7 +152,7 @@ def joined(parts: Sequence[Rows]) -> Rows:
     )
 
 
-def _rows_of(values: pl.DataFrame, roles: Roles, space: ActionSpace) -> Rows:
+def rows_of(values: pl.DataFrame, roles: Roles, space: ActionSpace) -> Rows:
     logged = check_propensities(values[roles.propensity], space).to_numpy() if roles.propensity else None
     groups = number_combinations(values, roles.group)
     if UNIT in values.columns:

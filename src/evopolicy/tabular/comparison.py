@@ -6,7 +6,7 @@ from scipy.special import ndtri
 from evopolicy.evidence.aipw import CONFIDENCE, AipwEstimator, AipwScores, Gain
 from evopolicy.evidence.findings import Findings
 from evopolicy.evidence.standard_errors import clustered_squares
-from evopolicy.evidence.verdict import called, describe, judge
+from evopolicy.evidence.verdict import FAVOURABLE, called, describe, judge
 from evopolicy.tables.ledger import BATCH
 from evopolicy.tables.objectives import Goals, Objective
 from evopolicy.tabular.models import TrainingData
@@ -95,7 +95,7 @@ def _against_first_practice(
 
 def withheld(findings: Findings, over_first: Gain | None, objective: Objective) -> Findings:
     """Without a favourable verdict, if the policy beats only the new rows' actions."""
-    favourable = findings.verdict in ("better", "promising")
+    favourable = findings.verdict in FAVOURABLE
     if not (over_first and favourable) or judge(over_first, objective, True) == "better":
         return findings
     sentence = (

@@ -12,6 +12,7 @@ from evopolicy.policies.guard import open_guard
 from evopolicy.policies.guard_fitting import fit_guard
 from evopolicy.policies.requirements import state_requirements
 from evopolicy.policies.table_policy import Harness
+from evopolicy.predictors.cloned import ClonedPredictor
 from evopolicy.predictors.fitting import Candidate, Sample, fit_plain
 from evopolicy.predictors.predictor import KINDS, Predictor, predict_rows
 from evopolicy.predictors.rio import Rio, fit_rio, natural_bounds
@@ -80,10 +81,10 @@ class FittedModels:
 
     def calibrate_intervals(self) -> dict[str, Rio]:
         rows, effects = self.data.rows.take(slice(self.data.cut, None)), self.learned.effects
-        contexts, predictor = (
-            self.encode(rows),
-            effects if self.predictor is effects.whole else self.predictor,
-        )
+        contexts, predictor = self.encode(rows), self.predictor
+        if isinstance(predictor, ClonedPredictor):
+            predictor = predictor.fitted_on(self.data.rows.take(slice(self.data.cut)))
+        predictor = effects if predictor is effects.whole else predictor
         inputs = effects.whole.inputs.plain(contexts, rows.actions)
         return {
             target: fit_rio(
@@ -109,10 +110,9 @@ def fit_models(
     )
     check_feasible(harness, encode(roles, encoder, rows.take(slice(SCREENED_ROWS))))
 
-    kind, ours = (
-        settings.predictor if isinstance(settings.predictor, str) else None,
-        not (users or settings.paper),
-    )
+    kind, ours = settings.learner, not (users or settings.paper)
+    cloned = isinstance(users, ClonedPredictor)
+    users = users.fitted_on(rows) if isinstance(users, ClonedPredictor) else users
     folds = folds_of(rows.groups)
     learned = learn_effects(roles, encoder, space, rows, folds, kind if ours else None, trusted, check=True)
     predictor, candidates = users or learned.effects.whole, learned.candidates
@@ -124,7 +124,7 @@ def fit_models(
         predictor, candidates = fit_plain(space, learn, check, [kind] if kind else KINDS, settings.seed)
 
     modifiers = find_modifiers(roles.goals, learned, rows.take(slice(SCREENED_ROWS)))
-    encoder = showing(learned.encoder, decisions, modifiers if ours else roles.context)
+    encoder = showing(learned.encoder, decisions, modifiers if ours or cloned else roles.context)
     guard = open_guard(space, encoder.width, space.typical(rows.actions))
     if not settings.paper:
         features, rng = guarded_features(encoder, learned.crossed.features), np.random.default_rng(MODEL_SEED)

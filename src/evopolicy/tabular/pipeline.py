@@ -12,14 +12,15 @@ from evopolicy.evidence.findings import Answered, Findings, examine
 from evopolicy.evidence.valuation import HeldOutRows
 from evopolicy.experts.imitation.table_distiller import TableDistiller
 from evopolicy.experts.sources import Source
-from evopolicy.predictors.predictor import FittedPredictor
+from evopolicy.predictors.cloned import ClonedPredictor, is_unfitted
 from evopolicy.predictors.user_model import UserPredictor
 from evopolicy.progress import say, step
 from evopolicy.runs.user_code import CodeReference
 from evopolicy.tables.decisions import FEWEST_ROWS, Decisions
 from evopolicy.tables.splitting import Split
+from evopolicy.tabular.caution import with_caution
 from evopolicy.tabular.expert_review import Panel, review_experts
-from evopolicy.tabular.forerunners import refit_on, walk_forward
+from evopolicy.tabular.forerunners import walk_forward
 from evopolicy.tabular.front_search import EvolvedFront, evolve_front
 from evopolicy.tabular.gathering import gather, seen_by
 from evopolicy.tabular.off_policy import OffPolicyEvaluator
@@ -51,50 +52,27 @@ def find_policies(
     with step("Asking the experts"):
         models, gathered = gather(sources, evaluator.models, pandas)
         evaluator = replace(evaluator, models=models)
-    evolution, practice, forward = (
-        evolve_front(models, settings, gathered.consulted),
-        practice_entry(evaluator),
-        None,
-    )
-    with step("Choosing a policy"):
-        evolved = evolved_entries(models, evolution)
+    evolution = evolve_front(models, settings, gathered.consulted)
+    with step("Learning again on the earlier rows" if split.blocks is not None else "Scoring the front"):
+        evolved, practice, forward = evolved_entries(models, evolution), practice_entry(evaluator), None
         panel = review_experts(models, gathered, evolved)
-    if split.blocks is not None:
-        with step("Learning again on the earlier rows"):
-            refit = refit_on(models, settings.predictor if isinstance(settings.predictor, str) else None)
-            forward = replace(
-                walk_forward(evaluator, split.blocks, refit, practice.means), experts=len(panel.copies)
-            )
-    with step("Finding rules"):
-        wary = not isinstance(models.predictor, FittedPredictor)
+        if split.blocks is not None:
+            forward = walk_forward(evaluator, split.blocks, settings, practice.means, len(panel.copies))
+    with step("Choosing a policy"):
+        wary = isinstance(models.predictor, UserPredictor)
         chooser = Chooser(models.data.goals, evaluator.known, forward, bool(models.modifiers), wary)
         entries = [*constant_entries(models, evolution.constants), *evolved, *panel.copies]
-        proposal, distiller = (
-            propose(evaluator, chooser, practice, entries, panel.marks),
-            distiller_of(models),
-        )
+        proposal = propose(evaluator, chooser, practice, entries, panel.marks)
+    with step("Finding rules for it"):
+        distiller = distiller_of(models)
         offer = deployable(offer_rules(models, chooser, proposal, distiller, settings), distiller)
     with step("Judging"):
         test, experts, doubts = _test_rows(evaluator, split, panel)
         findings = examine(offer.proposal, test, forward, experts)
-    offer, warnings = (
-        replace(offer, proposal=offer.proposal.listing(findings.recommended)),
-        gathered.warnings + doubts,
-    )
-    return Found(
-        evaluator,
-        split,
-        settings,
-        evolution,
-        panel,
-        distiller,
-        chooser,
-        offer,
-        test,
-        experts,
-        findings,
-        warnings,
-    )
+        proposal, findings = with_caution(models, offer.proposal, findings, test, forward)
+    offer = replace(offer, proposal=proposal.listing(findings.recommended))
+    searched = (evaluator, split, settings, evolution, panel, distiller, chooser)
+    return Found(*searched, offer, test, experts, findings, gathered.warnings + doubts)
 
 
 def _test_rows(
@@ -121,17 +99,20 @@ def _test_rows(
 @contextmanager
 def own_predictor(
     model: Any, settings: Settings, decisions: Decisions, pandas: bool, placement: Placement
-) -> Iterator[UserPredictor | None]:
+) -> Iterator[UserPredictor | ClonedPredictor | None]:
+    if placement.isolated and (model is None or is_unfitted(model)):
+        say(
+            "--cluster and --timeout are for a fitted --predictor of your own. Any other runs in this process."
+        )
     if not isinstance(settings.predictor, CodeReference):
-        if placement.isolated:
-            say(
-                "--cluster and --timeout are for a --predictor of your own. Built-in ones run in this process."
-            )
         yield None
         return
     roles = decisions.roles
     users = UserPredictor(
         model, decisions.space, roles.context, decisions.labels, roles.goals.target_names, pandas
     )
+    if is_unfitted(model):
+        yield ClonedPredictor(users)
+        return
     with users.placed(placement, settings.predictor):
         yield users

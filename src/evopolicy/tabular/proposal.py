@@ -29,8 +29,8 @@ from evopolicy.tabular.front_search import SEARCH_ROWS, EvolvedFront
 from evopolicy.tabular.models import FittedModels
 from evopolicy.tabular.off_policy import OffPolicyEvaluator
 
-_SCORING_ROWS = 6 * SEARCH_ROWS
-_MOST_RESCORED, _LISTED = 200, 96
+_SCORING_ROWS = 3 * SEARCH_ROWS
+_MOST_RESCORED, _LISTED = 160, 96
 _LOTTERIES = 10  # steps from the best untargeted action down to the cheapest
 
 

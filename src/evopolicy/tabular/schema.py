@@ -84,6 +84,7 @@ class TableSummary(TypedDict):
     evaluation: NotRequired[dict[str, Any] | None]
     sensitivity: dict[str, float] | None
     pilot_rows: int | None
+    missing_rows: NotRequired[dict[str, Any] | None]
     main: str
     objectives: list[dict[str, str]]
     limits: list[str]

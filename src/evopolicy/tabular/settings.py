@@ -28,6 +28,11 @@ class Settings(Record):
     given: dict[str, Any] = Field(default={}, exclude=True)
 
     @property
+    def learner(self) -> str | None:
+        """The one kind of ours that was asked for, if any."""
+        return self.predictor if isinstance(self.predictor, str) else None
+
+    @property
     def paper(self) -> bool:
         return self.preset == "paper"
 

@@ -61,7 +61,7 @@ def summarise(
         },
         "test_openings": openings,
         "warnings": [*warnings, *found.warnings]
-        + [_OWN_MODEL] * bool(users)
+        + [_OWN_MODEL] * found.chooser.wary
         + [_REOPENED.format(openings)] * (openings > 1),
         "own_predictor": users and users.model_dump(),
         "predictors": [
