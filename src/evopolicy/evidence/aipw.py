@@ -64,7 +64,7 @@ class AipwEstimator:
     def practice(self) -> AipwScores:
         return AipwScores(self.observed, np.ones(len(self.groups)))
 
-    @property
+    @cached_property
     def counted(self) -> Array:
         """Which rows weigh anything."""
         return np.broadcast_to(self.row_weights, self.groups.shape) > 0
@@ -142,10 +142,13 @@ class AipwEstimator:
 
     def _mean(self, scores: Array, leverage: Array) -> tuple[Array, Array]:
         """`leverage` (rows,) is how far each row's outcome moves the scores."""
-        means, groups = (scores * self.row_weights).mean(axis=1), len(np.unique(self.groups[self.counted]))
+        means, groups = (scores * self.row_weights).mean(axis=1), self._counted_groups
         influence = (scores - means[:, None]) * self.row_weights
-        residual = np.maximum(event_sizes(self.residuals), self.known_events)
-        unseen = design_effects(influence, self.groups) * residual * event_sizes(leverage * self.row_weights)
+        unseen = (
+            design_effects(influence, self.groups)
+            * self._event_sizes
+            * event_sizes(leverage * self.row_weights)
+        )
         clustered = clustered_squares(influence, self.groups) * groups / max(groups - 1, 1)
         variance = clustered + _UNSEEN_EVENTS * unseen**2
         return means, np.sqrt(variance) / len(self.groups)
@@ -168,6 +171,14 @@ class AipwEstimator:
             else None
             for mean, reach, exact, count in zip(means, reaches, self.exact, counts, strict=True)
         ]
+
+    @cached_property
+    def _counted_groups(self) -> int:
+        return len(np.unique(self.groups[self.counted]))
+
+    @cached_property
+    def _event_sizes(self) -> Array:
+        return np.maximum(event_sizes(self.residuals), self.known_events)
 
     def _effective_groups(self, valued: AipwScores) -> float:
         return effective_count(np.bincount(self.groups, valued.weights * self.row_weights))

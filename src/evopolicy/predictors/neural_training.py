@@ -18,12 +18,17 @@ _BATCH, _STEPS = 256, 50
 _RATE = 6e-3
 _AVERAGING = 0.3  # the newest epoch's weight in the average of the weights
 _PATIENCE = 12
-_SPARSITY = 0.25
+_SPARSITY, _EXACT_SPARSITY = 0.25, 0.3
 _MOST_STOPPING_ROWS = 16_000
 
 
-def fit_neural(examples: Examples, stopping: Examples, contexts: int, rng: Generator) -> Neural:
-    """Adam on a target of variance about 1. The running average of the weights that does best is kept."""
+def fit_neural(
+    examples: Examples, stopping: Examples, contexts: int, rng: Generator, exact: bool = False
+) -> Neural:
+    """Adam on a target of variance about 1. The running average of the weights that does best is kept.
+
+    An `exact` target, another model's predictions, has no noise to guard against.
+    """
     (width, rows), stopping = examples.features.shape, stopping.take(slice(_MOST_STOPPING_ROWS))
     features = np.zeros((rows, padded_width(width)), np.float32)
     features[:, :width] = examples.features.T
@@ -31,7 +36,7 @@ def fit_neural(examples: Examples, stopping: Examples, contexts: int, rng: Gener
     weights = np.ones_like(target) if examples.weights is None else examples.weights.astype(np.float32)
     # A group lasso on the context's columns, the harder the fewer rows there are: most context is irrelevant.
     sparsity = np.zeros((_STEPS, features.shape[1]), np.float32)
-    sparsity[:, :contexts] = _SPARSITY / np.sqrt(rows)
+    sparsity[:, :contexts] = _SPARSITY / np.sqrt(rows) * (_EXACT_SPARSITY if exact else 1)
 
     layers = [new_layer(_UNITS[0], features.shape[1], rng, 0.5), new_layer(_UNITS[1], _UNITS[0], rng)]
     layers.append(new_layer(1, _UNITS[1], rng, 0.1))
@@ -45,7 +50,7 @@ def fit_neural(examples: Examples, stopping: Examples, contexts: int, rng: Gener
         predicted = model.specialise(stopping.features[:contexts])(stopping.features[None, contexts:])[0]
         return model, float(np.average((predicted - stopping.target) ** 2, weights=stopping.weights))
 
-    rates = np.full((int(np.clip(rows / 150, 40, 300)), _STEPS), _RATE)
+    rates = np.full((int(np.clip(rows / (1000 if exact else 150), 40, 300)), _STEPS), _RATE)
     averages = _averaged(layers, training(_loss, layers, rates, draw))
     return stop_early(map(scored, averages), lambda epoch: max(_PATIENCE, epoch // 2), scored(layers))
 

@@ -39,30 +39,41 @@ from evopolicy.threads import map_threads
 _MOST_RATIO = 30.0  # importance weights are clipped at this multiple of their median
 _MOST_ARMS, _MOST_ORTHOGONAL_ARMS = 32, 4  # the latter fit every arm on all rows
 _PEERS = 16
+_TAUGHT_ROWS, _TAUGHT_CELLS = 160_000, 4_000_000
 _MOST_KERNEL_ROWS = 50_000
 _FEWEST_NEURAL_ROWS = 8000  # for a single choice, which the kernel serves as well on fewer
 # Where the rows cannot tell learners apart, an even blend is safest. This is the prior deviation around it.
 _WEIGHT_DEVIATION = 0.5
-_CLEARLY = 3.0  # standard errors
 _LEAST_SHARE = 0.06  # of the weights; a learner with less is not worth its time in the search
 
 
 def fit_effects(
-    model: PropensityModel, propensities: Propensities, sample: Sample, folds: Array, kind: str | None
+    model: PropensityModel,
+    propensities: Propensities,
+    sample: Sample,
+    folds: Array,
+    kind: str | None,
+    hasty: bool = False,
 ) -> tuple[CrossFitted, list[Candidate]]:
-    """`propensities` are the rows' own, cross-fitted. `kind` names the one learner to use, if not all."""
+    """`propensities` are the rows' own, cross-fitted. `kind` names the one learner to use, if not all.
+
+    A `hasty` fit does without the learners that add least for their time.
+    """
     inputs = Design.fit(propensities.space, model, sample.actions, propensities.expected())
     stack = _Stack.of(inputs, propensities, sample, folds)
     targets, by_fold, baselines, report = {}, {}, {}, []
     for target, observed in sample.targets.items():
         values, features = sample.levelled(target), sample.contexts.features
         baseline, crossed = cross_fit_mean(features, values, folds, sample.weights)
-        by_fold[target], found, kept = stack.fit(target, values, crossed[0], [kind] if kind else stack.kinds)
+        by_fold[target], found, kept = stack.fit(
+            target, values, crossed[0], [kind] if kind else stack.kinds(hasty)
+        )
         baseline, crossed = baseline.scaled(kept), kept * crossed
         if sample.levels:
             rest = observed - stack.out_of_fold(by_fold[target])[0]
             baseline, crossed = cross_fit_mean(features, rest, folds, sample.weights)
         effect = _total([(1 / len(by_fold[target]), effect) for effect in by_fold[target]])
+        effect = effect if kind or hasty or stack.arm is not None else stack.condensed(effect)
         targets[target], baselines[target] = TargetModel(baseline=baseline, **dict(effect)), crossed
         report += found
     whole = FittedPredictor(inputs=inputs, targets=targets)
@@ -100,24 +111,47 @@ class _Stack:
         """Of the context's features."""
         return len(self.features) - len(self.inputs.means)
 
-    @property
-    def kinds(self) -> list[str]:
-        """Two folds are a sign of haste, in which the forest does not earn its time."""
+    def kinds(self, hasty: bool) -> list[str]:
         if self.arm is None:
-            return [kind for kind in KINDS if kind != "forest" or self.folds.max() > 1]
+            return ["neural", "linear"] if hasty else list(KINDS)
         arms, rows, actions = len(self.propensities.chances[0]), len(self.arm), self.inputs.space.actions
         # Learners on context and action together share strength between neighbouring levels and combinations.
         related = arms > 2 and (len(actions) > 1 or actions[0].kind != "choice")
         wanted = {
-            "neural": related or rows >= _FEWEST_NEURAL_ROWS,
+            "neural": related or (rows >= _FEWEST_NEURAL_ROWS and not hasty),
             "X-learner": True,
             "R-learner" if arms == 2 else "DR-learner": arms <= _MOST_ORTHOGONAL_ARMS,
-            "lightgbm": related,
-            "forest": self.folds.max() > 1,
+            "lightgbm": related and not hasty,
+            "forest": not hasty,
             "kernel": rows <= _MOST_KERNEL_ROWS,
             "linear": True,
         }
         return [kind for kind, used in wanted.items() if used]
+
+    def condensed(self, effect: Effect) -> Effect:
+        """With one network in place of its networks and trees, taught by them on actions drawn from practice.
+
+        A search among amounts calls it millions of times, and would find the lucky steps of trees.
+        """
+        slow = Effect(parts=tuple(pair for pair in effect.parts if pair[1].kind != "linear"))
+        if not slow.parts:
+            return effect
+        from evopolicy.predictors.neural_training import fit_neural
+
+        rows, width = min(len(self.folds), _TAUGHT_CELLS // len(self.features), _TAUGHT_ROWS // 2), self.width
+        drawn = self.actions[:, self.peers[: _TAUGHT_ROWS // rows, :rows]].swapaxes(0, 1)
+        coded = self.inputs.of_actions(drawn, self.propensities.take(slice(rows)).expected())
+        contexts = np.ascontiguousarray(self.features[:width, :rows])
+        taught = slow.specialise(contexts, None)(drawn, coded).ravel()
+        features = np.vstack([np.tile(contexts, len(drawn)), np.hstack(list(coded))])
+        examples, held = (
+            Examples(features, taught / (scale := taught.std() or 1.0)),
+            np.arange(len(taught)) % 20 == 0,
+        )
+        student = fit_neural(
+            examples.take(~held), examples.take(held), width, np.random.default_rng(0), exact=True
+        )
+        return Effect(parts=(*(pair for pair in effect.parts if pair[1].kind == "linear"), (scale, student)))
 
     def fit(
         self, target: str, values: Array, mean: Array, kinds: list[str]
@@ -141,10 +175,9 @@ class _Stack:
         gap = (self.out_of_fold(levels)[0] - mean / scale) if "kernel" in learned else np.zeros(len(left))
         ceded = float(np.clip((self.say**2 * gap) @ left / ((self.say**2 * gap) @ gap + 1e-300), 0, 1))
         left, unexplained = left - ceded * gap, self.say * (rows.target - centred - ceded * gap)
-        stepped = np.array([self.arm is None and kind in ("lightgbm", "forest") for kind in learned])
-        shares = _stacking_weights(effects := self.say * effects, unexplained, stepped)
+        shares = _stacking_weights(effects := self.say * effects, unexplained)
 
-        found = [("average", 1.0, 0.0, 0.0), *zip(learned, shares, further, effects, strict=True)]
+        trials = [("average", 1.0, 0.0, 0.0), *zip(learned, shares, further, effects, strict=True)]
         report = [
             Candidate(
                 target=target,
@@ -154,7 +187,7 @@ class _Stack:
                 weight=weight,
                 chosen=weight > 0,
             )
-            for kind, weight, prediction, effect in found
+            for kind, weight, prediction, effect in trials
         ]
         weighted = [(1.0, [average] * count), (ceded, levels), *zip(shares, learned.values(), strict=True)]
         stacks = (
@@ -200,25 +233,16 @@ class _Stack:
         return found
 
 
-def _stacking_weights(effects: Array, unexplained: Array, stepped: Array) -> Array:
-    """Non-negative least squares with a normal prior, then shrunk by the blend's own uncertainty (James-Stein).
-
-    A search finds the lucky steps of trees on amounts, and they are slow, so the `stepped` must clearly help.
-    """
-
-    def solved(used: Array) -> Array:
-        weights, prior = np.zeros(len(effects)), rms(unexplained) / _WEIGHT_DEVIATION * np.eye(used.sum())
+def _stacking_weights(effects: Array, unexplained: Array) -> Array:
+    """Non-negative least squares with a normal prior, then shrunk by the blend's own uncertainty (James-Stein)."""
+    weights, used = np.zeros(len(effects)), np.square(effects).mean(axis=1) > 1e-12
+    for _ in range(2):
         if used.any():
+            prior, weights[:] = rms(unexplained) / _WEIGHT_DEVIATION * np.eye(used.sum()), 0
             weights[used] = nnls(
                 np.vstack([effects[used].T, prior]), np.append(unexplained, prior.mean(axis=1))
             )[0]
-        return weights
-
-    weights = solved(np.square(effects).mean(axis=1) > 1e-12)
-    weights = solved(weights > _LEAST_SHARE * weights.sum())
-    if weights[stepped].any() and (smooth := solved((weights > 0) & ~stepped)).any():
-        saved = np.square(unexplained - smooth @ effects) - np.square(unexplained - weights @ effects)
-        weights = weights if saved.sum() > _CLEARLY * np.linalg.norm(saved) else smooth
+            used = weights > _LEAST_SHARE * weights.sum()
     blend = weights @ effects
     if (energy := blend @ blend) < 1e-12 * len(blend) or (slope := blend @ unexplained / energy) <= 0:
         return 0 * weights

@@ -78,6 +78,12 @@ def _refitted(models: FittedModels, settings: Settings, rows: Rows) -> Predictor
         return models.predictor.fitted_on(rows)
     encoder, roles = models.harness.encoder.model_copy(update={"profiles": ()}), models.data.decisions.roles
     learned = learn_effects(
-        roles, encoder, models.harness.space, rows, folds_of(rows.groups, _FOLDS), settings.learner
+        roles,
+        encoder,
+        models.harness.space,
+        rows,
+        folds_of(rows.groups, _FOLDS),
+        settings.learner,
+        hasty=True,
     )
     return _Reencoded(learned.encoder, learned.effects.whole)

@@ -114,7 +114,7 @@ def fit_models(
     cloned = isinstance(users, ClonedPredictor)
     users = users.fitted_on(rows) if isinstance(users, ClonedPredictor) else users
     folds = folds_of(rows.groups)
-    learned = learn_effects(roles, encoder, space, rows, folds, kind if ours else None, trusted, check=True)
+    learned = learn_effects(roles, encoder, space, rows, folds, kind if ours else None, trusted)
     predictor, candidates = users or learned.effects.whole, learned.candidates
     if settings.paper and not users:
         parts = (

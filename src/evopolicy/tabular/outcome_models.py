@@ -40,14 +40,14 @@ def learn_effects(
     folds: Array,
     kind: str | None,
     trusted: Array | None = None,
-    check: bool = False,
+    hasty: bool = False,
 ) -> Learned:
-    """`kind` names the one learner, if not all; the `trusted` rows weigh them. `check` tests `--randomized`."""
+    """`kind` names the one learner, if not all; the `trusted` rows weigh them. A forerunner's fit is `hasty`."""
     crossed = replace(encode(roles, encoder, rows), positions=np.arange(len(rows)))
     profiles, profiled = fit_profiles(encoder, space, rows, crossed.features, folds, not roles.chances_known)
     crossed = replace(crossed, features=np.vstack([crossed.features, profiled])) if profiles else crossed
     encoder, screened = encoder.model_copy(update={"profiles": profiles}), slice(SCREENED_ROWS)
-    propensity, propensities = fit_propensity(roles, encoder, space, rows, crossed, folds, check)
+    propensity, propensities = fit_propensity(roles, encoder, space, rows, crossed, folds, not hasty)
 
     sample = Sample(crossed, rows.actions, rows.targets, rows.logged, rows.weights, trusted=trusted)
     coded = code_actions(space, rows.actions[:, screened])
@@ -55,7 +55,7 @@ def learn_effects(
     if keys.confounding and not roles.chances_known:
         sample = _levelled(keys.confounding, encoder, space, rows, sample)
     return Learned(
-        encoder, crossed, propensity, *fit_effects(propensity, propensities, sample, folds, kind), keys
+        encoder, crossed, propensity, *fit_effects(propensity, propensities, sample, folds, kind, hasty), keys
     )
 
 
