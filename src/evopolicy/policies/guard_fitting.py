@@ -20,6 +20,7 @@ _MOST_ROWS = 60_000
 _FEWEST_ROWS_A_CELL = 60
 _BAND_DEVIATIONS = 2.0
 _ROWS_BEYOND_BAND = 40  # a large cell reaches further, as long as this many of its rows went further still
+_ABRUPT = 0.3  # deviations; where the rows end this soon beyond the band, it is no tail, and the band goes to the end
 _RAREST = 0.1  # a cell allows what it took at least this share as often as the whole table did
 MOST_REGIONS = 128
 MOST_COMBINATIONS = 64  # of levels, each given regions of its own
@@ -113,7 +114,9 @@ def _band(taken: Array, centre: Array) -> Array:
     high = max(residuals.mean() + reach, np.quantile(residuals, 1 - tail))
     # A mass at the cell's least or most, such as no dose at all, stays reachable from all of the cell.
     crowded = np.array([np.mean(taken == end) >= 0.05 for end in (taken.min(), taken.max())])
-    return np.where(crowded, [-np.inf, np.inf], [low, high])
+    ends = np.array([residuals.min(), residuals.max()])
+    band = np.where(np.array([low - ends[0], ends[1] - high]) < _ABRUPT * residuals.std(), ends, [low, high])
+    return np.where(crowded, [-np.inf, np.inf], [min(low, band[0]), max(high, band[1])])
 
 
 def _used(cell: Array, option: Array, options: int) -> Array:

@@ -18,7 +18,7 @@ _BATCH, _STEPS = 256, 50
 _RATE = 6e-3
 _AVERAGING = 0.3  # the newest epoch's weight in the average of the weights
 _PATIENCE = 12
-_SPARSITY, _EXACT_SPARSITY = 0.25, 0.3
+_SPARSITY, _EXACT_SPARSITY = 0.6, 0.12
 _MOST_STOPPING_ROWS = 16_000
 
 
