@@ -1,6 +1,7 @@
 """Training the neural predictor with JAX."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -15,20 +16,40 @@ from evopolicy.runs.record import Array
 
 _UNITS = (48, 32)
 _BATCH, _STEPS = 256, 50
-_RATE = 6e-3
+_RATE = 0.012
 _AVERAGING = 0.3  # the newest epoch's weight in the average of the weights
 _PATIENCE = 12
 _SPARSITY, _EXACT_SPARSITY = 0.6, 0.12
+_DROPPED, _FEWEST_DROPPED = 0.2, 8  # of the largest column's weights; columns
 _MOST_STOPPING_ROWS = 16_000
 
 
 def fit_neural(
     examples: Examples, stopping: Examples, contexts: int, rng: Generator, exact: bool = False
 ) -> Neural:
-    """Adam on a target of variance about 1. The running average of the weights that does best is kept.
+    """For a target of variance about 1. An `exact` one, another model's predictions, has no noise to guard against.
 
-    An `exact` target, another model's predictions, has no noise to guard against.
+    Where the lasso all but drops most columns, a second network learns without them (the relaxed lasso).
     """
+    model, error = _trained(examples, stopping, contexts, rng, exact)
+    sizes = np.linalg.norm(model.context_weights, axis=0) * examples.features[
+        :contexts, :_MOST_STOPPING_ROWS
+    ].std(axis=1)
+    kept = np.flatnonzero(sizes > _DROPPED * sizes.max(initial=0))
+    if exact or not 0 < len(kept) <= min(contexts / 2, contexts - _FEWEST_DROPPED):
+        return model
+    features = np.append(kept, range(contexts, len(examples.features)))
+    learn, check = (replace(side, features=side.features[features]) for side in (examples, stopping))
+    relaxed, relaxed_error = _trained(learn, check, len(kept), rng, exact)
+    weights = np.zeros_like(model.context_weights)
+    weights[:, kept] = relaxed.context_weights
+    return relaxed.model_copy(update={"context_weights": weights}) if relaxed_error < error else model
+
+
+def _trained(
+    examples: Examples, stopping: Examples, contexts: int, rng: Generator, exact: bool
+) -> tuple[Neural, float]:
+    """Adam. The running average of the weights that does best is kept, and comes with its error."""
     (width, rows), stopping = examples.features.shape, stopping.take(slice(_MOST_STOPPING_ROWS))
     features = np.zeros((rows, padded_width(width)), np.float32)
     features[:, :width] = examples.features.T
@@ -45,14 +66,17 @@ def fit_neural(
         chosen = rng.integers(rows, size=(_STEPS, _BATCH))
         return features[chosen], target[chosen], weights[chosen], sparsity
 
-    def scored(layers: list[Array]) -> tuple[Neural, float]:
-        model = _as_model(layers, contexts, width)
+    def error_of(model: Neural) -> float:
         predicted = model.specialise(stopping.features[:contexts])(stopping.features[None, contexts:])[0]
-        return model, float(np.average((predicted - stopping.target) ** 2, weights=stopping.weights))
+        return float(np.average((predicted - stopping.target) ** 2, weights=stopping.weights))
+
+    def scored(layers: list[Array]) -> tuple[Neural, float]:
+        return (model := _as_model(layers, contexts, width)), error_of(model)
 
     rates = np.full((int(np.clip(rows / (1000 if exact else 150), 40, 300)), _STEPS), _RATE)
     averages = _averaged(layers, training(_loss, layers, rates, draw))
-    return stop_early(map(scored, averages), lambda epoch: max(_PATIENCE, epoch // 2), scored(layers))
+    best = stop_early(map(scored, averages), lambda epoch: max(_PATIENCE, epoch // 2), scored(layers))
+    return best, error_of(best)
 
 
 def _averaged(average: list[Array], iterates: Iterable[list[Array]]) -> Iterator[list[Array]]:

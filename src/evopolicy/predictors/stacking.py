@@ -39,7 +39,7 @@ from evopolicy.threads import map_threads
 _MOST_RATIO = 30.0  # importance weights are clipped at this multiple of their median
 _MOST_ARMS, _MOST_ORTHOGONAL_ARMS = 32, 4  # the latter fit every arm on all rows
 _PEERS = 16
-_TAUGHT_ROWS, _TAUGHT_CELLS = 160_000, 4_000_000
+_TAUGHT_ROWS, _TAUGHT_CELLS = 100_000, 4_000_000
 _MOST_KERNEL_ROWS = 50_000
 _FEWEST_NEURAL_ROWS = 8000  # for a single choice, which the kernel serves as well on fewer
 # Where the rows cannot tell learners apart, an even blend is safest. This is the prior deviation around it.
