@@ -35,6 +35,9 @@ class Gain(Record):
     low: float
     high: float
 
+    def __neg__(self) -> Gain:
+        return Gain(value=-self.value, low=-self.high, high=-self.low)
+
 
 @dataclass(frozen=True)
 class AipwScores:

@@ -13,7 +13,7 @@ from evopolicy.policies.table_policy import Harness, Lottery, Policy, decide
 from evopolicy.runs.record import Array
 from evopolicy.tables.contexts import Contexts, chunks
 
-_HOPE = 0.0
+_SURE = 0.5  # of a hope: as much as the cautious end of an interval takes on the predictor's word
 _POLICY_ROWS_A_BATCH = 2_000_000
 
 
@@ -30,13 +30,10 @@ class Estimate:
     )
 
     def gains(self, rival: AipwScores) -> list[Gain | None]:
-        """Only the favourable end of an interval moves with the hope, so no verdict rests on it."""
         found = self.aipw.gains(self.scores, rival)
-        hopes = np.broadcast_to(self.hoped, len(found)) * _HOPE
         return [
-            gain
-            and Gain(value=gain.value + hope / 2, low=gain.low + min(hope, 0), high=gain.high + max(hope, 0))
-            for gain, hope in zip(found, hopes, strict=True)
+            gain and _hopeful(gain, hope)
+            for gain, hope in zip(found, np.broadcast_to(self.hoped, len(found)), strict=True)
         ]
 
 
@@ -81,3 +78,13 @@ class HeldOutRows:
             return self.aipw.practice, np.eye(len(STATUSES))[POLICY]
         valued, statuses = zip(*self.each(lottery.members), strict=True)
         return blend(valued, lottery.shares[0]), lottery.shares[0] @ np.array(statuses)
+
+
+def _hopeful(gain: Gain, hope: float) -> Gain:
+    """The interval moved by a hope. No end crosses 0, so no verdict rests on it."""
+    if hope < 0:
+        return -_hopeful(-gain, -hope)
+    if gain.high <= 0:
+        return gain
+    low = gain.low + min(_SURE * hope, max(gain.low, 0))
+    return Gain(value=gain.value + hope, low=low, high=gain.high + hope)

@@ -32,7 +32,7 @@ INTERVAL_FOR = {
     "forward": (
         "The mean gain of this policy's forerunners: the same learners on the earlier blocks of rows, each judged on "
         "the next block. The policy itself learned from all rows. What it is predicted to lose against them is "
-        "taken off. What it is predicted to add moves only the interval's favourable end."
+        "taken off. What it is predicted to add is put on, but at the cautious end only half, and never across 0."
     ),
     "fixed": (
         "The mean gain of this very policy, on all rows. It is one of a few that were fixed in advance, and the "
