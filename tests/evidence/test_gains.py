@@ -106,10 +106,15 @@ def test_copies_of_a_row_in_one_group_add_no_certainty():
     assert gains[1] == pytest.approx(gains[0])
 
 
-def test_a_few_groups_cannot_tell():
-    taken = np.arange(1000) % 2.0
-    rows = held_out(two_arms(np.full(1000, 0.5)), taken, taken, np.zeros_like, groups=np.arange(1000) // 250)
-    assert gain_of(rows, np.ones(1000)) is None
+def test_a_few_groups_cannot_tell_unless_each_holds_a_whole_trial():
+    groups, chances = np.arange(1000) // 250, two_arms(np.full(1000, 0.5))
+    by_group, within = groups % 2.0, np.arange(1000) % 2.0
+    assert gain_of(held_out(chances, by_group, by_group, np.zeros_like, groups=groups), np.ones(1000)) is None
+    # The groups' own gains are 0.5, 1, 1.5 and 2, so a t test on three degrees of freedom reaches 1.027 either way.
+    gain = gain_of(
+        held_out(chances, within, within * (1 + groups), np.zeros_like, groups=groups), np.ones(1000)
+    )
+    assert (gain.value, gain.high - gain.value) == (pytest.approx(1.25), pytest.approx(1.027, rel=0.1))
 
 
 @pytest.mark.parametrize(
@@ -139,8 +144,10 @@ def test_untargeted_action_blends_the_best_constants():
     assert at_cost[1] is None
 
 
-@pytest.mark.parametrize(("ahead", "winner"), [(0.02, 0), (0.2, 1)])
-def test_rules_win_within_one_standard_error(ahead, winner):
+@pytest.mark.parametrize(
+    ("kept", "ahead", "winner"), [(0.998, 0.2, 0), (0.97, -0.02, 0), (0.97, 0.02, 1), (0.9, -0.02, 1)]
+)
+def test_rules_win_only_where_they_cost_next_to_nothing(kept, ahead, winner):
     noise = np.tile([1.0, -1.0], 200)  # a standard error of 0.05
     scores = {"practice": 0 * noise - 5, "rules": 0 * noise, "network": noise + ahead, "dear": noise + 9}
     rows = held_out(two_arms(np.full(400, 0.5)), np.zeros(400), noise, np.zeros_like)
@@ -156,12 +163,12 @@ def test_rules_win_within_one_standard_error(ahead, winner):
             return ((self.value(policy), None) for policy in policies)
 
     entries = [
-        Entry("rules", "rules", np.array([1, 0.3]), size=2),
+        Entry("rules", "rules", np.array([2 * kept, 0.3]), size=2),
         Entry("network", "network", np.array([2, 0.3])),
         Entry("dear", "network", np.array([9, 0.31])),
     ]
     practice = Entry("practice", "lottery", np.zeros(2))
-    choice = Chooser(GOALS, Scored(), Scored(), effects_vary=True).choose(entries, practice, True)
+    choice = Chooser(GOALS, Scored(), None, effects_vary=True).choose(entries, practice, True)
     assert (choice.recommended, choice.baseline) == (entries[winner], practice)
 
 

@@ -45,10 +45,12 @@ def test_a_clean_table_is_left_as_it_is(make, problem, seed):
 def test_copies_never_straddle_the_split(outcome, named):
     once = null_trial(500).with_columns(sales=pl.sql_expr(outcome), customer=pl.int_range(500))
     table = once[RNG(0).permutation(np.repeat(np.arange(500), RNG(1).integers(1, 9, 500)))]
-    split = split_rows(read(table if named else table.drop("customer"), **TRIAL)[0])
+    decisions = read(table if named else table.drop("customer"), **TRIAL)[0]
+    split, forward = (split_rows(decisions, forward) for forward in (False, True))
     known, test = (set(rows.values["age", "x"].rows()) for rows in (split.known, split.test.open()))
     assert len(test) > 100
     assert not known & test
+    assert forward.known.values.with_columns(block=forward.blocks)["age", "x", "block"].n_unique() == 500
 
 
 def test_a_coarse_table_is_grouped_only_if_a_join_repeated_it():

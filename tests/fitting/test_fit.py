@@ -29,12 +29,13 @@ def test_a_trial_earns_better_and_its_interval_holds_the_truth(mail_run):
     assert covered(policy["gain"]["sales"], mail_gain(mail_run))
     assert policy["against"]["untargeted"]["sales"]["low"] > 0.3
     assert policy["predicted"]["mails"] <= mail_run.summary["practice"]["mails"]
-    assert policy["effective_rows"] == pytest.approx(375, rel=0.15)
+    assert policy["effective_rows"] == pytest.approx(1200, rel=0.15)
     assert {each["kind"] for each in mail_run.summary["predictors"]} >= {
         "linear",
         "forest",
-        "lightgbm",
-        "neural",
+        "kernel",
+        "R-learner",
+        "X-learner",
     }
 
 
@@ -49,15 +50,19 @@ def test_the_threads_do_not_change_the_result(mail_run):
     assert evopolicy.fit(mailing(), threads=1, **MAILING).summary["policies"] == mail_run.summary["policies"]
 
 
-def test_nothing_is_fitted_or_chosen_on_the_test_rows():
-    table = mailing().with_row_index("day")
-    late = pl.col("day") >= 2250
-    spoilt = table.with_columns(sales=pl.when(late).then(-pl.col("sales")).otherwise("sales"))
-    honest, turned = (evopolicy.fit(each, time="day", **MAILING) for each in (table, spoilt))
+def test_under_a_plain_split_nothing_is_fitted_or_chosen_on_the_test_rows(monkeypatch):
+    monkeypatch.setattr("evopolicy.tables.splitting.MOST_FORWARD_ROWS", 1000)
+    table = mailing(1200).with_row_index("day")
+    spoilt = table.with_columns(sales=pl.when(pl.col("day") >= 900).then(-pl.col("sales")).otherwise("sales"))
+    honest, turned = (evopolicy.fit(each, time="day", generations=2, **MAILING) for each in (table, spoilt))
     assert honest.tested == turned.tested
     everything = turned.prescribe(table, policy="all").filter(pl.col("policy") != "practice")
     assert honest.prescribe(table, policy="all").equals(everything)
-    assert (honest.verdict, turned.verdict) == ("better", "worse")
+    assert (honest.verdict, turned.verdict, honest.summary["evaluation"]["scheme"]) == (
+        "better",
+        "worse",
+        "holdout",
+    )
 
 
 def test_a_confounded_dose_is_only_promising_and_truly_better():

@@ -270,11 +270,16 @@ def test_which_columns_identify_people(name, spelt, private):
     assert identifies_people(pl.Series(name, [spelt(each) for each in range(40)])) == private
 
 
-def test_rows_that_an_expert_was_fitted_on_do_not_judge(alike):
+def test_rows_that_an_expert_was_fitted_on_do_not_judge_it(alike, monkeypatch):
     earlier = evopolicy.fit(alike, **TRIAL, **QUICK)
-    same, other = (
-        evopolicy.fit(alike, **TRIAL, **QUICK, expert=earlier, split_seed=seed, generations=1)
-        for seed in (0, 1)
+    (expert,) = evopolicy.fit(alike, **TRIAL, **QUICK, expert=earlier, generations=1).summary["experts"]
+    assert expert["gain"] == {"sales": None}
+
+    monkeypatch.setattr("evopolicy.tables.splitting.MOST_FORWARD_ROWS", 1000)
+    held_out = evopolicy.fit(alike, **TRIAL, **QUICK)
+    same, other, whole = (
+        evopolicy.fit(alike, **TRIAL, **QUICK, expert=run, split_seed=seed, generations=1)
+        for run, seed in ((held_out, 0), (held_out, 1), (earlier, 0))
     )
-    assert (same.verdict, other.verdict) == ("better", "cannot-judge")
+    assert (same.verdict, other.verdict, whole.verdict) == ("better", "cannot-judge", "cannot-judge")
     assert "--split-seed 0" in other.summary["warnings"][0]

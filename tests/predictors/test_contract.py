@@ -66,7 +66,7 @@ def predictor(request, world):
         return fit_plain(decisions.space, training, validation, [kind], seed=0)[0]
     folds = np.arange(4000) % 4
     practice, propensities = learn_propensity(decisions.space, training.contexts, training.actions, folds)
-    return fit_effects(practice, propensities, training, validation, folds, [kind], seed=0)[0]
+    return fit_effects(practice, propensities, training, folds, kind)[0].whole
 
 
 @pytest.fixture

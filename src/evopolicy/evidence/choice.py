@@ -24,7 +24,9 @@ _MATERIAL = 0.005  # of the candidates' range in the main objective: less is the
 # Shares of a policy's predicted gain. A simpler one may cost the first, or the second if the rows find it no worse.
 _NEXT_TO_NOTHING, _LITTLE = 0.005, 0.05
 # The rest are standard errors.
-LIMIT_MARGIN = 2.25  # 1.645 would do for one policy, but the best of many is flattered
+LIMIT_MARGIN = (
+    2.6  # 1.645 would do for one policy, but the best of many is flattered by the rows that taught it
+)
 _AGREEING = 1.0  # on the training rows; the verdict decides whether it is real
 _DISAGREEING = 1.0
 _SHOWN = 2.0  # the rows bear out a true gain if they come within this of it

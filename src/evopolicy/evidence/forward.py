@@ -22,6 +22,7 @@ from evopolicy.tables.objectives import Goals
 
 # A choice among this many policies that were fixed in advance costs less by Bonferroni's rule than a block does.
 _MOST_FIXED = 4
+_DRIFT, _HARM = 2.5, 1.96  # standard errors: between the last block and the others; between it and no gain
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,47 @@ class Forward:
     arms: float  # how many constant actions there are
     experts: int  # how many could be recommended
     claims: Claims
+    first_judged: int = 1  # of the blocks
 
     @cached_property
     def later(self) -> AipwEstimator:
-        """In which the first block weighs nothing."""
-        weights = self.rows.aipw.row_weights * (self.blocks > 0)
+        return self._counting(self.blocks >= self.first_judged)
+
+    def _counting(self, rows: Array) -> AipwEstimator:
+        weights = self.rows.aipw.row_weights * rows
         return replace(self.rows.aipw, row_weights=weights / weights.mean())
+
+    def minding_drift(self, entry: Entry, baseline: Entry) -> Forward:
+        """For blocks in order of time. If the policy fares worse in the last than before, that one alone judges."""
+        goals, last = self.goals, self.blocks == self.blocks.max()
+        if self.blocks.max() < 2:
+            return self
+        (estimate,), rival = self.estimates([entry], entry), self.rows.value(baseline.policy)
+        periods = [self._counting(rows) for rows in (last, ~last & estimate.aipw.counted)]
+        (gains, errors), (levels, doubts) = (
+            np.swapaxes(found, 0, 1)
+            for found in (
+                [each.difference(estimate.scores, rival) for each in periods],
+                [each.level(estimate.scores) for each in periods],
+            )
+        )
+        falls = (gains[0] - gains[1]) * goals.signs > _DRIFT * np.hypot(*errors)
+        rises = [
+            limit.sign * np.subtract(*levels[:, limit.objective])
+            > _DRIFT * np.hypot(*doubts[:, limit.objective])
+            for limit in goals.limits
+            if goals.objectives[limit.objective].targets
+        ]
+        harms = gains[0] * goals.signs > _HARM * errors[0]
+        return (
+            replace(self, first_judged=self.blocks.max())
+            if (falls | harms)[goals.main] or any(rises)
+            else self
+        )
+
+    @property
+    def drifted(self) -> bool:
+        return self.first_judged > 1
 
     def within(self, harness: Harness) -> Forward:
         """Under a narrower guard."""
@@ -74,7 +110,8 @@ class Forward:
                 continue
             estimate = next(fixed)
             comparisons = int(min(self.arms, _MOST_FIXED)) + self.experts if entry is chosen else 1
-            yield replace(estimate, aipw=replace(estimate.aipw, comparisons=comparisons), scheme="fixed")
+            aipw = replace(self.later if self.drifted else estimate.aipw, comparisons=comparisons)
+            yield replace(estimate, aipw=aipw, scheme="latest" if self.drifted else "fixed")
 
     def _by_forerunners(self, entry: Entry, claimed: Array, statuses: Array) -> Estimate:
         """In each block, the best blend of forerunners that is no dearer on the other objectives."""
@@ -95,6 +132,8 @@ class Forward:
         is_main = np.arange(len(ahead)) == goals.main
         hoped = np.where(is_main & ~self.later.exact & (ahead * goals.signs < 0), ahead, 0)
         shifted = replace(scores, scores=scores.scores + (ahead - hoped)[:, None])
+        if self.drifted:  # the final predictor mostly knows the old times
+            return Estimate(self.later, scores, statuses, "latest")
         return Estimate(self.later, shifted, statuses, "forward", hoped)
 
     def _expected(self, policies: Sequence[Policy]) -> Iterator[tuple[Array, Array]]:

@@ -18,7 +18,7 @@ from evopolicy.tables.objectives import Objective
 
 type Verdict = Literal["better", "promising", "no-evidence", "worse", "cannot-judge"]
 type Baseline = Literal["practice", "untargeted"]
-type Scheme = Literal["holdout", "forward", "fixed"]
+type Scheme = Literal["holdout", "forward", "fixed", "latest"]
 
 FAVOURABLE = ("better", "promising")
 CAUTIOUS = "cautious"  # the id of a policy under a narrower guard
@@ -26,6 +26,7 @@ ON_ROWS = {
     "holdout": "on rows that it never saw",
     "forward": "learned on earlier rows and tested on the next",
     "fixed": "on all rows, none of which shaped it",
+    "latest": "on the latest rows, which differ from the earlier ones",
 }
 INTERVAL_FOR = {
     "holdout": "The mean gain of this very policy, which never saw the rows that judged it.",
@@ -37,6 +38,10 @@ INTERVAL_FOR = {
     "fixed": (
         "The mean gain of this very policy, on all rows. It is one of a few that were fixed in advance, and the "
         "interval holds for all of those at once."
+    ),
+    "latest": (
+        "The mean gain on the latest block of rows alone, since it is worse there than before: of this very policy if "
+        "it was fixed in advance, and else of its forerunner from the earlier rows."
     ),
 }
 NOT_RANDOMIZED = "the actions were not randomized, so an unrecorded cause could explain that"

@@ -94,6 +94,7 @@ class Profile(Record):
     table: Array  # float32 (features, keys)
     matters: bool  # its labels differ in their outcomes
     steers: bool  # they differ in their actions
+    of_actions: tuple[int, ...] = ()  # the features that were learned from the actions alone
 
     def encode(self, values: pl.Series) -> Array:
         cells = values if values.dtype == pl.String else pl.Series(as_numbers(values))

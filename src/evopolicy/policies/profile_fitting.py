@@ -78,7 +78,9 @@ def _profile(
 
     surely = _CLEAR_FOR_TEXT if text else _CLEAR_FOR_NUMBERS
     matters = learn(residuals[:outcomes], surely)
+    first = len(tables)
     steers = learn(residuals[outcomes:], _LEANING if matters and chosen else surely)
+    of_actions = tuple(range(first, len(tables)))
     surprises = residuals[outcomes:][: 2 * _MOST_OF_A_SORT]
     left = residuals_of(surprises, residuals[:outcomes])
     learn((left[:, None] * surprises).reshape(-1, len(codes)), surely)  # their means by label are its effects
@@ -87,7 +89,9 @@ def _profile(
     distinct = values.drop_nulls().unique().sort()
     keys = tuple(distinct if text else as_numbers(distinct).tolist())
     table = np.array(tables, np.float32)[:, : len(keys)]
-    return Profile(name=name, keys=keys, table=table, matters=matters, steers=steers), np.array(crossed)
+    return Profile(
+        name=name, keys=keys, table=table, matters=matters, steers=steers, of_actions=of_actions
+    ), np.array(crossed)
 
 
 def _intercepts(codes: Array, score: Array, folds: Array, penalty: float) -> tuple[Array, Array]:

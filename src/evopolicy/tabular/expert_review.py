@@ -123,7 +123,7 @@ class Panel:
         if not reviewed:
             return None
         harness, goals, rng = models.harness, models.data.goals, np.random.default_rng(0)
-        contexts = models.contexts.take(slice(SAMPLE_ROWS // 2))
+        contexts = models.contexts.take(slice(min(SAMPLE_ROWS // 2, models.data.cut)))
         restrict, value = (
             harness.restrictor(contexts),
             valuer(goals, harness.space, models.predictor, contexts),

@@ -1,6 +1,6 @@
 """Off-policy evaluation: from fitted models to an AIPW estimator, on new rows or out of fold."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -91,12 +91,27 @@ class OffPolicyEvaluator:
         self, rows: Rows, residuals: Array, propensities: Propensities, others: slice
     ) -> Array | None:
         """None where the actions' effect cannot be told from the labels' own levels. `others` are training rows."""
-        decisions, keys, pool, errors = self.data.decisions, self.models.learned.label_keys, rows, residuals
+        decisions, keys = self.data.decisions, self.models.learned.label_keys
         if not keys.mattering or decisions.roles.chances_known:
             return residuals
-        if len(further := self.data.rows.take(others)):
-            pool, errors = joined([rows, further]), np.hstack([residuals, self._residuals(further)])
+        parts = [part for part in (rows, self.data.rows.take(others)) if len(part)]
+        errors = np.hstack([self._residuals(part) + self._folds_levels(part) for part in parts])
+        pool = joined(parts)
         coded = code_actions(decisions.space, pool.actions)
         residual_actions = coded[:, : len(rows)] - propensities.expected()
         adjusted = within_labels(keys.mattering, pool, len(rows), errors, coded, residual_actions)
         return residuals if adjusted is None and not keys.confounding else adjusted
+
+    def _folds_levels(self, rows: Rows) -> Array | float:
+        """How far each row's fold has its level from the whole model's.
+
+        That reflects the label's other rows, so it must go before a row is compared with them.
+        """
+        if rows.positions is None:
+            return 0.0
+        typical = np.tile(self.data.decisions.space.typical(rows.actions)[:, None], (1, 1, len(rows)))
+        crossed, whole = (
+            self._predicted(self.models.encode(each), typical)[0]
+            for each in (rows, replace(rows, positions=None))
+        )
+        return ~self._exact[:, None] * np.nan_to_num(crossed - whole, posinf=0, neginf=0)

@@ -69,6 +69,11 @@ def fit_propensity(
     check: bool,
 ) -> tuple[PropensityModel, Propensities]:
     if not roles.randomized:
+        # A row is compared with its label's other rows, so their outcomes must not shape its weight.
+        blind = [at in each.of_actions for each in encoder.profiles for at in range(len(each.table))]
+        if not all(blind):
+            read = np.append(np.ones(encoder.width - len(blind), bool), blind)
+            contexts = replace(contexts, features=contexts.features * read[:, None])
         return learn_propensity(space, contexts, rows.actions, folds, rows.weights)
     propensity, propensities = count_propensity(space, contexts, rows.actions, roles.strata, rows.weights)
     if check and not roles.propensity:

@@ -68,6 +68,12 @@ def find_policies(
         offer = deployable(offer_rules(models, chooser, proposal, distiller, settings), distiller)
     with step("Judging"):
         test, experts, doubts = _test_rows(evaluator, split, panel)
+        if (
+            forward
+            and models.data.decisions.roles.time
+            and (tested := offer.proposal.front.get(offer.proposal.recommended or ""))
+        ):
+            forward = forward.minding_drift(tested, proposal.baselines[proposal.baseline])
         findings = examine(offer.proposal, test, forward, experts)
         proposal, findings = with_caution(models, offer.proposal, findings, test, forward)
     offer = replace(offer, proposal=proposal.listing(findings.recommended))
