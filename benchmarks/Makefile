@@ -32,6 +32,7 @@ tables: .venv-econml/installed .venv-peers/installed
 	$(OURS) benchmarks.tables.scale
 	$(OURS) benchmarks.tables.fronts
 	$(OURS) benchmarks.tables.regret $(ECONML) --log .venv-econml/regret.jsonl
+	$(OURS) benchmarks.tables.dead_ends $(ECONML)
 	$(OURS) benchmarks.tables.trust
 	for measure in verdicts placebos limits seeds; do $(OURS) benchmarks.tables.damaged $$measure $(DATA)/decisions; done
 	$(OURS) benchmarks.tables.effects $(ECONML) --seeds 3

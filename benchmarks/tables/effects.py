@@ -81,7 +81,7 @@ def mail_split(python: Path, table: pl.DataFrame, split_seed: int) -> np.ndarray
     """(shares, 5): the gain in visit points of ours, EconML's and random mails, the noise, and our share mailed."""
     problem = PROBLEMS["hillstrom_email.csv.gz"] | {"split_seed": split_seed}
     roles = assign_roles(state_problem(None, problem), table.columns)
-    split = split_rows(read_decisions(table, roles)[0], forward=True)
+    split = split_rows(read_decisions(table, roles)[0], forward=False)
     known, test = split.known.values, split.test.open().values
     sent_before, sent = (rows["segment"].replace_strict(MAILS, range(3)).to_numpy() for rows in (known, test))
     columns = list(roles.context)

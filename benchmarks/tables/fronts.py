@@ -25,26 +25,34 @@ def true_hypervolume(world: FrontWorld, run: Any, contexts: Columns) -> float:
     return world.hypervolume(np.array([world.truth(contexts, own) for own in actions]))
 
 
+def share_reached(world: FrontWorld, seed: int, useless: int) -> float:
+    """Of the optimum's hypervolume, with that many columns of noise added to the context."""
+    contexts, (table, problem) = fresh_contexts(world), world.table(ROWS, seed)
+    noise = {
+        f"useless{index}": np.random.default_rng([seed, 1, index]).standard_normal(ROWS)
+        for index in range(useless)
+    }
+    fresh = contexts | {
+        name: np.random.default_rng(seed).permutation(column)[:FRESH_ROWS] for name, column in noise.items()
+    }
+    run = evopolicy.fit(
+        table.with_columns(**noise), seed=seed, conditions=0, **problem | {"context": list(fresh)}
+    )
+    return true_hypervolume(world, run, fresh) / world.hypervolume(world.best_front(contexts))
+
+
 def measure(names: list[str], seeds: int) -> Iterator[dict[str, Any]]:
     for name in names:
         world = FRONT_WORLDS[name]
-        contexts = fresh_contexts(world)
-        optimum = world.hypervolume(world.best_front(contexts))
-        shares, predictors = [], set()
-        for seed in range(seeds):
-            table, problem = world.table(ROWS, seed)
-            runs = [evopolicy.fit(table, seed=seed, generations=budget, **problem) for budget in (1, None)]
-            shares.append([true_hypervolume(world, run, contexts) / optimum for run in runs])
-            predictors |= {each["kind"] for each in runs[1].summary["predictors"] if each["chosen"]}
-        first, evolved = np.array(shares).T
+        best, constant = (world.best_front(fresh_contexts(world), targeted) for targeted in (True, False))
+        shares = [share_reached(world, seed, 0) for seed in range(seeds)]
         yield {
             "table": name,
             "noise sd": f"{world.noise:g}",
-            "constant actions": world.hypervolume(world.best_front(contexts, targeted=False)) / optimum,
-            "first population": first.mean(),
-            "evolved": evolved.mean(),
-            "worst seed": evolved.min(),
-            "predictor": ", ".join(sorted(predictors)),
+            "constant actions": world.hypervolume(constant) / world.hypervolume(best),
+            "evopolicy": np.mean(shares),
+            "worst seed": min(shares),
+            "with 50 useless columns": share_reached(world, 0, 50),
         }
 
 

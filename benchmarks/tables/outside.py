@@ -1,5 +1,6 @@
 """Decision tables with known truth. All but the doses are made from data that others collected."""
 
+import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -35,6 +36,11 @@ class Case:
         return np.maximum(
             np.max([self.value(option) for option in self.options], axis=0) - self.value(actions), 0
         )
+
+
+def packages_of(python: Path) -> Path:
+    where = [python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))"]
+    return Path(subprocess.check_output(where, text=True).strip())
 
 
 def as_matrix(*frames: pl.DataFrame) -> list[np.ndarray]:

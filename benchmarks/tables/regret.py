@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import subprocess
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from scipy.stats import gmean
 import evopolicy
 from benchmarks.tables.common import print_table, silence, timed
 from benchmarks.tables.effects import econml
-from benchmarks.tables.outside import CASES, UNTOUCHED, Case, as_matrix
+from benchmarks.tables.outside import CASES, UNTOUCHED, Case, as_matrix, packages_of
 
 PEERS = ("CausalForestDML", "XLearner", "DRLearner", "ridge T-learner")
 Result = dict[str, Any]
@@ -59,8 +58,7 @@ def measure(
     python: Path, names: list[str], methods: list[str], log: Path
 ) -> dict[str, dict[str, list[Result]]]:
     """By table and method, each seed's result."""
-    where = [python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))"]
-    packages = Path(subprocess.check_output(where, text=True).strip())
+    packages = packages_of(python)
     done = [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
     known = {(run["table"], run["method"], run["seed"]): run for run in done}
     for name in names:
@@ -87,6 +85,10 @@ def _runner(python: Path, method: str, case: Case, seed: int) -> Callable[[], Re
     return lambda: ours(case, seed) if method == "evopolicy" else peer(python, method, case)
 
 
+def _covers(run: Result) -> bool:
+    return bool(run["gain"] and run["gain"]["low"] <= run["truth"] <= run["gain"]["high"])
+
+
 def tally(results: dict[str, dict[str, list[Result]]]) -> Iterator[Result]:
     ratios: dict[str, float] = {}
     for name, runs in results.items():
@@ -102,6 +104,7 @@ def tally(results: dict[str, dict[str, list[Result]]]) -> Iterator[Result]:
             "evopolicy": tried["evopolicy"],
             "best peer": f"{tried[best]:.3f} ({best})",
             "ratio": f"{ratios[name]:.2f}",
+            "intervals cover": f"{sum(map(_covers, runs['evopolicy']))}/{len(runs['evopolicy'])}",
             "other rows: ours, its": f"{rest['evopolicy']:.2f}, {rest[best]:.2f}" if rest[best] else "",
         }
         yield row

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from scipy.stats import gmean
 
 import evopolicy
 from benchmarks.tables.common import print_table, silence
@@ -66,6 +67,10 @@ def tally(runs: list[dict[str, Any]], world: str, rows: object) -> dict[str, Any
         "intervals cover": count(
             judged, [run for run in judged if run["gain"]["low"] <= run["truth"] <= run["gain"]["high"]]
         ),
+        "lower ends hold": count(judged, [run for run in judged if run["gain"]["low"] <= run["truth"]]),
+        "width": float(gmean([run["gain"]["high"] - run["gain"]["low"] for run in judged]))
+        if judged
+        else "-",
         "kept practice": sum(run["kept_practice"] for run in runs),
         "cannot-judge": sum(run["verdict"] == "cannot-judge" for run in runs),
         "RIO covers": float(np.mean([run["rio"] for run in runs])),

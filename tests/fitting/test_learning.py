@@ -148,8 +148,8 @@ def test_riesz_weights_recover_a_mean_far_from_any_row():
     assert np.mean(weights * error(taken)) == pytest.approx(error(asked)[0], rel=0.02)
 
 
-@pytest.mark.parametrize(("effect", "verdict"), [(1, "promising"), (0, "no-evidence")])
-def test_eight_amounts_at_once_get_a_verdict(effect, verdict):
+@pytest.mark.parametrize(("effect", "verdict"), [(1, "promising"), (0, "cannot-judge")])
+def test_eight_amounts_at_once_get_a_verdict_if_they_do_anything(effect, verdict):
     rng = np.random.default_rng(0)
     doses, slopes = rng.random((8, 3000)), effect * np.linspace(-2, 2, 8)
     names = [f"dose{index}" for index in range(8)]
@@ -164,8 +164,11 @@ def test_eight_amounts_at_once_get_a_verdict(effect, verdict):
         table, context="x", action=names, maximize="y", randomized=True, predictor="linear", **QUICK
     )
     assert run.verdict == verdict
-    given = run.prescribe(table, policy=run.tested)[[f"prescribed_{name}" for name in names]].to_numpy()
-    assert covered(recommended(run)["gain"]["y"], slopes @ (given.mean(axis=0) - 0.5))
+    judged = next(
+        each for each in run.summary["policies"] if each["id"] == (run.tested if effect else "cautious")
+    )
+    given = run.prescribe(table, policy=judged["id"])[[f"prescribed_{name}" for name in names]].to_numpy()
+    assert covered(judged["gain"]["y"], slopes @ (given.mean(axis=0) - 0.5))
 
 
 def test_where_the_best_policy_cannot_be_judged_a_cautious_one_is(tmp_path):

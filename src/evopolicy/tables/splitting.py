@@ -10,15 +10,11 @@ from evopolicy.runs.record import Array
 from evopolicy.tables.decisions import Decisions, Rows
 
 TEST_SHARE, MOST_TEST_ROWS = 0.25, 100_000
-MOST_FORWARD_ROWS = (
-    50_000  # beyond it a quarter judges well enough, and the forerunners would double the time
-)
+# Beyond it a quarter judges well enough, and the forerunners would double the time.
+MOST_FORWARD_ROWS = 30_000
 _BLOCKS, _FEWEST_A_BLOCK = 5, 15
-_FOLDS = (
-    (10_000, 4),
-    (50_000, 3),
-    (np.inf, 2),
-)  # by the most rows: more rows leave less to gain from more folds
+# By the most rows. More rows leave less to gain from more folds.
+_FOLDS = ((10_000, 4), (50_000, 3), (np.inf, 2))
 _FEWEST = 5  # rows in any part
 
 
