@@ -35,8 +35,10 @@ class RadialBasis(Record):
     def of(self, features: Array) -> Array:
         """(centres, rows)."""
         points = self.scales[:, None] * np.clip(features, -_CLIPPED, _CLIPPED)
-        squares = np.square(self.centres).sum(axis=1, keepdims=True) + np.square(points).sum(axis=0)
-        return np.exp(2 * self.centres @ points - squares, dtype=float)
+        exponents = 2 * self.centres @ points
+        exponents -= np.square(self.centres).sum(axis=1, keepdims=True)
+        exponents -= np.square(points).sum(axis=0)
+        return np.exp(exponents, out=exponents)
 
 
 class ArmModel(Record):

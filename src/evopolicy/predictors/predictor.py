@@ -1,6 +1,6 @@
 """The protocol of all predictors, and the one that evopolicy fits itself."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Protocol
 
@@ -93,10 +93,7 @@ class Effect(Record):
         scores, table = [(weight, part.specialise(features)) for weight, part in self.parts], None
         if (self.arms or self.levels) and practice:
             chances = practice.chances[0]
-            arms, levels = (
-                sum((weight * model.scores(features) for weight, model in models), np.zeros(chances.shape))
-                for models in (self.arms, self.levels)
-            )
+            arms, levels = (_summed(models, features, chances.shape) for models in (self.arms, self.levels))
             # The last line is for a combination that was never taken.
             table = np.pad(arms - (chances * arms).sum(axis=0), ((0, 1), (0, 0))) + (chances * levels).sum(
                 axis=0
@@ -113,6 +110,10 @@ class Effect(Record):
             return total
 
         return effect
+
+
+def _summed(models: Sequence[tuple[float, ArmModel]], features: Array, shape: tuple[int, ...]) -> Array:
+    return sum((weight * model.scores(features) for weight, model in models), np.zeros(shape))
 
 
 class TargetModel(Effect):

@@ -44,6 +44,7 @@ _MOST_KERNEL_ROWS = 50_000
 _FEWEST_NEURAL_ROWS = 8000  # for a single choice, which the kernel serves as well on fewer
 # Where the rows cannot tell learners apart, an even blend is safest. This is the prior deviation around it.
 _WEIGHT_DEVIATION = 0.5
+_LEAST_CEDED = 0.25  # of the baseline, for the kernel to be worth its time there
 _LEAST_SHARE = 0.06  # of the weights; a learner with less is not worth its time in the search
 
 
@@ -174,6 +175,7 @@ class _Stack:
         levels = [Effect(levels=effect.arms) for effect in learned.get("kernel", [Effect()] * count)]
         gap = (self.out_of_fold(levels)[0] - mean / scale) if "kernel" in learned else np.zeros(len(left))
         ceded = float(np.clip((self.say**2 * gap) @ left / ((self.say**2 * gap) @ gap + 1e-300), 0, 1))
+        ceded *= ceded > _LEAST_CEDED
         left, unexplained = left - ceded * gap, self.say * (rows.target - centred - ceded * gap)
         shares = _stacking_weights(effects := self.say * effects, unexplained)
 
