@@ -171,22 +171,23 @@ def test_eight_amounts_at_once_get_a_verdict_if_they_do_anything(effect, verdict
     assert covered(judged["gain"]["y"], slopes @ (given.mean(axis=0) - 0.5))
 
 
-def test_where_the_best_policy_cannot_be_judged_a_cautious_one_is(tmp_path):
+@pytest.mark.parametrize(("visit", "chosen"), [(5.6, ("better", "cautious")), (20, ("cannot-judge", "p01"))])
+def test_where_the_best_policy_cannot_be_judged_a_cautious_one_is(tmp_path, visit, chosen):
     rng = np.random.default_rng(0)
     offer = rng.choice(["none", "letter", "visit"], 600, p=[0.49, 0.48, 0.03])
-    sales = (offer == "letter") + 4 * (offer == "visit") + rng.standard_normal(600)
+    sales = 5 * (offer == "letter") + visit * (offer == "visit") + rng.normal(0, 0.3, 600)
     table = pl.DataFrame({"x": rng.standard_normal(600), "offer": offer, "sales": sales})
     run = evopolicy.fit(
         table, context="x", action="offer", maximize="sales", randomized=True, out=tmp_path / "run", **QUICK
     )
-    assert (run.verdict, run.recommended, run.summary["missing_rows"]["rows"] >= 30) == (
-        "better",
-        "cautious",
-        True,
-    )
-    assert set(evopolicy.prescribe(tmp_path / "run", table)["prescribed_offer"]) == {"letter"}
+    assert (run.verdict, run.recommended) == chosen
+    assert "more rows that follow it" in run.summary["sentence"]
+    assert set(evopolicy.prescribe(tmp_path / "run", table, policy="cautious")["prescribed_offer"]) == {
+        "letter"
+    }
     assert set(run.prescribe(table, policy="p01")["prescribed_offer"]) == {"visit"}
-    assert covered(recommended(run)["gain"]["sales"], 1 - 0.48 - 4 * 0.03)
+    (cautious,) = (each for each in run.summary["policies"] if each["id"] == "cautious")
+    assert covered(cautious["gain"]["sales"], 5 - 5 * 0.48 - visit * 0.03)
 
 
 @pytest.mark.parametrize("seed", range(20))

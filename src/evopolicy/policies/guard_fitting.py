@@ -124,7 +124,9 @@ def _used(cell: Array, option: Array, options: int) -> Array:
     counts = np.bincount(cell * options + option, minlength=(cell.max() + 1) * options).reshape(-1, options)
     sizes = counts.sum(axis=1, keepdims=True)
     in_proportion = _RAREST * sizes * counts.sum(axis=0) / len(cell)
-    enough = np.maximum(np.clip(sizes // (4 * options), 1, 5), in_proportion)
+    enough = np.maximum(
+        np.minimum(np.clip(sizes // (4 * options), 1, 5), np.maximum(sizes // 50, 2)), in_proportion
+    )
     return (counts >= enough) | (counts == counts.max(axis=1, keepdims=True))
 
 

@@ -2,14 +2,14 @@
 
 With r = y - m(x) and e the propensities:
 
-    X   per arm, trees on its own rows' r. With two arms, the rarer one's are on r less the commoner one's
-        fit, which imputes its rows' effects (Kunzel et al. 2019)
+    X   for two arms, trees on each row's effect as the other arm's trees impute it (Kunzel et al. 2019); for
+        more, trees on each arm's own rows' r
     R   for two arms, trees on r / (a - e), weighted by (a - e)^2 (Nie and Wager 2021)
     DR  for more, trees on each arm's pseudo-outcome r (1[a = k] / e_k - 1) (Kennedy 2023)
     T   per arm, kernel ridge regression on y, and again on r
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -70,11 +70,15 @@ class ArmExamples:
         return self.rows.target * errors / chances, chances / (1 - chances) * self.rows.weights
 
 
-def _boosted(learn: Examples, check: Examples, extra_trees: bool, seed: int) -> Trees:
+def _boosted(learn: Examples, check: Examples, extra_trees: bool, seed: int, leaves: int = 8) -> Trees:
     if min(len(learn.target), len(check.target)) < _FEWEST_ROWS:
         return Trees.zero()
     leaf = int(np.clip(len(learn.target) / 300, 5, 200))
-    settings = _TREES | {"extra_trees": extra_trees, "learning_rate": 0.15 if extra_trees else 0.1}
+    settings = _TREES | {
+        "num_leaves": leaves,
+        "extra_trees": extra_trees,
+        "learning_rate": 0.15 if extra_trees else 0.1,
+    }
     return grow_trees(learn, check, 400, min_data_in_leaf=leaf, seed=seed, **settings)[0]
 
 
@@ -83,20 +87,22 @@ def _of_trees(trees: list[Trees], features: int) -> ArmModel:
 
 
 def fit_x_learner(learn: ArmExamples, check: ArmExamples, seed: int) -> ArmModel:
-    def of_arm(arm: int, reference: Trees | None = None) -> Trees:
-        sides = [side.rows.take(side.arm == arm) for side in (learn, check)]
-        if reference:
-            sides = [
-                Examples(it.features, it.target - reference.predict(it.features), it.weights) for it in sides
-            ]
-        return _boosted(sides[0], sides[1], True, seed)
-
     arms, features = len(learn.propensities), len(learn.rows.features)
     if arms > 2:
-        return _of_trees([of_arm(arm) for arm in range(arms)], features)
-    common, trees = int(learn.arm.mean() > 0.5), [Trees.zero()] * 2
-    trees[1 - common] = of_arm(1 - common, of_arm(common))
-    return _of_trees(trees, features)
+        by_arm = ([side.rows.take(side.arm == arm) for side in (learn, check)] for arm in range(arms))
+        return _of_trees([_boosted(first, second, True, seed) for first, second in by_arm], features)
+    sides = [replace(side, rows=replace(side.rows, target=side.outcome)) for side in (learn, check)]
+    means = [
+        _boosted(*(side.rows.take(side.arm == arm) for side in sides), False, seed, 15) for arm in (0, 1)
+    ]
+
+    def imputed(side: ArmExamples) -> Examples:
+        untreated, treated = (trees.predict(np.ascontiguousarray(side.rows.features)) for trees in means)
+        effects = np.where(side.arm, side.outcome - untreated, treated - side.outcome)
+        weights = np.choose(1 - side.arm, side.propensities) * side.rows.weights
+        return Examples(side.rows.features, effects, weights / weights.mean())
+
+    return _of_trees([Trees.zero(), _boosted(imputed(learn), imputed(check), False, seed, 15)], features)
 
 
 def fit_orthogonal(learn: ArmExamples, check: ArmExamples, seed: int) -> ArmModel:

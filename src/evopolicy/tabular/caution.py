@@ -19,11 +19,12 @@ from evopolicy.tabular.front_search import SEARCH_ROWS
 from evopolicy.tabular.models import FittedModels
 from evopolicy.tabular.proposal import rescored
 
+_KEPT = (
+    2 / 3
+)  # of the bold policy's predicted gain, for the cautious one to be recommended and not only offered
 _BOLDNESS = (0.7, 0.5, 0.35, 0.2)
-_LEAST_PART, _THIN = (
-    0.1,
-    0.5,
-)  # a part of the contexts is named if it has this share of the rows, and of the evidence
+# A part of the contexts is named if it has the first share of the rows, and under the second of the usual evidence.
+_LEAST_PART, _THIN = 0.1, 0.5
 _MOST_COLUMNS = 64
 
 
@@ -55,7 +56,11 @@ def with_caution(
             "experts": findings.experts,
             "missing_rows": missing,
         }
-        if judged.verdict in FAVOURABLE:
+        main, practice = proposal.goals.main, proposal.baselines["practice"].means
+        if (
+            judged.verdict in FAVOURABLE
+            and (entry.means - practice)[main] / (bold.means - practice)[main] >= _KEPT
+        ):
             bolder = f"{called(str(findings.tested)).capitalize()} is bolder, and predicted to gain more."
             return proposal, judged.model_copy(
                 update=shared | {"sentence": f"{judged.sentence} {bolder} {missing}"}
