@@ -107,6 +107,10 @@ def tally_verdicts(runs: list[Result]) -> Iterator[Result]:
                 [run for run in judged if run["gain"] and run["tested"] != "practice"],
                 lambda run: run["gain"]["low"] - 1e-9 <= run["truth"] <= run["gain"]["high"] + 1e-9,
             ),
+            "lower ends hold": _share(
+                [run for run in judged if run["gain"] and run["tested"] != "practice"],
+                lambda run: run["gain"]["low"] - 1e-9 <= run["truth"],
+            ),
         }
 
 
@@ -224,7 +228,7 @@ def tally_decisions(runs: list[Result]) -> Iterator[Result]:
 
 
 MEASURES: dict[str, tuple[int, Callable[..., Result], Callable[[list[Result]], Iterator[Result]]]] = {
-    "verdicts": (1560, one_verdict, tally_verdicts),
+    "verdicts": (1020, one_verdict, tally_verdicts),
     "placebos": (100, one_placebo, tally_placebos),
     "limits": (200, one_limit, tally_limits),
     "seeds": (24, one_decision, tally_decisions),

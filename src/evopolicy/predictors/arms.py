@@ -18,7 +18,8 @@ from evopolicy.predictors.nuisance import NuisanceModel, ridge
 from evopolicy.predictors.trees import Examples, Trees, grow_trees
 from evopolicy.runs.record import Array, Record
 
-_TREES = {"num_leaves": 8, "max_bin": 63, "lambda_l2": 5.0, "feature_fraction_bynode": 0.5}
+_SMALL_TREES, _LARGE_TREES = 8, 15  # leaves
+_TREES = {"max_bin": 63, "lambda_l2": 5.0, "feature_fraction_bynode": 0.5}
 _LEAST_PROPENSITY = 0.02
 _FEWEST_ROWS = 4  # of an arm, in a fold; with fewer it keeps the average effect
 _CENTRES_A_FEATURE, _FEWEST_CENTRES, _MOST_CENTRES = 12, 48, 256
@@ -70,7 +71,9 @@ class ArmExamples:
         return self.rows.target * errors / chances, chances / (1 - chances) * self.rows.weights
 
 
-def _boosted(learn: Examples, check: Examples, extra_trees: bool, seed: int, leaves: int = 8) -> Trees:
+def _boosted(
+    learn: Examples, check: Examples, extra_trees: bool, seed: int, leaves: int = _SMALL_TREES
+) -> Trees:
     if min(len(learn.target), len(check.target)) < _FEWEST_ROWS:
         return Trees.zero()
     leaf = int(np.clip(len(learn.target) / 300, 5, 200))
