@@ -103,24 +103,35 @@ def test_a_specs_order_decides_the_main_objective_and_flags_replace_settings(tmp
     assert (roles.context, roles.goals.names[roles.goals.main]) == (("z",), "deaths")
 
 
-def parts(**problem):
+def split_of(forward, **problem):
     frame = mailing(1000).with_columns(id=pl.int_range(1000), shop=pl.int_range(1000) // 25)
-    split = split_rows(decisions_of(frame, where="id >= 0 AND shop >= 0", **MAILING | problem))
-    known = split.known.values
-    return known[: split.training_count], known[split.training_count :], split.test.open().values
+    return split_rows(decisions_of(frame, where="id >= 0 AND shop >= 0", **MAILING | problem), forward)
+
+
+def parts(**problem):
+    split = split_of(False, **problem)
+    return split.known.values, split.test.open().values
+
+
+def blocks(**problem):
+    split = split_of(True, **problem)
+    return [split.known.values.filter(split.blocks == block) for block in range(5)]
 
 
 def test_the_parts_share_no_row_and_move_only_with_the_split_seed():
-    assert [len(part) for part in parts()] == [550, 200, 250]
+    assert [len(part) for part in parts()] == [750, 250]
+    assert [len(block) for block in blocks()] == [200] * 5
     assert sorted(pl.concat(parts())["id"]) == list(range(1000))
-    assert parts()[2].equals(parts()[2])
-    assert not parts(split_seed=1)[2].equals(parts()[2])
+    assert parts()[1].equals(parts()[1])
+    assert not parts(split_seed=1)[1].equals(parts()[1])
 
 
 def test_groups_stay_together():
     assert sum(part["shop"].n_unique() for part in parts(group="shop")) == 40
+    assert sum(block["shop"].n_unique() for block in blocks(group="shop")) == 40
 
 
 @pytest.mark.parametrize("group", [None, "shop"])
 def test_the_latest_rows_are_the_test_rows(group):
-    assert parts(time="id", group=group)[2]["id"].to_list() == list(range(750, 1000))
+    assert parts(time="id", group=group)[1]["id"].to_list() == list(range(750, 1000))
+    assert [block["id"].min() for block in blocks(time="id", group=group)] == [0, 200, 400, 600, 800]

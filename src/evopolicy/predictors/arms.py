@@ -95,9 +95,8 @@ def fit_x_learner(learn: ArmExamples, check: ArmExamples, seed: int) -> ArmModel
         by_arm = ([side.rows.take(side.arm == arm) for side in (learn, check)] for arm in range(arms))
         return _of_trees([_boosted(first, second, True, seed) for first, second in by_arm], features)
     sides = [replace(side, rows=replace(side.rows, target=side.outcome)) for side in (learn, check)]
-    means = [
-        _boosted(*(side.rows.take(side.arm == arm) for side in sides), False, seed, 15) for arm in (0, 1)
-    ]
+    by_arm = ([side.rows.take(side.arm == arm) for side in sides] for arm in (0, 1))
+    means = [_boosted(first, second, False, seed, _LARGE_TREES) for first, second in by_arm]
 
     def imputed(side: ArmExamples) -> Examples:
         untreated, treated = (trees.predict(np.ascontiguousarray(side.rows.features)) for trees in means)
@@ -105,7 +104,9 @@ def fit_x_learner(learn: ArmExamples, check: ArmExamples, seed: int) -> ArmModel
         weights = np.choose(1 - side.arm, side.propensities) * side.rows.weights
         return Examples(side.rows.features, effects, weights / weights.mean())
 
-    return _of_trees([Trees.zero(), _boosted(imputed(learn), imputed(check), False, seed, 15)], features)
+    return _of_trees(
+        [Trees.zero(), _boosted(imputed(learn), imputed(check), False, seed, _LARGE_TREES)], features
+    )
 
 
 def fit_orthogonal(learn: ArmExamples, check: ArmExamples, seed: int) -> ArmModel:
