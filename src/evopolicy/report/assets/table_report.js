@@ -25,7 +25,7 @@ function showPolicy(place) {
       fallback > 0 && `It falls back to the usual action on ${percent(fallback)} of test rows. `,
       infeasible > 0 && `No action keeps the requirements on ${percent(infeasible)}. `,
       policy.id === RUN.baseline && "It is the baseline that a policy has to beat. ",
-      ![TESTED, RUN.baseline].includes(policy.id) && "Only the policy of the verdict was chosen before the test rows were opened; a gain picked from many looks better than it is.",
+      ![TESTED, RUN.baseline].includes(policy.id) && "Only the verdict's interval allows for how its policy was chosen; a gain picked from many looks better than it is.",
     ),
   );
   showRules(policy, choose);
