@@ -21,7 +21,7 @@ import numpy as np
 import evopolicy
 from benchmarks.tables.common import print_table, silence
 from benchmarks.tasks import peers
-from evopolicy.judges.task import is_clear, looks
+from evopolicy.judges.confirmation import Confirmation, Untrained
 
 
 class Peer(NamedTuple):
@@ -111,7 +111,7 @@ def _neat_episode(job: Job, network: Any, seed: int) -> tuple[float, int]:
 
 
 def neat(peer: Peer, job: Job, seed: int) -> dict[str, Any]:
-    """One episode an evaluation, like ours. On the 100th confirming episode its champions need no margin."""
+    """One episode an evaluation, like ours. Without our test, its champions need no margin."""
     started, sizes = time.process_time(), (3, 1)
     if job.task != "dpnv":
         sizes = (_environment(job.task).observation_space.shape[0], _environment(job.task).action_space.n)
@@ -126,13 +126,16 @@ def neat(peer: Peer, job: Job, seed: int) -> dict[str, Any]:
         return list(returns)
 
     def confirmed(genome: Any) -> bool:
+        def fresh(count: int) -> Any:
+            return np.array(play(genome, _fresh_seeds(count)))
+
+        if peer.sequential:
+            test = Confirmation(lambda: Untrained(min(first_scores)))
+            return test.sequential(fresh, job.target, CONFIRMATIONS)[0] is not None
         returns = np.empty(0)
-        for look in looks(CONFIRMATIONS):
-            returns = np.append(returns, play(genome, _fresh_seeds(look - len(returns))))
-            if returns.mean() < job.target:
+        for look in (2, 8, 16, 32, 48, 64, 80, CONFIRMATIONS):
+            if (returns := np.append(returns, fresh(look - len(returns)))).mean() < job.target:
                 return False
-            if peer.sequential and is_clear(returns, job.target, CONFIRMATIONS, lambda: min(first_scores)):
-                break
         return True
 
     def judge(genomes: Any, _: Any) -> None:

@@ -65,6 +65,30 @@ def test_an_unreachable_target_spends_the_budget_and_no_more(episodes):
     assert summary["fitness"] == (task.returns[-1] if episodes > 1 else None)
 
 
+def test_six_checks_on_the_sine_confirm_nothing():
+    run = evopolicy.learn("sine", episodes=30, seed=1004, **QUICK)
+    contexts = np.linspace(-10, 10, 201)
+    truth = -np.abs(run.policy().act_on_rows(contexts[:, None])[:, 0] - 3 * np.sin(contexts / 2)).mean()
+    low, high = run.summary["interval"]
+    assert low < truth < high and low < -1 < high
+    assert (run.summary["solved"], run.summary["verdict"]) == (False, "not confirmed")
+    assert str(run).startswith("Not confirmed")
+
+
+def test_the_best_policy_that_played_is_returned_when_later_ones_are_worse(tmp_path):
+    learner = Learner(Box(-1, 1, (4,)), Discrete(2), episodes=8, generations=1)
+    rng, second = np.random.default_rng(0), None
+    while not learner.done:
+        policy, seen, rounds = learner.ask(), rng.uniform(-1, 1, (31, 4)), learner.progress.rounds
+        second = policy.individual["weights"] if rounds == 2 else second
+        rewards = rng.normal(3 if rounds == 2 else -20, 1, 30)
+        learner.tell(seen, list(map(policy.act, seen[:-1])), rewards, False)
+    learner.save(tmp_path / "trial")
+    run = Learner.open(tmp_path / "trial").result()
+    assert run.summary["learning"]["rounds"] == 6 and run.summary["fitness"] == pytest.approx(90, abs=20)
+    assert np.array_equal(run.policy().individual["weights"], second)
+
+
 def test_ctrl_c_keeps_the_policy_and_counts_the_broken_episode():
     task = Counted(gymnasium.make("CartPole-v1"), interrupt_at=150)
     summary = evopolicy.learn(task, episodes=50, **QUICK).summary

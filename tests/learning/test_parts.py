@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evopolicy.control.plan import Episode, LearnSettings, is_last_round, next_step
+from evopolicy.control import plan
+from evopolicy.control.plan import Episode, LearnSettings
 from evopolicy.control.told_episodes import blank_coding, read_episode
 from evopolicy.genomes.graph.genome import GraphGenome
 from evopolicy.judges.episodes import play_episode
@@ -69,19 +70,62 @@ def test_returns_stop_at_an_ending_and_go_on_past_a_time_limit():
     assert experience.returns(experience.rewards, 0.5) == pytest.approx([1.75, 1.5, 1, 2, 2, 2])
 
 
-@given(st.integers(1, 60), st.integers(1, 300), st.sampled_from([None, 0.0, 2.0]), st.integers(0, 99))
-def test_the_plan_keeps_the_budget_and_never_wastes_a_round(episodes, steps, target, seed):
-    numbers = {"population": 8, "generations": 1, "confirmations": 4, "seconds": None, "seed": 0}
+def planned(episodes, target, play, steps=100):
+    """The plan's episodes and its final trial, where `play(round)` gives an episode's return."""
+    numbers = {"population": 8, "generations": 1, "confirmations": 8, "seconds": None, "seed": 0}
     settings = LearnSettings(predictor="return", genome="dense", episodes=episodes, target=target, **numbers)
-    rng, log, rounds, final = np.random.default_rng(seed), [], 0, False
-    while len(log) < episodes and (step := next_step(settings, log, rounds, final)) != "stop":
+    log, rounds, final, kept = [], 0, False, []
+    while len(log) < episodes and (step := plan.next_step(settings, log, rounds, final, kept)) != "stop":
         if step == "round":
             assert log[-1].round == rounds
-            final, rounds = is_last_round(settings, len(log), rounds, 0.0), rounds + 1
-        else:
-            log.append(Episode(round=rounds, purpose=step, reward=rng.normal(0.5), steps=steps))
+            final, rounds = plan.is_last_round(settings, len(log), rounds, 0.0), rounds + 1
+            kept.append((rounds, 0))
+            continue
+        who = plan.contender(settings, log, rounds, final, kept) if rounds else None
+        log.append(Episode(round=rounds, purpose=step, reward=play(who and who[0]), steps=steps, policy=who))
+    return log, plan.Trial(settings, log, plan.best_policy(settings, log, rounds, kept))
+
+
+@given(st.integers(1, 60), st.integers(1, 300), st.sampled_from([None, 0.0, 2.0]), st.integers(0, 99))
+@settings(max_examples=30)
+def test_the_plan_keeps_the_budget_and_never_wastes_a_round(episodes, steps, target, seed):
+    rng = np.random.default_rng(seed)
+    log, _ = planned(episodes, target, lambda _: rng.normal(0.5), steps)
     assert len(log) == episodes or target is not None
     assert log[-1].purpose == ("check" if episodes > 1 else "random")
+
+
+@pytest.mark.parametrize(
+    ("failures", "episodes", "least", "most"), [(0.2, 30, 0, 0), (0.15, 60, 0, 2), (0, 100, 20, 30)]
+)
+def test_policies_that_fail_on_a_minority_of_starts_are_not_confirmed(failures, episodes, least, most):
+    """As on `sine`, whose target is -1: a good answer misses by 0.3 on average, and a failure by 6."""
+    rng = np.random.default_rng(0)
+
+    def play(policy):
+        return -rng.uniform(0, 12 if policy is None or rng.random() < failures else 0.6)
+
+    assert least <= sum(bool(planned(episodes, -1, play, 1)[1].confirmed) for _ in range(30)) <= most
+
+
+@pytest.mark.parametrize(("episodes", "checks"), [(100, 16), (15, 12)])
+def test_perfect_checks_go_on_until_they_would_survive_two_failures(episodes, checks):
+    """16 x 500 and 2 x 10 have the mean 445.6. Three episodes come before the checks."""
+    log, trial = planned(episodes, 445, lambda policy: 500 if policy else 10)
+    assert trial.confirmed and len(trial.checks) == checks == len(log) - 3
+
+
+@pytest.mark.parametrize(("last", "expected"), [(-600, 5), (120, "last")])
+def test_the_last_checks_go_to_an_earlier_policy_only_if_it_is_better(last, expected):
+    rng, found = np.random.default_rng(0), []
+    rounds = planned(30, None, lambda _: 0.0)[0][-1].round
+    means = {5: 100, rounds: last}
+    for _ in range(20):
+        log, trial = planned(30, None, lambda policy: rng.normal(means.get(policy, -200), 20))
+        found.append(
+            log[-1].player[0] == (rounds if expected == "last" else expected) and len(trial.checks) > 3
+        )
+    assert sum(found) >= 16
 
 
 class Pilot:

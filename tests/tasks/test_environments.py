@@ -57,7 +57,7 @@ def own_cartpole():
 
 @pytest.mark.parametrize("task", ["cartpole", "gym:CartPole-v1", own_cartpole])
 def test_steps_replaces_the_limit(task):
-    run = evopolicy.evolve(task, steps=600, target=600, generations=50, confirmations=2, threads=1)
+    run = evopolicy.evolve(task, steps=600, target=600, generations=50, confirmations=8, threads=1)
     assert run.summary["fitness"] == 600
 
 
@@ -65,7 +65,7 @@ def test_rules_play_the_users_one_environment_for_the_runs_steps(tmp_path):
     inner = gymnasium.make("CartPole-v1")
     # No copy of this would work: the closure reads the original.
     own = TransformObservation(inner, lambda _: np.float32(inner.unwrapped.state), inner.observation_space)
-    run = evopolicy.evolve(own, steps=520, target=520, generations=50, confirmations=2, threads=1)
+    run = evopolicy.evolve(own, steps=520, target=520, generations=50, confirmations=8, threads=1)
     (path := tmp_path / "pole.rules").write_text(
         "IF spin >= -3 * angle THEN action = 1\nOTHERWISE action = 0"
     )

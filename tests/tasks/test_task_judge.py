@@ -1,6 +1,8 @@
+from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 from itertools import cycle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from evopolicy.judges.episodes import calibrate
 from evopolicy.judges.rollout_workers import LocalWorker, open_worker
 from evopolicy.judges.task import Played, TaskJudge
 from evopolicy.judges.task_lanes import LaneWorker
+from evopolicy.search.parts import Result
 from evopolicy.tasks.builtin import NAMES
 from evopolicy.tasks.catalog import open_task
 from evopolicy.threads import use_threads
@@ -83,21 +86,60 @@ def test_a_dense_genome_is_judged_like_its_graph():
 
 
 class Gambler:
-    """Returns normal numbers with a standard deviation of 10."""
+    """The candidate, which is `{}`, gets returns from `draw`. Any other network gets `failure`."""
 
-    def __init__(self, mean):
-        self.mean, self.rng = mean, np.random.default_rng(0)
+    def __init__(self, draw, failure):
+        self.draw, self.failure, self.rng = draw, failure, np.random.default_rng(0)
 
     def play(self, population, seeds, steps, starts=None):
-        return Played(self.rng.normal(self.mean, 10, (1, len(seeds), 1)), len(seeds), None)
+        shape = (1, len(seeds), 1)
+        returns = np.full(shape, self.failure) if population else self.draw(self.rng, shape)
+        return Played(returns, len(seeds), None)
 
 
-@pytest.mark.parametrize(("mean", "least", "most"), [(19, 0, 0.002), (20, 0, 0.01), (30, 0.85, 1)])
-def test_luck_is_not_confirmed(mean, least, most):
-    judge = TaskJudge(replace(open_task("snake"), target=20), TINY, Gambler(mean), 1)
-    confirmed = [judge.confirm({}, np.random.default_rng(0)) is not None for _ in range(1000)]
+def normal(mean):
+    return Gambler(lambda rng, shape: rng.normal(mean, 10, shape), 0.0)
+
+
+def acrobot(failures):
+    """Most swings take about 85 steps, and a failure takes all 500. At 5% of them the mean is -106."""
+    return Gambler(lambda rng, n: np.where(rng.random(n) < failures, -500, rng.normal(-85, 15, n)), -500.0)
+
+
+@pytest.mark.parametrize(
+    ("worker", "target", "least", "most"),
+    [
+        (normal(19), 20, 0, 0.005),
+        (normal(20), 20, 0, 0.025),
+        (normal(30), 20, 0.85, 1),
+        (acrobot(0.05), -100, 0, 0.025),
+        (acrobot(0), -100, 0.85, 1),
+    ],
+)
+def test_luck_is_not_confirmed(worker, target, least, most):
+    task, rng = replace(open_task("snake"), target=target), np.random.default_rng(0)
+    confirmed = [TaskJudge(task, TINY, worker, 1).confirm({}, rng) is not None for _ in range(600)]
     assert least <= np.mean(confirmed) <= most
-    assert judge.episodes == judge.steps
+
+
+@pytest.mark.parametrize(("worker", "truth"), [(normal(20), 20), (acrobot(0.05), -105.75)])
+def test_the_final_interval_holds_the_true_mean_and_alone_decides(worker, truth):
+    """The target is just out of reach, so the mean of the final check passes it half of the time."""
+    task, rng = replace(open_task("snake"), target=truth + 1e-6), np.random.default_rng(0)
+    genome, found = SimpleNamespace(take=lambda *_: {}, create=TINY.create), Result({}, np.zeros((1, 1)))
+    outcomes = [TaskJudge(task, genome, worker, 1).final_check(found, rng) for _ in range(400)]
+    assert np.mean([outcome.estimate.low <= truth <= outcome.estimate.high for outcome in outcomes]) > 0.94
+    verdicts = Counter(outcome.estimate.verdict(task.target, outcome.solved) for outcome in outcomes)
+    assert verdicts["solved"] <= 10 and verdicts["not confirmed"] > 370
+
+
+def test_each_failed_trial_makes_the_next_stricter():
+    task, rng = replace(open_task("snake"), target=20), np.random.default_rng(0)
+    first, later = (
+        sum(TaskJudge(task, TINY, worker, 1, trials=trials).confirm({}, rng) is not None for _ in range(200))
+        for worker, trials in ((normal(23), 0), (normal(23), 50))
+    )
+    assert later < 0.7 * first
 
 
 class Script:
@@ -116,8 +158,8 @@ class Script:
 @pytest.mark.parametrize(
     ("returns", "failure", "confirmations", "fitness", "episodes"),
     [
-        ([500], 10, 100, 500, 32),  # (32 x 500 + 10) / 33 is 485
-        ([500], -1000, 100, 500, 64),  # with that failure, 48 give 469 and 64 give 477
+        ([500], 10, 100, 500, 48),  # (32 x 500 + 2 x 10) / 34 is 471, and 48 give 480
+        ([500], -400, 100, 500, 80),  # with that failure, 64 give 473 and 80 give 478
         ([500], np.nan, 100, 500, 100),
         ([475], 10, 100, 475, 100),
         ([500], 10, 1000, 500, 320),
@@ -125,7 +167,7 @@ class Script:
         ([500], 10, 1, 500, 1),
         ([474], 10, 100, None, 2),
         ([500, 500, np.inf], 10, 100, None, 8),
-        ([576, 376], 10, 100, None, 16),  # above the target, but it would need 25 more
+        ([576, 376], 10, 100, None, 32),  # above the target, but it would need 20 more
     ],
 )
 def test_a_candidate_plays_only_until_its_case_is_clear(returns, failure, confirmations, fitness, episodes):

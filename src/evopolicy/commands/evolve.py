@@ -17,11 +17,12 @@ from pydantic import Field
 from evopolicy.compiled.kernel import compiling_announced
 from evopolicy.control.options import Options, Parts
 from evopolicy.errors import InputError, check_range
+from evopolicy.judges.confirmation import FEWEST, Estimate
 from evopolicy.judges.episodes import NO_REPLAY, calibrate, fitness_table, replay_of
 from evopolicy.judges.rollout_workers import open_worker
 from evopolicy.judges.task import TaskJudge
 from evopolicy.policies.task_policy import TaskPolicies, TaskPolicy
-from evopolicy.progress import say
+from evopolicy.progress import say, warn
 from evopolicy.results.task_run import History, TaskRun, summarise
 from evopolicy.runs.driver import Driver, resumable
 from evopolicy.runs.folder import read_part, read_summary, write_run
@@ -39,6 +40,7 @@ from evopolicy.workers.placement import Placement
 # Without a budget: a search that can tell when it is done gets longer than one that cannot.
 SECONDS_TO_SOLVE, SECONDS_TO_IMPROVE = 300.0, 60.0
 _DRIVER = Driver("search", "Evolving")
+_TALLIES = ("episodes", "steps", "trials", "confirmed")  # what a checkpoint keeps of the judge
 
 
 @resumable("evolve", code=("task",))
@@ -81,6 +83,8 @@ def evolve(
     with reproducible_threads(threads), compiling_announced():
         opened = open_task(task, target=target, steps=steps, inputs=inputs, outputs=outputs)
         opened = replace(opened, confirmations=confirmations or opened.confirmations)
+        if opened.target is not None and (confirmations or FEWEST) < FEWEST:
+            warn(f"Fewer than {FEWEST} --confirmations can seldom confirm a task that has chance in it.")
         if seconds is None and generations is None:
             can_finish = opened.target is not None and not chosen.minimize_size
             budget = Budget(seconds=SECONDS_TO_SOLVE if can_finish else SECONDS_TO_IMPROVE)
@@ -90,11 +94,11 @@ def evolve(
         workers = 1 if opened.function and threads is None else min(thread_count(), chosen.size)
         with closing(open_worker(opened, evolved, coding, workers, placement, counts.failures)) as worker:
             judge = TaskJudge(opened, evolved, worker, episodes or opened.episodes, chosen.minimize_size)
-            judge.episodes, judge.steps = counts.episodes, counts.steps
+            judge = replace(judge, **{name: getattr(counts, name) for name in _TALLIES})
             searcher, start, settings = parts.strategy_for(judge, seed)
             search = _search(searcher, judge, start, budget, counts)
             result, rng = searcher.result(search.state), search.stream(JUDGE)
-            population, fitness, solved = judge.final_check(result, rng)
+            population, fitness, estimate, solved = judge.final_check(result, rng)
             policies = TaskPolicies(genome=evolved, population=population, coding=coding)
             champion = policies.policy(0)
             exams = {exam.name: judge.examine(champion.individual, exam, rng) for exam in opened.exams}
@@ -102,6 +106,7 @@ def evolve(
     summary = summarise(
         policies,
         fitness,
+        estimate,
         **opened.facts,
         solved=solved,
         target=opened.target,
@@ -120,6 +125,8 @@ class Counts(Record, extra="ignore"):
     coding: Coding
     episodes: int
     steps: int
+    trials: int = 0
+    confirmed: Estimate | None = None
     failures: Counter[str] = Field(default_factory=Counter)  # by cause; the worker adds to it
 
 
@@ -144,7 +151,7 @@ def _search(
     kind: Any = TaskSearch[strategy.state_type]  # type: ignore[name-defined]
 
     def checkpoint(search: Search[Any]) -> Record:
-        return kind(**vars(counts) | {"episodes": judge.episodes, "steps": judge.steps, "search": search})
+        return kind(**vars(counts) | {name: getattr(judge, name) for name in _TALLIES}, search=search)
 
     start = saved.search if (saved := _DRIVER.recall(kind)) else start
     return drive_search(strategy, judge, start, budget, _DRIVER, checkpoint, strategy.status)
@@ -241,6 +248,7 @@ class Evolution:
         summary = summarise(
             policies,
             -result.objectives[order, : progress.objectives],
+            Estimate(mean=-result.objectives[order[0], 0], episodes=1),
             task="ask and tell",
             code=None,
             solved=False,

@@ -15,13 +15,13 @@ import numpy as np
 
 from evopolicy.compiled.kernel import compiling_announced
 from evopolicy.control import plan
-from evopolicy.control.plan import Episode, LearnSettings, Purpose
+from evopolicy.control.plan import Episode, LearnSettings, PolicyId, Purpose
 from evopolicy.control.rounds import Round, alf_settings, next_round
 from evopolicy.control.told_episodes import blank_coding, read_episode
 from evopolicy.errors import InputError
 from evopolicy.judges.episodes import NO_REPLAY, Replay, Trajectory, play_episode
 from evopolicy.policies.exploring import NoisyPolicy, RandomPolicy, has_amounts
-from evopolicy.policies.task_policy import TaskPolicy
+from evopolicy.policies.task_policy import TaskPolicies, TaskPolicy
 from evopolicy.predictors.episodes.experience import Experience
 from evopolicy.progress import say, warn
 from evopolicy.results.task_run import History, TaskRun, summarise
@@ -37,6 +37,7 @@ from evopolicy.threads import reproducible_threads, use_threads
 _DRIVER = Driver("learning", "Learning")
 _REPEATS = (0.0, 0.8, 0.5)  # the chance that a random episode keeps its action, episode by episode
 _SIGMA, _EPSILON = 0.1, 0.3  # of exploration. Choices are randomised only where episodes are short
+_KEPT = 8  # the best policies of earlier rounds, which the last checks may prefer to the final one
 _ACT = 6  # the random stream, after those of a round
 
 
@@ -77,8 +78,28 @@ class Progress(Record):
     log: tuple[Episode, ...] = ()
     experience: Experience | None = None
     round: Round | None = None
+    earlier: tuple[tuple[PolicyId, TaskPolicies], ...] = ()  # the best that have played, each alone
     final: bool = False  # whether no round will follow
     seconds: float = 0.0  # spent fitting and evolving
+
+    @property
+    def rounds(self) -> int:
+        return self.round.number if self.round else 0
+
+    @property
+    def policies(self) -> dict[PolicyId, tuple[TaskPolicies, int]]:
+        """Where each policy that is still held can be found."""
+        held = {name: (alone, 0) for name, alone in self.earlier}
+        if self.round:
+            latest = self.round.policies
+            held |= {(self.rounds, n): (latest, n) for n in range(latest.genome.count(latest.population))}
+        return held
+
+    def alone(self, policy: PolicyId) -> TaskPolicies:
+        policies, index = self.policies[policy]
+        return policies.model_copy(
+            update={"population": policies.genome.take(policies.population, np.array([index]))}
+        )
 
 
 class Learner:
@@ -128,16 +149,12 @@ class Learner:
 
     def ask(self) -> RandomPolicy | NoisyPolicy | TaskPolicy:
         """The policy for the next episode, with `reset()` and `act(observation)`. It may explore."""
-        purpose, progress = self._purpose(), self.progress
-        rng = np.random.default_rng([progress.settings.seed, len(progress.log), _ACT])
-        if progress.round is None:
+        purpose, player, rng = self._turn()
+        progress = self.progress
+        if player is None:
             return RandomPolicy(progress.coding, _REPEATS[len(progress.log) % len(_REPEATS)], rng)
-        policies = progress.round.policies
-        if purpose == "check":
-            return policies.policy(0)
-        # The champion goes first, and the elites follow in a random order.
-        chosen = int(rng.integers(1, policies.genome.count(policies.population))) if self._played() else 0
-        return NoisyPolicy(policies.policy(chosen), _SIGMA, self._epsilon(), rng)
+        policy = progress.alone(player).policy(0)
+        return policy if purpose == "check" else NoisyPolicy(policy, _SIGMA, self._epsilon(), rng)
 
     def tell(
         self, observations: Sequence[Any], actions: Sequence[Any], rewards: Sequence[float], terminated: bool
@@ -147,14 +164,14 @@ class Learner:
         `terminated` is whether the task itself ended it, by failure or success, and not a time limit.
         """
         steps = read_episode(self.progress.coding, observations, actions, rewards, terminated)
-        purpose, progress = self._purpose(), self.progress
-        reward, length = float(steps.rewards.sum()), len(steps.rewards)
-        episode = Episode(round=self._rounds(), purpose=purpose, reward=reward, steps=length)
+        purpose, player, _ = self._turn()
+        progress, reward, length = self.progress, float(steps.rewards.sum()), len(steps.rewards)
+        episode = Episode(round=progress.rounds, purpose=purpose, reward=reward, steps=length, policy=player)
         experience = progress.experience.extended(steps) if progress.experience else steps
         self._change(log=(*progress.log, episode), experience=experience)
 
     def result(self, task: str = "ask and tell") -> TaskRun:
-        """The latest policy. Its `fitness` is the mean of its checks, or None if it has had none."""
+        """The best policy that has played. Its `fitness` is the mean of its checks, or None if it has had none."""
         return self._result({"task": task, "code": None}, NO_REPLAY)
 
     def _result(self, task: TaskFacts, replay: Replay, cut_off: Trajectory | None = None) -> TaskRun:
@@ -165,13 +182,14 @@ class Learner:
             self._advance()
         progress, settings, latest = self.progress, self.progress.settings, self.progress.round
         assert latest is not None
-        checks = plan.checks_of(progress.log, latest.number)
-        solved = self.done and plan.is_solved(settings, checks)
-        champion = latest.policies.model_copy(update={"population": latest.policies.policy(0).individual})
+        best = plan.best_policy(settings, progress.log, latest.number, progress.policies)
+        trial, champion = plan.Trial(settings, progress.log, best), progress.alone(best)
+        estimate, solved = trial.confirmed or trial.test.estimate(trial.checks), bool(trial.confirmed)
         lengths = [episode.steps for episode in progress.log] + ([len(cut_off.rewards)] if cut_off else [])
         summary = summarise(
             champion,
-            np.array([[np.mean(checks) if checks else np.nan]]),
+            np.array([[estimate.mean]]),
+            estimate,
             **task,
             solved=solved,
             target=settings.target,
@@ -186,27 +204,28 @@ class Learner:
             learning={
                 "settings": settings.model_dump(),
                 "rounds": latest.number,
-                "checks": len(checks),
-                "history": [episode.model_dump() for episode in progress.log],
+                "policy": list(best),
+                "checks": estimate.episodes,
+                "history": [episode.model_dump(mode="json") for episode in progress.log],
             },
         )
         history = History(settings=alf_settings(settings), moments=latest.moments)
         # Only an episode that was paid for can be replayed: the last, if it checked the final policy.
-        shown = checks and progress.log[-1].purpose == "check"
+        shown = (progress.log[-1].purpose, progress.log[-1].player) == ("check", best)
         return TaskRun(summary, champion, history, replay if shown else NO_REPLAY)
 
     def _change(self, **changes: Any) -> None:
         self.progress = self.progress.model_copy(update=changes)
 
-    def _rounds(self) -> int:
-        return self.progress.round.number if self.progress.round else 0
-
     def _played(self) -> bool:
         """Whether the latest round has had an episode yet."""
-        return self.progress.log[-1].round == self._rounds()
+        return self.progress.log[-1].round == self.progress.rounds
 
     def _next(self) -> str:
-        return plan.next_step(self.progress.settings, self.progress.log, self._rounds(), self.progress.final)
+        progress = self.progress
+        return plan.next_step(
+            progress.settings, progress.log, progress.rounds, progress.final, progress.policies
+        )
 
     def _epsilon(self) -> float:
         return _EPSILON if plan.has_short_episodes(self.progress.log) else 0.0
@@ -222,13 +241,30 @@ class Learner:
         differs = self._played() or has_amounts(self.progress.coding).any() or self._epsilon()
         return "explore" if self._next() == "explore" and differs else "check"
 
+    def _turn(self) -> tuple[Purpose, PolicyId | None, np.random.Generator]:
+        """The next episode's purpose, its policy unless it is random, and the stream of its noise."""
+        purpose, progress = self._purpose(), self.progress
+        settings, log, rounds = progress.settings, progress.log, progress.rounds
+        rng = np.random.default_rng([settings.seed, len(log), _ACT])
+        if progress.round is None:
+            return purpose, None, rng
+        if purpose == "check":
+            return purpose, plan.contender(settings, log, rounds, progress.final, progress.policies), rng
+        # The champion goes first, and the elites follow in a random order.
+        count = progress.round.policies.genome.count(progress.round.policies.population)
+        return purpose, (rounds, int(rng.integers(1, count)) if self._played() else 0), rng
+
     def _advance(self) -> None:
         progress, settings, started = self.progress, self.progress.settings, perf_counter()
         assert progress.experience is not None
-        final = plan.is_last_round(settings, len(progress.log), self._rounds(), progress.seconds)
+        final = plan.is_last_round(settings, len(progress.log), progress.rounds, progress.seconds)
+        best = plan.ranked(progress.log, progress.rounds + 1, progress.policies)[:_KEPT]
+        earlier = tuple((policy, progress.alone(policy)) for policy in best)
         with reproducible_threads(None):
             latest = next_round(settings, progress.coding, progress.experience, progress.round, final)
-        self._change(round=latest, seconds=progress.seconds + perf_counter() - started, final=final)
+        self._change(
+            round=latest, earlier=earlier, seconds=progress.seconds + perf_counter() - started, final=final
+        )
 
 
 class LearnCheckpoint(Record):

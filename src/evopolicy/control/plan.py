@@ -1,22 +1,26 @@
-"""What each real episode is spent on. It follows from the settings and the episodes so far alone."""
+"""What each real episode is spent on, and which policy is kept. Both follow from the episodes so far alone."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from statistics import NormalDist
 from typing import Annotated, Literal
 
 import numpy as np
 
-from evopolicy.judges.task import margin_of
+from evopolicy.judges.confirmation import Confirmation, Estimate, Untrained
 from evopolicy.predictors.episodes.predictor import Kind
 from evopolicy.runs.record import Record
 from evopolicy.search.settings import Between
 
 Purpose = Literal["random", "explore", "check"]  # a check plays the policy exactly as it is
+type PolicyId = tuple[int, int]  # the round that evolved it, and its place there: 0 for the champion
 MOST_EPISODES = 100_000
 _RANDOM_EPISODES, _RANDOM_STEPS = (2, 10), 60  # the fewest and most; they end once there are these steps
 _ROUND_SHARE = 0.1  # a round adds this share to the episodes so far, so rounds grow only with their log
 _SHORT = 10  # steps. Longer episodes meet enough states to tell choices apart without random ones
-_FEWEST_CHECKS, _CHECK_SHARE = 3, 0.25
+_CHECK_SHARE = 0.25
+_MOST_CHECKS = 4  # times the confirmations, for one policy
+_FIRST_CHECKS = 2  # of the last champion, before an earlier policy may take its place
 
 
 class LearnSettings(Record):
@@ -32,39 +36,96 @@ class LearnSettings(Record):
 
     @property
     def reserve(self) -> int:
-        """The last episodes only measure the final policy."""
+        """The last episodes only choose and measure the final policy."""
         return min(self.confirmations, max(1, self.episodes // 5), self.episodes - 1)
 
 
 class Episode(Record):
-    round: int  # the round whose policy played it; 0 for random actions
+    round: int  # the latest round when it was played; 0 for random actions
     purpose: Purpose
     reward: float  # the sum over its steps
     steps: int
+    policy: PolicyId | None = None
+
+    @property
+    def player(self) -> PolicyId | None:
+        """A check that names no policy was of its round's champion."""
+        return self.policy or ((self.round, 0) if self.purpose == "check" else None)
 
 
-def checks_of(log: Sequence[Episode], number: int) -> list[float]:
-    return [episode.reward for episode in log if episode.round == number and episode.purpose == "check"]
+def returns_by_policy(log: Sequence[Episode], only_checks: bool = False) -> dict[PolicyId, list[float]]:
+    returns = defaultdict(list)
+    for episode in log:
+        if episode.player and (episode.purpose == "check" or not only_checks):
+            returns[episode.player].append(episode.reward)
+    return dict(returns)
 
 
-def is_solved(settings: LearnSettings, checks: list[float]) -> bool:
-    """Once learning is over: whether the policy's checks, all that there was room for, reach the target."""
-    enough = min(settings.confirmations, max(settings.reserve, _FEWEST_CHECKS))
-    return settings.target is not None and len(checks) >= enough and bool(np.mean(checks) >= settings.target)
+def ranked(log: Sequence[Episode], rounds: int, among: Collection[PolicyId]) -> list[PolicyId]:
+    """Those of `among` that have played, the best first by their mean return.
+
+    The best of k means is expected to be lucky by the k / (k + 1) normal quantile of its standard error (the
+    winner's curse), so each is lowered by that, with the variance pooled within policies. The latest
+    champion's is not: it was not picked for its returns.
+    """
+    returns, latest = returns_by_policy(log), (rounds, 0)
+    squares = sum(float(np.var(each)) * len(each) for each in returns.values())
+    freedom = sum(len(each) - 1 for each in returns.values())
+    variance = squares / freedom if freedom else float(np.var([episode.reward for episode in log]))
+    rivals = max(1, len(returns.keys() - {latest}))
+    luck = NormalDist().inv_cdf(rivals / (rivals + 1))
+
+    def corrected(policy: PolicyId) -> tuple[float, PolicyId]:
+        error = 0.0 if policy == latest else np.sqrt(variance / len(returns[policy]))
+        return float(np.mean(returns[policy]) - luck * error), policy
+
+    return sorted(returns.keys() & among, key=corrected, reverse=True)
 
 
-def _checks_needed(settings: LearnSettings, log: Sequence[Episode], number: int) -> int:
-    """Each earlier policy that passed a check and then failed shows how easily luck gives a good run."""
-    checked = Counter(episode.round for episode in log if episode.purpose == "check")
-    disappointments = sum(count > 1 for earlier, count in checked.items() if earlier < number)
-    return min(settings.confirmations + 2 * disappointments, 4 * settings.confirmations)
+class Trial:
+    """One policy's checks, and what they show."""
+
+    def __init__(self, settings: LearnSettings, log: Sequence[Episode], policy: PolicyId) -> None:
+        checks = returns_by_policy(log, only_checks=True)
+        self.checks = np.array(checks.pop(policy, []))
+        self.target, self.most = settings.target, _MOST_CHECKS * settings.confirmations
+        # Each other policy that passed a check and then failed shows how easily luck gives a good run.
+        failed = sum(len(each) > 1 for each in checks.values())
+        self.least = min(settings.confirmations + 2 * failed, self.most)
+        self.test = Confirmation(lambda: Untrained(min(episode.reward for episode in log)), 1 + failed)
+        self.interim = len(self.checks) < self.most and len(log) < settings.episodes
+
+    @property
+    def confirmed(self) -> Estimate | None:
+        if self.target is None or len(self.checks) < self.least:
+            return None
+        return self.test.passed(self.checks, self.target, self.interim)
+
+    @property
+    def hopeful(self) -> bool:
+        """Whether more checks may yet confirm it."""
+        if self.target is None or not 0 < len(self.checks) < self.most:
+            return False
+        return not self.test.is_futile(self.checks, self.target, self.most)
 
 
-def _is_confirmed(settings: LearnSettings, checks: list[float], needed: int) -> bool:
-    """Whether checks clear the target so plainly that learning can stop early."""
-    if settings.target is None or len(checks) < needed:
-        return False
-    return bool(np.mean(checks) - margin_of(np.array(checks)) >= settings.target)
+def best_policy(
+    settings: LearnSettings, log: Sequence[Episode], rounds: int, kept: Collection[PolicyId]
+) -> PolicyId:
+    """The one that was confirmed, or else the best that has played, or else the latest champion."""
+    last = log[-1].player
+    if last and Trial(settings, log, last).confirmed:
+        return last
+    return next(iter(ranked(log, rounds, kept)), (rounds, 0))
+
+
+def contender(
+    settings: LearnSettings, log: Sequence[Episode], rounds: int, final: bool, kept: Collection[PolicyId]
+) -> PolicyId:
+    """The policy to check next: the latest champion until the last round, and then whichever leads."""
+    if final and len(Trial(settings, log, (rounds, 0)).checks) >= _FIRST_CHECKS:
+        return best_policy(settings, log, rounds, kept)
+    return rounds, 0
 
 
 def has_short_episodes(log: Sequence[Episode]) -> bool:
@@ -84,22 +145,22 @@ def is_last_round(settings: LearnSettings, episodes: int, rounds: int, seconds: 
 
 
 def next_step(
-    settings: LearnSettings, log: Sequence[Episode], rounds: int, final: bool
+    settings: LearnSettings, log: Sequence[Episode], rounds: int, final: bool, kept: Collection[PolicyId]
 ) -> Purpose | Literal["round", "stop"]:
-    """`final` says that the present policy is the last that will be evolved."""
-    left, checks = settings.episodes - len(log), checks_of(log, rounds)
+    """`final` says that the present policy is the last that will be evolved. `kept` are all that are still held."""
+    left = settings.episodes - len(log)
     if not rounds:
         fewest, most = _RANDOM_EPISODES
         wanted = most if sum(episode.steps for episode in log) < _RANDOM_STEPS else fewest
         return "random" if len(log) < min(wanted, max(1, settings.episodes // 3)) else "round"
-    needed = _checks_needed(settings, log, rounds)
-    if not left or _is_confirmed(settings, checks, needed):
+    trial = Trial(settings, log, contender(settings, log, rounds, final, kept))
+    if not left or trial.confirmed:
         return "stop"
     if final:
-        return "check" if len(checks) < settings.confirmations else "stop"
+        return "check" if len(trial.checks) < settings.confirmations or trial.hopeful else "stop"
     rewards = [episode.reward for episode in log if episode.round == rounds]
-    hopeful = rewards and settings.target is not None and np.mean(checks or rewards) >= settings.target
-    if hopeful and len(checks) < needed + settings.confirmations and (checks or _can_spare(log, needed)):
+    promising = rewards and settings.target is not None and np.mean(rewards) >= settings.target
+    if trial.hopeful or (promising and not len(trial.checks) and _can_spare(log, trial.least)):
         return "check"
     if left > settings.reserve and len(rewards) < max(1, int(_ROUND_SHARE * (len(log) - len(rewards)))):
         return "explore"

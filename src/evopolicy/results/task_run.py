@@ -8,6 +8,7 @@ import numpy as np
 
 from evopolicy.errors import InputError
 from evopolicy.genomes.graph.description import Description
+from evopolicy.judges.confirmation import Estimate, Verdict
 from evopolicy.judges.episodes import Replay
 from evopolicy.judges.task import ExamResult
 from evopolicy.policies.task_policy import TaskPolicies, TaskPolicy
@@ -19,6 +20,13 @@ from evopolicy.runs.record import Array, Record
 from evopolicy.search.parts import Moment
 from evopolicy.search.species import AlfSettings
 from evopolicy.tasks.catalog import TaskFacts
+
+_OPENINGS = {
+    "solved": "Solved",
+    "not confirmed": "Not confirmed on",
+    "not solved": "Did not solve",
+    "no target": "Searched",
+}
 
 
 class TaskPolicySummary(TypedDict):
@@ -32,6 +40,7 @@ class TaskPolicySummary(TypedDict):
 class LearningSummary(TypedDict):
     settings: dict[str, Any]
     rounds: int
+    policy: NotRequired[list[int]]  # the round that evolved the final policy, and its place there
     checks: int  # real episodes of the final policy, whose mean is its fitness
     history: list[dict[str, Any]]  # one entry a real episode
 
@@ -58,7 +67,9 @@ class TaskSummary(SearchSummary):
 
     format: int
     kind: Literal["task"]
+    verdict: Verdict
     fitness: float | None
+    interval: list[float] | None  # of the fitness, at 95% or more; None where the episodes give none
     neurons: int
     connections: int
     recommended: str
@@ -85,6 +96,11 @@ class TaskRun(Run[TaskSummary]):
     @classmethod
     def open(cls, folder: Path, summary: Any) -> TaskRun:
         policies, history = read_part(folder, "policies", TaskPolicies), read_part(folder, "history", History)
+        # A run that was saved without an interval keeps the verdict that it was given.
+        verdict = (
+            "solved" if summary["solved"] else "no target" if summary["target"] is None else "not solved"
+        )
+        summary = {"verdict": verdict, "interval": None} | summary
         return cls(summary, policies, history, read_part(folder, "replay", Replay))
 
     def parts(self) -> dict[str, Record]:
@@ -116,8 +132,7 @@ class TaskRun(Run[TaskSummary]):
 
     def __str__(self) -> str:
         summary, learning = self.summary, self.summary.get("learning")
-        unsolved = "Searched" if summary["target"] is None else "Did not solve"
-        verdict = "Solved" if summary["solved"] else unsolved
+        verdict, interval = _OPENINGS[summary["verdict"]], summary["interval"]
         fitness = "no finite fitness" if summary["fitness"] is None else f"fitness {summary['fitness']:,.6g}"
         fitness = "fitness not checked" if learning and not learning["checks"] else fitness
         target = "" if summary["target"] is None else f" (target {summary['target']:,.6g})"
@@ -133,10 +148,19 @@ class TaskRun(Run[TaskSummary]):
             f"{summary['evaluations']:,} evaluations in {summary['generations']:,} generations and "
             f"{summary['seconds']:.2f} s{ending}.",
         ]
+        if interval and interval[0] < interval[1]:
+            lines.append("The fitness has a 95% interval of {:,.6g} to {:,.6g}.".format(*interval))
+        if summary["verdict"] == "not confirmed":
+            lines.append("It had too few fresh episodes to show whether it reaches the target.")
         if learning:
             basis = f"; the fitness is the mean of the {learning['checks']:,} that checked this policy"
             played = f"{summary['episodes']:,} real episodes of {summary['steps']:,} steps in all"
             lines.append(f"{played}{basis if learning['checks'] else ''}.")
+            at_random = [
+                episode["reward"] for episode in learning["history"] if episode["purpose"] == "random"
+            ]
+            if interval and interval[1] < np.mean(at_random):
+                lines.append(f"It does worse than random actions, which had {np.mean(at_random):,.6g}.")
         for name, exam in summary["exams"].items():
             lines.append(
                 "Exam {!r}: fitness {fitness:,.6g}, passed {passed} of {starts}.".format(name, **exam)
@@ -150,19 +174,27 @@ class TaskRun(Run[TaskSummary]):
     __repr__ = __str__
 
 
-def summarise(policies: TaskPolicies, fitness: Array, **search: Unpack[SearchSummary]) -> TaskSummary:
-    """For `fitness` (policies, objectives) with the champion first."""
+def summarise(
+    policies: TaskPolicies, fitness: Array, estimate: Estimate, **search: Unpack[SearchSummary]
+) -> TaskSummary:
+    """For `fitness` (policies, objectives) with the champion first, and the champion's `estimate`."""
     neurons, sizes = policies.neurons().tolist(), policies.genome.sizes(policies.population).tolist()
     scores = [[value if np.isfinite(value) else None for value in row] for row in fitness.tolist()]
     entries = [
         TaskPolicySummary(id=f"p{n:02}", fitness=row[0], objectives=row, neurons=units, connections=size)
         for n, (row, units, size) in enumerate(zip(scores, neurons, sizes, strict=True))
     ]
+    failed = (
+        any(exam["passed"] < exam["needed"] for exam in search["exams"].values()) and not search["solved"]
+    )
+    interval = [estimate.low, estimate.high]
     return {
         "format": FORMAT,
         "kind": "task",
         **search,
+        "verdict": "not solved" if failed else estimate.verdict(search["target"], search["solved"]),
         "fitness": scores[0][0],
+        "interval": interval if np.isfinite(interval).all() else None,
         "neurons": neurons[0],
         "connections": sizes[0],
         "recommended": entries[0]["id"],
