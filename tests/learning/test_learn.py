@@ -89,6 +89,27 @@ def test_the_best_policy_that_played_is_returned_when_later_ones_are_worse(tmp_p
     assert np.array_equal(run.policy().individual["weights"], second)
 
 
+class Masked(gymnasium.Wrapper):
+    """Allows one push at a time, and refuses the other."""
+
+    def reset(self, **options):
+        self.turn = 0
+        return self.env.reset(**options)[0], {"action_mask": np.int8([1, 0])}
+
+    def step(self, action):
+        assert action == self.turn
+        self.turn = 1 - self.turn
+        return *self.env.step(action)[:4], {"action_mask": np.arange(2) == self.turn}
+
+
+def test_random_exploring_and_checking_episodes_keep_to_masks():
+    run = evopolicy.learn(
+        Masked(gymnasium.make("CartPole-v1")), episodes=4, steps=9, generations=1, threads=1
+    )
+    assert {each["purpose"] for each in run.summary["learning"]["history"]} == {"random", "explore", "check"}
+    assert "action masks" in str(run)
+
+
 def test_ctrl_c_keeps_the_policy_and_counts_the_broken_episode():
     task = Counted(gymnasium.make("CartPole-v1"), interrupt_at=150)
     summary = evopolicy.learn(task, episodes=50, **QUICK).summary

@@ -40,7 +40,13 @@ from evopolicy.workers.placement import Placement
 # Without a budget: a search that can tell when it is done gets longer than one that cannot.
 SECONDS_TO_SOLVE, SECONDS_TO_IMPROVE = 300.0, 60.0
 _DRIVER = Driver("search", "Evolving")
-_TALLIES = ("episodes", "steps", "trials", "confirmed")  # what a checkpoint keeps of the judge
+_TALLIES = (
+    "episodes",
+    "steps",
+    "generation_steps",
+    "trials",
+    "confirmed",
+)  # what a checkpoint keeps of the judge
 
 
 @resumable("evolve", code=("task",))
@@ -54,6 +60,7 @@ def evolve(
     seed: int = 0,
     seconds: float | None = None,
     generations: int | None = None,
+    total_steps: int | None = None,
     threads: int | None = None,
     cluster: Any = None,
     timeout: float | None = None,
@@ -67,8 +74,10 @@ def evolve(
 ) -> TaskRun:
     """Evolve policies until one reaches `target` on fresh episodes, or the budget is spent.
 
-    `task` is a name (`"dpnv"`, `"gym:ID"`, `"file.py:NAME"`), a `Task`, a Gymnasium environment or a
-    function that makes one, or, with `inputs` and `outputs`, a function from a policy to its fitness.
+    `task` is a name (`"dpnv"`, `"gym:ID"`, `"gymnax:ID"`, `"file.py:NAME"`), a `Task`, an environment
+    (Gymnasium's, a vector of them or a JAX one) or a function that makes one, or, with `inputs` and `outputs`,
+    a function from a policy to its fitness. The budget is `seconds`, `generations` or `total_steps` of the
+    environment, whichever ends first.
     `genome` is "graph", "dense" or "rules", and `strategy` is "alf", "maes" or "nsga2", by default the one
     that suits the genome; either may be a class of your own.
     `options` are the fields of `Options`. The run is saved if `out` is given. Episodes are played on
@@ -78,6 +87,7 @@ def evolve(
     parts, placement = Parts(chosen, genome, strategy), Placement(cluster, timeout)
     budget = Budget(generations, seconds)
     check_range("--seed", seed, 0, 2**128)
+    check_range("--total-steps", total_steps, 1, 10**15)
     check_range("--episodes", episodes, 1, 10_000)
     check_range("--confirmations", confirmations, 1, 1_000_000)
     with reproducible_threads(threads), compiling_announced():
@@ -85,7 +95,11 @@ def evolve(
         opened = replace(opened, confirmations=confirmations or opened.confirmations)
         if opened.target is not None and (confirmations or FEWEST) < FEWEST:
             warn(f"Fewer than {FEWEST} --confirmations can seldom confirm a task that has chance in it.")
-        if seconds is None and generations is None:
+        if total_steps and opened.function:
+            raise InputError(
+                "A fitness function has no steps for --total-steps to count. Give --generations."
+            )
+        if seconds is None and generations is None and total_steps is None:
             can_finish = opened.target is not None and not chosen.minimize_size
             budget = Budget(seconds=SECONDS_TO_SOLVE if can_finish else SECONDS_TO_IMPROVE)
         counts = _counts(opened, seed)
@@ -94,7 +108,9 @@ def evolve(
         workers = 1 if opened.function and threads is None else min(thread_count(), chosen.size)
         with closing(open_worker(opened, evolved, coding, workers, placement, counts.failures)) as worker:
             judge = TaskJudge(opened, evolved, worker, episodes or opened.episodes, chosen.minimize_size)
-            judge = replace(judge, **{name: getattr(counts, name) for name in _TALLIES})
+            judge = replace(
+                judge, total_steps=total_steps, **{name: getattr(counts, name) for name in _TALLIES}
+            )
             searcher, start, settings = parts.strategy_for(judge, seed)
             search = _search(searcher, judge, start, budget, counts)
             result, rng = searcher.result(search.state), search.stream(JUDGE)
@@ -125,6 +141,7 @@ class Counts(Record, extra="ignore"):
     coding: Coding
     episodes: int
     steps: int
+    generation_steps: int = 0
     trials: int = 0
     confirmed: Estimate | None = None
     failures: Counter[str] = Field(default_factory=Counter)  # by cause; the worker adds to it
@@ -146,7 +163,8 @@ def _counts(task: OpenedTask, seed: int) -> Counts:
 def _search(
     strategy: Alf | Confirming, judge: TaskJudge, start: Search[Any], budget: Budget, counts: Counts
 ) -> Search[Any]:
-    limits = [f"{limit:,g} {unit}" for unit, limit in vars(budget).items() if limit]
+    given = {"generations": budget.generations, "seconds": budget.seconds, "steps": judge.total_steps}
+    limits = [f"{limit:,.12g} {unit}" for unit, limit in given.items() if limit]
     say(f"Evolving {judge.task.goal}, for at most {' or '.join(limits)}.")
     kind: Any = TaskSearch[strategy.state_type]  # type: ignore[name-defined]
 
@@ -154,6 +172,7 @@ def _search(
         return kind(**vars(counts) | {name: getattr(judge, name) for name in _TALLIES}, search=search)
 
     start = saved.search if (saved := _DRIVER.recall(kind)) else start
+    budget = replace(budget, meter=judge.spent)
     return drive_search(strategy, judge, start, budget, _DRIVER, checkpoint, strategy.status)
 
 

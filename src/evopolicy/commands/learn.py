@@ -57,11 +57,15 @@ def learn(
 ) -> TaskRun:
     """Learn a task from at most `episodes` real ones, checks included, stopping once `target` is confirmed.
 
-    `task` is a name (`"flappy"`, `"gym:ID"`, `"file.py:NAME"`), a `Task`, a Gymnasium environment or a
-    function that makes one. `options` are those of `Learner`. The run is saved if `out` is given.
+    `task` is a name (`"flappy"`, `"gym:ID"`, `"file.py:NAME"`), a `Task`, a Gymnasium or JAX environment
+    or a function that makes one. `options` are those of `Learner`. The run is saved if `out` is given.
     """
     with use_threads(threads), compiling_announced():
         opened = open_task(task, target=target, steps=steps)
+        if opened.copies > 1:
+            raise InputError(
+                f"`learn` plays one episode at a time, and {opened.name} is a vector of {opened.copies}."
+            )
         options |= {"episodes": episodes, "target": opened.target, "seed": seed, "seconds": seconds}
         learner = Learner(opened.observations, opened.actions, **options)
         say(f"Learning {opened.goal}, from at most {episodes:,} real episodes.")
@@ -301,6 +305,8 @@ def _cycle(learner: Learner, task: OpenedTask) -> TaskRun:
             with task.blamed():
                 play_episode(environment, policy, int(rng.integers(2**31)), task.steps, record=trial)
             learner.tell(trial.observations, trial.actions, trial.rewards, trial.ended)
+            if trial.masked:
+                learner._change(coding=learner.progress.coding.model_copy(update={"masked": True}))
             replay, trial = trial.replay(), None
             yield step()
 

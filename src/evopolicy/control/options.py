@@ -173,7 +173,7 @@ def rules_genome(task: OpenedTask, coding: Coding, seed: int) -> tuple[RulesGeno
     """A genome of rules for a task, with thresholds from random play, and the coding that rules need."""
     vocabulary = task_vocabulary(task.name, coding, _RULE_LAGS if task.memory else 0)
     if task.make:
-        seen = np.array(random_play(task, coding.observations, seed)[0], float).T
+        seen = np.array(random_play(task, coding.observations, seed)[0].observations, float).T
     else:
         seen = np.tile(np.linspace(-1, 1, 21), (coding.inputs, 1))  # a fitness function shows no inputs
     columns = tuple(map(with_cuts, vocabulary.columns, seen, strict=False))

@@ -22,6 +22,16 @@ def features_of(space: Mapping[str, Any], value: Any) -> list[float]:
     return array.astype(float).ravel().tolist()
 
 
+def allowed_by(mask: Any, observation: Any, options: int) -> list[float]:
+    """1 for each of the `options` that the mask allows, or else the observation's own."""
+    if mask is None and isinstance(observation, Mapping):
+        mask = observation.get("action_mask")
+    allowed = np.ones(options) if mask is None else np.hstack([np.ravel(part) for part in mask])
+    if len(allowed) != options:
+        raise ValueError(f"This policy takes an action mask of {options} entries, not {len(allowed)}.")
+    return (allowed != 0).astype(float).tolist()
+
+
 def member_of(space: Mapping[str, Any], numbers: Iterator[float]) -> object:
     if "parts" in space:
         parts = {key: member_of(part, numbers) for key, part in space["parts"].items()}

@@ -17,6 +17,7 @@ from evopolicy.exports import program as ops
 from evopolicy.exports.program import LoopBlock, Output, SearchBlock, Value, in_order, pick, value_of, where
 from evopolicy.exports.table_program import TableProgram
 from evopolicy.exports.task_program import TaskProgram
+from evopolicy.tasks.coding import MASK
 
 OPSET, IR_VERSION = 20, 9  # the first with RegexFullMatch
 _MOST_WILDCARDS = 6
@@ -297,8 +298,14 @@ def _like(pattern: str, after_space: bool = True) -> str:
 def task_as_onnx(program: TaskProgram, policy: str) -> bytes:
     graph = OnnxGraph(f"v{number}" for number in count(1))
     seen = dict(_leaves("observation", program.observations))
+    read, own_mask = [*seen.items()], program.observations.get("parts", {}).get(MASK)
+    if own_mask:
+        read += [(name, {"shape": leaf["shape"]}) for name, leaf in _leaves(f"observation.{MASK}", own_mask)]
+    elif program.options:
+        seen[MASK] = {"shape": (program.options,), "dtype": "bool"}
+        read.append((MASK, seen[MASK]))
     inputs = [declare(name, _type_of(leaf), ["rows", *leaf["shape"]]) for name, leaf in seen.items()]
-    features = graph.add("Concat", *(_features(graph, name, leaf) for name, leaf in seen.items()), axis=1)
+    features = graph.add("Concat", *(_features(graph, name, leaf) for name, leaf in read), axis=1)
     rows = RowTensors(graph, graph.add("Shape", features, end=1))
     sources = {"feature": features, "state": "state"}
     for value in ops.all_values([*program.numbers, *program.state]):

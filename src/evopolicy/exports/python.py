@@ -35,11 +35,15 @@ _TASK_HEAD = '''"""Policy {policy}, exported by evopolicy. It needs only NumPy.
 
 act(observation, state) -> the action and the next state; an episode starts from INITIAL_STATE
 Policy()                -> the same as an object, with reset() and act(observation)
+
+Where the task gives an action mask in its info, pass that as `mask`.
 """
 '''
 _TASK_TAIL = """
-def act(observation: Any, state: Sequence[float] = INITIAL_STATE) -> tuple[Any, tuple[float, ...]]:
-    feature = features_of(OBSERVATIONS, observation)
+def act(
+    observation: Any, state: Sequence[float] = INITIAL_STATE, mask: Any = None
+) -> tuple[Any, tuple[float, ...]]:
+    feature = features_of(OBSERVATIONS, observation) + allowed_by(mask, observation, OPTIONS)
 {body}
     return member_of(ACTIONS, iter({numbers})), {state}
 
@@ -51,8 +55,8 @@ class Policy:
     def reset(self) -> None:
         self.state = INITIAL_STATE
 
-    def act(self, observation: Any) -> Any:
-        action, self.state = act(observation, self.state)
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        action, self.state = act(observation, self.state, mask)
         return action
 """
 
@@ -178,6 +182,6 @@ def task_as_python(program: TaskProgram, policy: str) -> bytes:
     writer = _PythonWriter([*program.numbers, *program.state])
     numbers, state = writer.listed(program.numbers), writer.listed(program.state)
     tail = _TASK_TAIL.format(body=writer.body, numbers=numbers, state=state)
-    spaces = {"OBSERVATIONS": program.observations, "ACTIONS": program.actions}
+    spaces = {"OBSERVATIONS": program.observations, "ACTIONS": program.actions, "OPTIONS": program.options}
     constants = spaces | {"INITIAL_STATE": (0.0,) * len(program.state)} | writer.tables
     return _module(_TASK_HEAD.format(policy=policy), ["arithmetic", "members"], constants, tail)

@@ -11,7 +11,9 @@ from evopolicy.exports.table_program import outputs_for
 from evopolicy.genomes.rules.genome import RulesGenome, as_rules
 from evopolicy.policies.task_policy import TaskPolicy
 from evopolicy.runs.record import Array, Arrays
-from evopolicy.tasks.coding import CHOICE, INPUT_LIMIT, OPEN, SWITCH, WHOLE_SPAN, Space, scaled_down
+from evopolicy.tasks.coding import CHOICE, INPUT_LIMIT, MASK, OPEN, SWITCH, WHOLE_SPAN, Space, scaled_down
+
+_FORBIDDEN = -3e38  # below any output
 
 
 class TaskProgram(NamedTuple):
@@ -19,6 +21,7 @@ class TaskProgram(NamedTuple):
     actions: dict[str, Any]
     numbers: list[Value]  # of the action
     state: list[Value]  # for the next step; all 0 before the first
+    options: int  # the entries of an action mask, which follow the observation's features; 0 without one
 
 
 def task_program(policy: TaskPolicy) -> TaskProgram:
@@ -31,8 +34,12 @@ def task_program(policy: TaskPolicy) -> TaskProgram:
         outputs, state = _rules(rules, policy.individual, inputs)
     else:
         outputs, state = network_outputs(genome, policy.individual, inputs, stateful=True)
+    options = coding.outputs if coding.masked or MASK in coding.observations.keys else 0
+    if options:
+        mask = (ops.node("feature", "number", detail=coding.inputs + option) for option in range(options))
+        outputs = [where(on > 0, output, _FORBIDDEN) for on, output in zip(mask, outputs, strict=True)]
     numbers = _decode(coding.plan, outputs)
-    return TaskProgram(_plain(coding.observations), _plain(coding.actions), numbers, state)
+    return TaskProgram(_plain(coding.observations), _plain(coding.actions), numbers, state, options)
 
 
 def _plain(space: Space) -> dict[str, Any]:
@@ -57,7 +64,9 @@ def _rules(genome: RulesGenome, individual: Arrays, inputs: list[Value]) -> tupl
     def read(column: int, lag: int) -> Nullable:
         return Nullable(steps[lag * len(inputs) + column], remembered(0) < lag if lag else FALSE, "number")
 
-    said = rule_actions(genome, individual, read)
+    # A choice comes as its level's position, and a Discrete need not start at 0.
+    pairs = zip(rule_actions(genome, individual, read), genome.vocabulary.space.actions, strict=True)
+    said = [number + action.low if action.kind == "choice" else number for number, action in pairs]
     state = [ops.least(remembered(0) + 1, lags), *steps[: -len(inputs)]] if lags else []
     return outputs_for(genome.vocabulary.space, said), state
 

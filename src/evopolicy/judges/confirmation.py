@@ -113,13 +113,14 @@ class Confirmation:
     ) -> tuple[Estimate | None, bool]:
         """A group sequential test, which has `play` give only as many returns as it takes to tell.
 
-        Gives the estimate if it passes, and whether it came far enough to count as a trial.
+        Gives the estimate if it passes, and whether it came far enough to count as a trial. It fails if
+        `play` runs out of episodes.
         """
         returns, least = np.empty(0), min(most, max(_FIRST_LOOKS[-1], _LATER_LOOKS[0] * most // 100))
         later = (max(least, share * most // 100) for share in _LATER_LOOKS)
         for look in sorted({min(count, most) for count in (*_FIRST_LOOKS, *later, most)}):
             returns = np.append(returns, play(look - len(returns)))
-            if self.is_futile(returns, target, most):
+            if len(returns) < look or self.is_futile(returns, target, most):
                 break
             if look >= least and (estimate := self.passed(returns, target, interim=look < most)):
                 return estimate, True

@@ -13,9 +13,10 @@ from evopolicy.compiled.lanes import LANES
 from evopolicy.errors import InputError
 from evopolicy.runs.record import Array, Record
 from evopolicy.tasks.catalog import MOST_UNITS, OpenedTask
-from evopolicy.tasks.coding import Coding, Space
+from evopolicy.tasks.coding import Coding, Space, mask_of
 from evopolicy.tasks.compiler import ACTION, ENDED, OBSERVE, RESET, REWARD, STEP, STREAM, compile_task
 from evopolicy.tasks.environment import Environment, TaskEnvironment
+from evopolicy.tasks.environment import VectorEnvironment as VectorEnvironment
 from evopolicy.tasks.task import Task
 
 REPLAY_STEPS = 2000
@@ -28,7 +29,8 @@ type Controller = Callable[[Array, Array], Array]
 class Agent(Protocol):
     def reset(self) -> None: ...
 
-    def act(self, observation: Any) -> object: ...
+    def act(self, observation: Any) -> object:
+        """Where a task masks actions, the mask is a second argument."""
 
 
 class Replay(Record):
@@ -52,6 +54,7 @@ class Trajectory:
     rewards: list[float] = field(default_factory=list)
     states: list[Array] = field(default_factory=list)  # the first ones of a compiled task, for a replay
     ended: bool = False  # by the task, and not by a limit on steps
+    masked: bool = False  # whether an action had a mask
 
     def observe(self, environment: Environment, observation: Any) -> None:
         self.observations.append(self.keep(observation))
@@ -75,16 +78,19 @@ def play_episode(
     record: Trajectory | None = None,
 ) -> tuple[float, int]:
     """The return and length of one episode."""
-    observation, _ = environment.reset(seed=seed, options=None if start is None else {"state": start})
+    observation, info = environment.reset(seed=seed, options=None if start is None else {"state": start})
     if record:
         record.observe(environment, observation)
     policy.reset()
-    total, act, step = 0.0, policy.act, environment.step
+    act: Callable[..., object] = policy.act
+    total, step = 0.0, environment.step
     for length in range(1, steps + 1):  # noqa: B007
-        action = act(observation)
+        mask = mask_of(observation, info)
+        action = act(observation) if mask is None else act(observation, mask)
         if record:
+            record.masked |= mask is not None
             record.actions.append(deepcopy(action))  # an environment may write to it
-        observation, reward, ended, cut_short, _ = step(action)
+        observation, reward, ended, cut_short, info = step(action)
         total += float(reward)
         if record:
             record.rewards.append(float(reward))
@@ -128,22 +134,28 @@ def calibrate(task: OpenedTask, seed: int) -> tuple[Coding, int, int]:
         )
     if not (task.normalise and task.make):
         return Coding.of(observations, actions), 0, 0
-    seen, episodes = random_play(task, observations, seed)
-    return Coding.of(observations, actions, seen), episodes, len(seen) - episodes
+    played, episodes = random_play(task, observations, seed)
+    coding = Coding.of(observations, actions, played.observations)
+    return coding.model_copy(update={"masked": played.masked}), episodes, len(played.rewards)
 
 
-def random_play(task: OpenedTask, observations: Space, seed: int) -> tuple[list[Array], int]:
-    """The features that random actions come to, and in how many episodes."""
+def random_play(task: OpenedTask, observations: Space, seed: int) -> tuple[Trajectory, int]:
+    """Random actions and the features that they come to, and in how many episodes."""
     assert task.make is not None
     record = Trajectory(keep=lambda observation: observations.features(observation).copy())
     episodes, rng, steps = 0, np.random.default_rng(seed), min(task.steps, _CALIBRATION_STEPS // 2)
     with task.blamed(), closing(task.make()) as environment:
-        environment.action_space.seed(seed)
-        sampler = SimpleNamespace(reset=lambda: None, act=lambda _: environment.action_space.sample())
+        space, actions = environment.action_space, Space.of(task.actions)
+        space.seed(seed)
+
+        def act(_: Any, mask: Any = None) -> Any:
+            return space.sample() if mask is None else actions.member(actions.drawn(mask, rng))
+
+        sampler = SimpleNamespace(reset=lambda: None, act=act)
         while episodes < _CALIBRATION_EPISODES and len(record.observations) < _CALIBRATION_STEPS:
             play_episode(environment, sampler, int(rng.integers(2**31)), steps, record=record)
             episodes += 1
-    return record.observations, episodes
+    return record, episodes
 
 
 def fitness_table(results: Any) -> Array:
@@ -161,19 +173,14 @@ def fitness_table(results: Any) -> Array:
     return table.reshape(len(table), -1)
 
 
-class VectorEnvironment(Protocol):
-    def reset(self, seeds: Array) -> Array:
-        """The first observations (inputs, episodes), in float32."""
-
-    def step(self, actions: Array, running: Array) -> tuple[Array, Array, Array]:
-        """Observations, rewards and which have ended. Only the running ones mean anything."""
-
-    def close(self) -> None:
-        """Release what it holds, if anything."""
-        return
-
-
 def open_vector_environment(task: OpenedTask, coding: Coding) -> VectorEnvironment:
+    """For controllers that see only observations."""
+    if coding.masked:
+        raise InputError(
+            f"{task.name} masks actions, which rules that imitate cannot. Use evolve --genome rules."
+        )
+    if task.vector:
+        return task.vector()
     return CompiledVector(task.compiled) if task.compiled else _GymnasiumVector(task, coding)
 
 
@@ -230,7 +237,7 @@ class CompiledVector(VectorEnvironment):
         return seen.reshape(len(seen), -1)[:, : self.count].astype(np.float32)
 
 
-class _GymnasiumVector:
+class _GymnasiumVector(VectorEnvironment):
     def __init__(self, task: OpenedTask, coding: Coding) -> None:
         self.task, self.coding = task, coding
         self.environments: list[Environment] = []

@@ -1,7 +1,8 @@
-"""Rollout workers for any genome, and the choice among them. All give the same result."""
+"""Rollout workers for any genome, and the choice among them. All play the same episode for a seed."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import final
@@ -19,7 +20,7 @@ from evopolicy.runs.record import Array
 from evopolicy.search.parts import Genome, Population
 from evopolicy.tasks.catalog import OpenedTask
 from evopolicy.tasks.coding import Coding
-from evopolicy.tasks.task import Task
+from evopolicy.tasks.environment import VectorEnvironment
 from evopolicy.workers.child import Failure, Job, next_evaluation
 from evopolicy.workers.placement import HERE, Placement, Workers, pieces
 
@@ -56,23 +57,47 @@ class LocalWorker:
 
 
 @final
-@dataclass
-class VectorWorker(RolloutWorker):
-    """Plays all of a population's episodes of a compiled task in step, through the genome's `act`."""
+class VectorWorker:
+    """Plays episodes in step, through the genome's `act`: as many at a time as the environment holds."""
 
-    task: Task
-    genome: Genome
-    coding: Coding
+    def __init__(self, task: OpenedTask, genome: Genome, coding: Coding) -> None:
+        self.task, self.genome, self.coding = task, genome, coding
+        self.vector = task.vector() if task.vector else None
 
     def play(self, population: Population, seeds: Array, steps: int, starts: Array | None = None) -> Played:
-        count, memory = self.genome.count(population), dict[str, Array]()
+        count, vector = self.genome.count(population), self.vector
+        if vector is None:
+            assert self.task.compiled is not None
+            vector = CompiledVector(
+                self.task.compiled, None if starts is None else np.tile(starts, (count, 1))
+            )
+        owners, episodes = np.arange(count).repeat(len(seeds)), np.tile(seeds, count)
+        if len(owners) <= vector.width:
+            waves = [self._wave(vector, population, episodes, steps)]
+        else:
+            parts = [slice(first, first + vector.width) for first in range(0, len(owners), vector.width)]
+            waves = [
+                self._wave(vector, self.genome.take(population, owners[p]), episodes[p], steps) for p in parts
+            ]
+        returns, totals = zip(*waves, strict=True)
+        graphs = self.genome.graphs(population)
+        activity = unwatched(len(graphs.links) if graphs else 0)
+        return Played(np.concatenate(returns).reshape(count, -1, 1), sum(totals), activity)
+
+    def _wave(
+        self, vector: VectorEnvironment, players: Population, seeds: Array, steps: int
+    ) -> tuple[Array, int]:
+        memory: dict[str, Array] = {}
 
         def controller(observations: Array, running: Array) -> Array:
-            return act_in_step(self.genome, population, self.coding, observations.T, memory).T
+            return act_in_step(self.genome, players, self.coding, observations.T, memory, vector.masks).T
 
-        environments = CompiledVector(self.task, None if starts is None else np.tile(starts, (count, 1)))
-        returns, total = drive(environments, controller, np.tile(seeds, count), steps)
-        return Played(returns.reshape(count, -1, 1), total, unwatched(0))
+        with self.task.blamed() if self.vector else nullcontext():
+            return drive(vector, controller, seeds, steps)
+
+    def close(self) -> None:
+        if self.vector:
+            self.vector.close()
 
 
 @final
@@ -161,7 +186,7 @@ def open_worker(
     failures: Counter[str] | None = None,
 ) -> RolloutWorker:
     """The fastest worker for this task and genome, ready to play. Close it after use."""
-    if not placement.isolated and (task.compiled or workers == 1 or not task.portable):
+    if not placement.isolated and (task.compiled or task.vector or workers == 1 or not task.portable):
         return _worker_here(task, genome, coding)
     if not task.portable:
         raise InputError(
@@ -176,11 +201,17 @@ def open_worker(
 
 
 def _worker_here(task: OpenedTask, genome: Genome, coding: Coding) -> RolloutWorker:
-    if not task.compiled:
+    if not (task.compiled or task.vector):
         _load_kernels(genome, coding)
         return LocalWorker(task, genome, coding)
     individual = genome.create(1, np.random.default_rng(0))
-    worker = (LaneWorker if genome.graphs(individual) else VectorWorker)(task.compiled, genome, coding)
+    worker: RolloutWorker = VectorWorker(task, genome, coding)
+    if task.compiled and genome.graphs(individual):
+        worker = LaneWorker(task.compiled, genome, coding)
+    elif task.traced and genome.graphs(individual):
+        from evopolicy.judges.task_jax import JaxWorker
+
+        worker = JaxWorker(task, genome, coding, otherwise=worker)
     worker.play(individual, np.zeros(1), 1)  # compiles or loads its kernels
     return worker
 

@@ -16,6 +16,7 @@ from evopolicy.tasks.catalog import OpenedTask
 from evopolicy.tasks.task import Exam
 
 _PLAY_OFF_EPISODES = 10  # on which finalists are compared
+_SEARCH_SHARE, _PLAY_OFF_SHARE = 0.9, 1 / 3  # of a budget of steps, and of what the search leaves
 _UNTRAINED = 8  # random networks, the worst of which shows what a failed episode costs
 
 
@@ -65,8 +66,10 @@ class TaskJudge:
     worker: RolloutWorker
     repeats: int  # episodes an evaluation
     minimise_size: bool = False
+    total_steps: int | None = None  # the budget
     episodes: int = 0
     steps: int = 0
+    generation_steps: int = 0  # of the last generation
     effort: int = 1  # multiplies `repeats`; the search raises it when noise hides progress
     trials: int = 0  # candidates that have had their chance to be confirmed
     confirmed: Estimate | None = None  # of the one that was
@@ -79,10 +82,28 @@ class TaskJudge:
         self.steps += played.steps
         return played
 
+    def spent(self) -> float:
+        """The share of the search's steps that another generation would come to. The first is always played."""
+        if not (self.total_steps and self.generation_steps):
+            return 0.0
+        return (self.steps + self.generation_steps) / (_SEARCH_SHARE * self.total_steps)
+
+    def _check(self, population: Population, count: int, rng: Generator, until: float) -> Played:
+        """`play`, but no episode after the first starts once the steps have come to `until`."""
+        if not self.total_steps:
+            return self.play(population, count, rng)
+        parts, longest = list[Played](), self.task.steps * self.genome.count(population)
+        while count and (not parts or self.steps < until):
+            parts.append(
+                self.play(population, size := int(np.clip((until - self.steps) // longest, 1, count)), rng)
+            )
+            count -= size
+        return parts[0]._replace(returns=np.concatenate([part.returns for part in parts], axis=1))
+
     def score(self, population: Population, rng: Generator) -> Scores:
         """The trace has `activity`, and `merit`, which ranks those at the target by their exams."""
         played = self.play(population, self.repeats * self.effort, rng)
-        objectives = self.objectives(population, played)
+        objectives, self.generation_steps = self.objectives(population, played), played.steps
         trace = {"activity": played.activity}
         if self._required_exams:
             trace["merit"] = -objectives[:, 0]
@@ -113,10 +134,11 @@ class TaskJudge:
         It plays only as many of the task's confirmations as it takes to tell.
         """
         assert self.task.target is not None
-        if not self.passes_exams(individual, rng):
+        until = _SEARCH_SHARE * (self.total_steps or np.inf)
+        if self.steps >= until or not self.passes_exams(individual, rng):
             return None
         self.confirmed, counts = self._confirmation(self.trials + 1, rng).sequential(
-            lambda count: self.play(individual, count, rng).returns[0, :, 0],
+            lambda count: self._check(individual, count, rng, until).returns[0, :, 0],
             self.task.target,
             self.task.confirmations,
         )
@@ -143,8 +165,9 @@ class TaskJudge:
 
     def final_check(self, result: Result, rng: Generator) -> Outcome:
         genome, task, finalists = self.genome, self.task, result.finalists or result.population
+        until = self.total_steps or np.inf
         if result.objectives.shape[1] > 1:
-            played = self.play(finalists, task.confirmations, rng)
+            played = self._check(finalists, task.confirmations, rng, until)
             objectives = self.objectives(finalists, played)
             kept = front_of(objectives, np.zeros(len(objectives)))
             kept = kept[np.argsort(objectives[kept, 0], kind="stable")]
@@ -154,9 +177,12 @@ class TaskJudge:
             return Outcome(result.population, np.array([[self.confirmed.mean]]), self.confirmed, True)
         else:
             # The best score of a noisy search is mostly luck, so a play-off chooses and new episodes measure.
-            means = self.play(finalists, min(_PLAY_OFF_EPISODES, task.confirmations), rng).means[:, 0]
+            share = self.steps + _PLAY_OFF_SHARE * (until - self.steps)
+            means = self._check(finalists, min(_PLAY_OFF_EPISODES, task.confirmations), rng, share).means[
+                :, 0
+            ]
             kept = np.where(np.isfinite(means), means, -np.inf).argmax(0, keepdims=True)
-            played = self.play(genome.take(finalists, kept), task.confirmations, rng)
+            played = self._check(genome.take(finalists, kept), task.confirmations, rng, until)
             returns, fitness, trial = played.returns[0, :, 0], played.means, 1
         estimate = self._confirmation(trial, rng).estimate(returns)
         reached = task.target is not None and estimate.low >= task.target

@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from evopolicy.policies.task_policy import TaskPolicy
 from evopolicy.runs.record import Array
-from evopolicy.tasks.coding import OPEN, SPAN, WHOLE_SPAN, Coding, Member
+from evopolicy.tasks.coding import MASK, OPEN, SPAN, WHOLE_SPAN, Coding, Member, mask_of
 
 
 def _spans(coding: Coding) -> tuple[Array, Array, Array]:
@@ -20,7 +20,9 @@ def _spans(coding: Coding) -> tuple[Array, Array, Array]:
     return (reading == SPAN) | (reading == OPEN), low, high
 
 
-def _random_action(coding: Coding, rng: Generator) -> Array:
+def _random_action(coding: Coding, rng: Generator, mask: Any) -> Array:
+    if mask is not None:
+        return coding.actions.drawn(mask, rng)
     real, low, high = _spans(coding)
     return np.where(real, rng.uniform(low, high), np.floor(rng.uniform(low, high + 1)))
 
@@ -42,9 +44,10 @@ class RandomPolicy:
     def reset(self) -> None:
         self._numbers = None
 
-    def act(self, observation: Any) -> Member:
-        if self._numbers is None or self.rng.random() >= self.repeat:
-            self._numbers = _random_action(self.coding, self.rng)
+    def act(self, observation: Any, mask: Any = None) -> Member:
+        mask = mask_of(observation, {MASK: mask})
+        if self._numbers is None or mask is not None or self.rng.random() >= self.repeat:
+            self._numbers = _random_action(self.coding, self.rng, mask)
         return self.coding.actions.member(self._numbers)
 
 
@@ -60,11 +63,13 @@ class NoisyPolicy:
     def reset(self) -> None:
         self.policy.reset()
 
-    def act(self, observation: Any) -> Member:
-        coding = self.policy.coding
-        numbers = self.policy.act_on_rows(coding.observations.features(observation)[None])[0]
+    def act(self, observation: Any, mask: Any = None) -> Member:
+        coding, mask = self.policy.coding, mask_of(observation, {MASK: mask})
+        masks = None if mask is None else coding.actions.allowed(mask)[None]
+        numbers = self.policy.act_on_rows(coding.observations.features(observation)[None], None, masks)[0]
         real, low, high = _spans(coding)
         moved = np.clip(self.rng.normal(numbers, self.sigma * (high - low)), *coding.plan.T[1:])
-        drawn = np.where(self.rng.random(len(real)) < self.epsilon, _random_action(coding, self.rng), numbers)
+        at_random = self.rng.random(len(real)) < self.epsilon
+        drawn = np.where(at_random, _random_action(coding, self.rng, mask), numbers)
         whole = np.where(has_amounts(coding), moved.round(), drawn)
         return coding.actions.member(np.where(real, moved, whole))

@@ -16,7 +16,7 @@ from evopolicy.genomes.saving import AnyGenome
 from evopolicy.runs.record import Array, Arrays, Record
 from evopolicy.search.parts import Genome, Population
 from evopolicy.search.settings import own_genome
-from evopolicy.tasks.coding import Coding, Member, decode, encode
+from evopolicy.tasks.coding import Coding, Member, decode, encode, mask_of
 
 _forget, _note_activity = kernel(forget), kernel(note_activity)  # compiled for calls from Python
 
@@ -86,31 +86,44 @@ class TaskPolicy:
         if self._graph:
             _forget(self._network.program, self._network.values)
 
-    def act(self, observation: Any) -> Member:
-        """An action of the task's space."""
-        is_flat = type(observation) is np.ndarray and observation.shape == self._flat_shape
-        self._features[:] = observation if is_flat else self.coding.observations.features(observation)
-        if self._graph:
-            first = _step(*self._arguments)
-            if self._is_discrete:
-                return int(first)
+    def act(self, observation: Any, mask: Any = None) -> Member:
+        """An action of the task's space: the best that `mask` allows, or the observation's own `action_mask`."""
+        if type(observation) is np.ndarray and observation.shape == self._flat_shape:
+            self._features[:] = observation
         else:
-            self._numbers[:] = self.act_on_rows(self._features[None], self._memory)[0]
+            self._features[:] = self.coding.observations.features(observation)
+            mask = mask_of(observation, None) if mask is None else mask
+        masks = None if mask is None else self.coding.actions.allowed(mask)[None]
+        if not self._graph:
+            self._numbers[:] = self.act_on_rows(self._features[None], self._memory, masks)[0]
+        else:
+            first = _step(*self._arguments)
+            if masks is not None:
+                outputs = self._network.values[outputs_at(self._network.program) :: LANES]
+                self._numbers[:] = _decoded(outputs[: masks.size, None], self.coding, masks)[0]
+            elif self._is_discrete:
+                return int(first)
         return self.coding.actions.member(self._numbers)
 
-    def act_on_rows(self, rows: Any, memory: Arrays | None = None) -> Array:
+    def act_on_rows(self, rows: Any, memory: Arrays | None = None, masks: Array | None = None) -> Array:
         """(rows, action numbers) for flat observations (rows, inputs), each seen from rest.
 
-        With `memory`, empty at first, each row is an episode of its own and each call a step.
+        With `memory`, empty at first, each row is an episode of its own and each call a step. `masks` is
+        (rows, options), true where one is allowed.
         """
         rows = np.ascontiguousarray(rows, np.float32)
         if rows.shape[1:] != (self.coding.inputs,):
             raise InputError(f"The rows must have the shape (rows, {self.coding.inputs}), not {rows.shape}.")
-        return act_in_step(self.genome, self.individual, self.coding, rows, memory)
+        return act_in_step(self.genome, self.individual, self.coding, rows, memory, masks)
 
 
 def act_in_step(
-    genome: Genome, population: Population, coding: Coding, rows: Array, memory: Arrays | None
+    genome: Genome,
+    population: Population,
+    coding: Coding,
+    rows: Array,
+    memory: Arrays | None,
+    masks: Array | None = None,
 ) -> Array:
     """(rows, action numbers) for float32 rows (rows, inputs), of which each individual owns an equal run."""
     count, inputs = genome.count(population), _encode_rows(np.ascontiguousarray(rows), coding.scaling)
@@ -118,8 +131,13 @@ def act_in_step(
     if outputs.shape != (shape := (count, coding.outputs, len(rows) // count)):
         name = type(genome).__name__
         raise InputError(f"`act` of {name} must give the shape {shape}, not {outputs.shape}.")
-    by_output = np.ascontiguousarray(outputs.swapaxes(0, 1), np.float32).reshape(coding.outputs, -1)
-    return _decode_rows(by_output, coding.plan)
+    return _decoded(outputs.swapaxes(0, 1).reshape(coding.outputs, -1), coding, masks)
+
+
+def _decoded(outputs: Array, coding: Coding, masks: Array | None) -> Array:
+    """(rows, action numbers) from (outputs, rows). Where a mask allows nothing, the first option stands."""
+    outputs = outputs if masks is None else np.where(np.transpose(masks), outputs, -np.inf)
+    return _decode_rows(np.ascontiguousarray(outputs, np.float32), coding.plan)
 
 
 @kernel

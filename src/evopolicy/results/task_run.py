@@ -20,6 +20,7 @@ from evopolicy.runs.record import Array, Record
 from evopolicy.search.parts import Moment
 from evopolicy.search.species import AlfSettings
 from evopolicy.tasks.catalog import TaskFacts
+from evopolicy.tasks.coding import MASK
 
 _OPENINGS = {
     "solved": "Solved",
@@ -167,6 +168,8 @@ class TaskRun(Run[TaskSummary]):
             )
         for cause, count in summary.get("failures", {}).items():
             lines.append(f"Evaluations that failed and ranked last: {count:,}. Each {cause}.")
+        if self.policies.coding.masked and MASK not in self.policies.coding.observations.keys:
+            lines.append(f"It counts on action masks: call act(observation, info[{MASK!r}]).")
         if len(summary["policies"]) > 1:
             lines.append(f"The front has {len(summary['policies'])} policies.")
         return "\n".join(lines)

@@ -35,15 +35,17 @@ class Search[State: Record](Record):
 class Budget:
     generations: Annotated[int | None, Between(1, 10**9)] = None
     seconds: Annotated[float | None, Between(0.001, 10**9)] = None
+    meter: Callable[[], float] | None = None  # the share used of a limit that the judge keeps
 
     def __post_init__(self) -> None:
         checked(Budget, vars(self))
 
     def spent[State: Record](self, search: Search[State]) -> float:
-        """The share used of whichever limit is nearer."""
+        """The share used of whichever limit is nearest."""
         return max(
             search.generations / self.generations if self.generations else 0.0,
             search.seconds / self.seconds if self.seconds else 0.0,
+            self.meter() if self.meter else 0.0,
         )
 
 

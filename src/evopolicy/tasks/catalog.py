@@ -1,25 +1,30 @@
-"""What a TASK argument names: a compiled task, a Gymnasium environment or a fitness function."""
+"""What a TASK argument names: a compiled task, a Gymnasium or JAX environment, or a fitness function."""
 
 import inspect
 import traceback
 from annotationlib import Format
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
 from gymnasium.utils import EzPickle
+from gymnasium.vector import VectorEnv
 
 from evopolicy.errors import InputError, check_range, unknown
 from evopolicy.runs.user_code import CodeReference, load_code, users_place
 from evopolicy.tasks.builtin import NAMES, builtin_task
 from evopolicy.tasks.coding import Coding, Space
-from evopolicy.tasks.environment import Environment, OutsideEnvironment, TaskEnvironment
+from evopolicy.tasks.environment import Environment, OutsideEnvironment, TaskEnvironment, VectorEnvironment
 from evopolicy.tasks.task import Exam, Task
+from evopolicy.tasks.vector import FirstOfVector, GivenVector
+
+if TYPE_CHECKING:  # JAX is slow to import
+    from evopolicy.tasks.jax_task import JaxTask
 
 DEFAULT_STEPS = 10_000  # for an environment that states no limit
 MOST_UNITS = 100_000  # inputs or outputs
@@ -43,6 +48,9 @@ class OpenedTask:
     actions: gymnasium.Space[Any]
     make: Callable[[], Environment] | None = None
     compiled: Task | None = None  # what `make` wraps, if it is compiled
+    traced: "JaxTask | None" = None  # or if it is written in JAX
+    vector: Callable[[], VectorEnvironment] | None = None  # if it plays many episodes in step by itself
+    copies: int = 1  # of each episode that `make` plays, in a vector environment
     function: Callable[[Any], Any] | None = None  # policy -> fitness
     steps: int = 1
     target: float | None = None
@@ -79,18 +87,22 @@ class OpenedTask:
                 f"{self.name} no longer has the run's observations and actions. Start a new run."
             )
 
-    @contextmanager
-    def blamed(self) -> Iterator[None]:
-        """Report a failure of the user's code as bad input, with the line where it happened."""
-        try:
-            yield
-        except InputError:
-            raise
-        except (Exception, SystemExit) as error:
-            frames = reversed(traceback.extract_tb(error.__traceback__)[2:])  # below the `with` itself
-            stack = [(frame.filename, frame.lineno, frame.name) for frame in frames]
-            place = f" {users_place(stack)}" if stack else ""
-            raise InputError(f"{self.name} failed{place}: {type(error).__name__}: {error}") from error
+    def blamed(self) -> AbstractContextManager[None]:
+        return blamed(self.name)
+
+
+@contextmanager
+def blamed(name: str) -> Iterator[None]:
+    """Report a failure of the user's code as bad input, with the line where it happened."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        frames = reversed(traceback.extract_tb(error.__traceback__)[2:])  # below the `with` itself
+        stack = [(frame.filename, frame.lineno, frame.name) for frame in frames]
+        place = f" {users_place(stack)}" if stack else ""
+        raise InputError(f"{name} failed{place}: {type(error).__name__}: {error}") from error
 
 
 def open_task(
@@ -128,7 +140,8 @@ def open_task(
 
 
 def _name_of(task: Any) -> str:
-    if isinstance(task, gymnasium.Env) and task.spec:
+    task = task[0] if isinstance(task, tuple) and task else task
+    if isinstance(task, gymnasium.Env | VectorEnv) and task.spec:
         return f"gym:{task.spec.id}"
     return task.name if isinstance(task, Task) else getattr(task, "__name__", type(task).__name__)
 
@@ -141,6 +154,8 @@ def _look_up(name: str) -> tuple[Any, str, CodeReference | None]:
             raise InputError(f"Gymnasium cannot make {name.removeprefix('gym:')!r}: {error}") from error
         environment.close()
         return environment.spec, name, None
+    if name.startswith("gymnax:"):
+        return _make_gymnax(name.removeprefix("gymnax:")), name, None
     if ".py" in name:
         found, code = load_code(name)
         return found, code.name, code
@@ -148,7 +163,22 @@ def _look_up(name: str) -> tuple[Any, str, CodeReference | None]:
         return builtin_task(name.casefold()), name.casefold(), None
     if name in gymnasium.registry:
         raise InputError(f"Write a Gymnasium environment as gym:{name}.")
-    raise unknown("task", name, (*NAMES, "gym:ID", "file.py:NAME"))
+    raise unknown("task", name, (*NAMES, "gym:ID", "gymnax:ID", "file.py:NAME"))
+
+
+def _make_gymnax(name: str) -> Any:
+    try:
+        import gymnax
+    except ImportError as error:
+        raise InputError(
+            f"gymnax:{name} needs the extra: pip install 'evopolicy[gymnax]'. {error}"
+        ) from error
+    if name not in gymnax.registered_envs:
+        raise unknown("gymnax environment", name, gymnax.registered_envs)
+    try:
+        return gymnax.make(name)
+    except Exception as error:
+        raise InputError(f"gymnax cannot make {name!r}: {error}") from error
 
 
 def _open_compiled(name: str, task: Task, target: float | None, steps: int | None) -> OpenedTask:
@@ -176,18 +206,61 @@ def _open_compiled(name: str, task: Task, target: float | None, steps: int | Non
 
 
 def _open_environment(name: str, source: Any, target: float | None, steps: int | None) -> OpenedTask:
-    def make() -> OutsideEnvironment:
-        borrowed = isinstance(source, gymnasium.Env)
-        return OutsideEnvironment(_environment_of(source, name), borrowed, unlimited=steps is not None)
+    first = _environment_of(source, name)
+    borrowed = first is source
+    if not isinstance(first, gymnasium.Env | VectorEnv):
+        return _open_jax(name, first, target, steps)
 
-    with closing(make()) as environment:
+    def outside(made: Any) -> OutsideEnvironment:
+        if isinstance(made, VectorEnv):  # it closes itself, if it is not borrowed
+            return OutsideEnvironment(FirstOfVector(GivenVector(made, borrowed), source), False, False)
+        return OutsideEnvironment(made, borrowed, unlimited=steps is not None)
+
+    with closing(outside(first)) as environment:
         spec, spaces = environment.spec, (environment.observation_space, environment.action_space)
-    limit = steps or (spec and spec.max_episode_steps) or environment.limit or DEFAULT_STEPS
-    target = spec.reward_threshold if target is None and spec else target
-    return OpenedTask(name, *spaces, make=make, steps=limit, target=target, normalise=True)
+    own_limit = (spec and spec.max_episode_steps) or environment.limit
+    opened = OpenedTask(
+        name,
+        *spaces,
+        make=lambda: outside(_environment_of(source, name)),
+        steps=steps or own_limit or DEFAULT_STEPS,
+        target=spec.reward_threshold if target is None and spec else target,
+        normalise=True,
+    )
+    if not isinstance(first, VectorEnv):
+        return opened
+    if own_limit and opened.steps > own_limit:
+        raise InputError(
+            f"--steps cannot lengthen the episodes of a vector environment, which {name} ends after "
+            f"{own_limit:,}. Make it with a larger max_episode_steps."
+        )
+    vector = lambda: GivenVector(_environment_of(source, name), borrowed)  # noqa: E731
+    return replace(opened, vector=vector, copies=first.num_envs)
 
 
-def _environment_of(source: Any, name: str) -> Environment:
+def _open_jax(name: str, given: Any, target: float | None, steps: int | None) -> OpenedTask:
+    from evopolicy.tasks.jax_task import JaxEnvironment, JaxTask, JaxVector
+
+    with blamed(name):
+        task = JaxTask(given, steps)
+    # gymnax states no targets, but its ports of Gymnasium's tasks keep their names.
+    if target is None and name.startswith("gymnax:") and (spec := gymnasium.registry.get(name.split(":")[1])):
+        target = spec.reward_threshold
+    return OpenedTask(
+        name,
+        task.observation_space,
+        task.action_space,
+        make=partial(JaxEnvironment, task),
+        traced=task,
+        vector=partial(JaxVector, task),
+        steps=steps or task.limit or DEFAULT_STEPS,
+        target=target,
+        normalise=True,
+    )
+
+
+def _environment_of(source: Any, name: str) -> Any:
+    """A Gymnasium environment or a vector of them; or a JAX environment, alone or with its parameters."""
     if isinstance(source, gymnasium.envs.registration.EnvSpec):
         return gymnasium.make(source)
     if callable(source):
@@ -197,10 +270,11 @@ def _environment_of(source: Any, name: str) -> Environment:
             source = source()
         except (Exception, SystemExit) as error:
             raise InputError(f"Calling {name} failed: {type(error).__name__}: {error}") from error
-    if not isinstance(source, gymnasium.Env):
+    is_jax = hasattr(source, "default_params") or (isinstance(source, tuple) and len(source) == 2)
+    if not (isinstance(source, gymnasium.Env | VectorEnv) or is_jax):
         raise InputError(
-            f"{name} gives a {type(source).__name__}, but must be a Task, a Gymnasium environment, a "
-            "function that makes one, or a fitness function."
+            f"{name} gives a {type(source).__name__}, but must be a Task, a Gymnasium environment or a vector "
+            "of them, a JAX environment with `default_params`, a function that makes one, or a fitness function."
         )
     return source
 

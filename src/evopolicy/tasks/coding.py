@@ -1,6 +1,7 @@
 """Gymnasium's spaces in a form that can be saved, and how they meet a network's inputs and outputs."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +15,7 @@ from evopolicy.runs.record import Array, Record
 type Member = int | Array | dict[str | int, Member] | tuple[Member, ...]
 """An observation or an action, as Gymnasium passes it."""
 
+MASK = "action_mask"  # its key, in an observation or in the info beside one
 IMAGE_SIDE = 16
 _IMAGE_FROM = 1024  # a Box with two or more axes and more entries than this is an image
 INPUT_LIMIT = np.float32(1e6)
@@ -82,44 +84,80 @@ class Space(Record):
         ends = np.cumsum([leaf.width for leaf in self.leaves()])
         return zip(self.leaves(), np.split(features, ends[:-1], axis=1), strict=True)
 
-    def features(self, value: Any) -> Array:
-        """A member of the space as a flat array: choices one-hot, images grey and scaled down."""
+    def features(self, value: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Array:
+        """A member of the space as a flat array: choices one-hot, images grey and scaled down.
+
+        With `batch`, the arrays have those axes first. `xp` is NumPy or `jax.numpy`.
+        """
         if self.low is None:
             parts = zip(self.keys, self.parts, strict=True)
-            return np.concatenate([part.features(value[key]) for key, part in parts])
+            return xp.concatenate([part.features(value[key], batch, xp) for key, part in parts], axis=-1)
         low, high = self.bounds
-        value = np.asarray(value)
-        if value.size != low.size:
-            raise InputError(f"An observation must have the shape {low.shape}, but has {value.shape}.")
+        value = xp.asarray(value)
+        if value.size != math.prod(batch) * low.size:
+            found = value.shape[len(batch) :]
+            raise InputError(f"An observation must have the shape {low.shape}, but has {found}.")
+        if self.is_image:
+            value = scaled_down(value.reshape(*batch, *low.shape), len(batch), xp)
+        value = value.reshape(*batch, -1)
         if self.kind != "choice":
-            return (scaled_down(value.reshape(low.shape)) if self.is_image else value).ravel()
-        choices = zip(value.ravel(), low.ravel(), high.ravel(), strict=True)
-        return np.concatenate([np.arange(first, last + 1) == chosen for chosen, first, last in choices])
+            return value
+        ends = enumerate(zip(low.ravel(), high.ravel(), strict=True))
+        return xp.concatenate([value[..., n : n + 1] == np.arange(a, b + 1) for n, (a, b) in ends], axis=-1)
+
+    def allowed(self, mask: Any, batch: tuple[int, ...] = (), xp: Any = np) -> Array:
+        """An action mask as booleans, one an output. A MultiDiscrete's may be a tuple, with one array a choice."""
+        if self.kind != "choice":
+            raise InputError("An action mask needs actions that are Discrete or MultiDiscrete.")
+        if batch and getattr(mask, "dtype", None) == np.dtype(object):  # tuples, in a vector's info
+            return np.array([self.allowed(each) for each in mask])
+        parts = mask if isinstance(mask, tuple) else [mask]
+        mask = xp.concatenate([xp.asarray(part).reshape(*batch, -1) for part in parts], axis=-1)
+        if mask.shape[-1] != self.width:
+            raise InputError(
+                f"An action mask needs {self.width} entries, one an option, not {mask.shape[-1]}."
+            )
+        return mask != 0
+
+    def drawn(self, mask: Any, rng: np.random.Generator) -> Array:
+        """The numbers of a random action among those that a mask allows."""
+        scores, (low, high) = self.allowed(mask) * rng.uniform(1, 2, self.width), self.bounds
+        by_choice = np.split(scores, np.cumsum(high - low + 1, dtype=int)[:-1])
+        return low.ravel() + [each.argmax() for each in by_choice]
 
     def example(self) -> Member:
         return self.member(np.concatenate([np.clip(0, *leaf.bounds).ravel() for leaf in self.leaves()]))
 
-    def member(self, numbers: Array) -> Member:
-        """The member of the space whose leaves hold these flat `numbers`."""
+    def member(self, numbers: Array, xp: Any = np) -> Any:
+        """The member of the space whose leaves hold these flat `numbers`, or a batch of them for more axes."""
         if self.low is not None:
-            if self.kind == "choice" and not self.low.shape:
+            if self.kind == "choice" and not self.low.shape and numbers.ndim == 1:
                 return int(numbers[0])
-            return numbers.astype(self.dtype).reshape(self.low.shape)
+            dtype = self.dtype if xp is np else self.dtype.replace("64", "32")  # JAX seldom has 64 bits
+            return numbers.astype(dtype).reshape(numbers.shape[:-1] + self.low.shape)
         ends = np.cumsum([sum(leaf.bounds[0].size for leaf in part.leaves()) for part in self.parts])
-        members = map(Space.member, self.parts, np.split(numbers, ends[:-1]), strict=True)
+        pieces = zip(self.parts, xp.split(numbers, ends[:-1], axis=-1), strict=True)
+        members = (part.member(piece, xp) for part, piece in pieces)
         return dict(zip(self.keys, members, strict=True)) if self.kind == "dict" else tuple(members)
+
+
+def mask_of(observation: Any, info: Any) -> Any:
+    """The action mask that comes with an observation, if one does."""
+    if isinstance(observation, dict) and MASK in observation:
+        return observation[MASK]
+    return info.get(MASK) if info and isinstance(info, Mapping) else None
 
 
 def _leaf(kind: Any, space: spaces.Space[Any], low: Any, high: Any) -> Space:
     return Space(kind=kind, dtype=str(space.dtype), low=np.array(low, float), high=np.array(high, float))
 
 
-def scaled_down(image: Array) -> Array:
+def scaled_down(image: Array, batch_axes: int = 0, xp: Any = np) -> Array:
     """Average the two longest axes down to IMAGE_SIDE blocks, and colour to grey. Stacked frames stay."""
-    spatial = np.sort(np.argsort(image.shape, kind="stable")[-2:])
-    for axis in spatial:
-        blocks = np.array_split(image, min(IMAGE_SIDE, image.shape[axis]), axis)
-        image = np.stack([block.mean(axis, np.float32) for block in blocks], axis)
+    spatial = batch_axes + np.sort(np.argsort(image.shape[batch_axes:], kind="stable")[-2:])
+    for axis in spatial.tolist():
+        blocks = xp.array_split(image, min(IMAGE_SIDE, image.shape[axis]), axis)
+        image = xp.stack([block.mean(axis, np.float32) for block in blocks], axis)
     is_colour = image.shape[-1] == 3 and image.ndim - 1 not in spatial
     return image.mean(axis=-1) if is_colour else image
 
@@ -131,6 +169,7 @@ class Coding(Record):
     actions: Space
     scaling: Array  # float32 (inputs, 2): centre and scale
     plan: Array  # (action numbers, 3): how it is read, its least and its greatest value
+    masked: bool = False  # whether the task gave action masks, which its policies therefore count on
 
     @staticmethod
     def of(observations: Space, actions: Space, seen: Sequence[Any] = ()) -> Coding:

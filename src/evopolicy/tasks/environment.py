@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import gymnasium
 import numpy as np
@@ -16,7 +16,24 @@ from evopolicy.tasks.task import Task
 Environment = gymnasium.Env[Any, Any]
 _Info = dict[str, Any]
 _SEEDS = 1 << 52
-_OUTSIDE_SEEDS = 2**31  # `np.random.seed` takes 32 bits, and some simulators a C int
+OUTSIDE_SEEDS = 2**31  # `np.random.seed` takes 32 bits, and some simulators a C int
+
+
+class VectorEnvironment(Protocol):
+    """Many episodes in step."""
+
+    width: int = sys.maxsize  # the most at a time
+    masks: Array | None = None  # (episodes, outputs) the options that the last observations allow
+
+    def reset(self, seeds: Array) -> Array:
+        """The first observations (inputs, episodes), in float32."""
+
+    def step(self, actions: Array, running: Array) -> tuple[Array, Array, Array]:
+        """Observations, rewards and which have ended. Only the running ones mean anything."""
+
+    def close(self) -> None:
+        """Release what it holds, if anything."""
+        return
 
 
 class TaskEnvironment(gymnasium.Env[Array, Any]):
@@ -80,7 +97,7 @@ class OutsideEnvironment(gymnasium.Wrapper[Any, Any, Any, Any]):
             setattr(layer, name, sys.maxsize)
 
     def reset(self, *, seed: int | None = None, options: _Info | None = None) -> tuple[Any, _Info]:
-        return self.env.reset(seed=None if seed is None else seed % _OUTSIDE_SEEDS, options=options)
+        return self.env.reset(seed=None if seed is None else seed % OUTSIDE_SEEDS, options=options)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, _Info]:
         observation, reward, ended, cut_short, info = self.env.step(action)
