@@ -1,7 +1,7 @@
 """The rollout worker for JAX environments: all of a generation's episodes are one compiled call.
 
 A lane holds one episode with its own network. When enough have ended, the next episodes take their lanes
-over, so that a processor does not step finished ones. An accelerator has a lane for every episode.
+over, so that a processor does not step finished ones. An accelerator has lanes for all, if they fit.
 Sizes are padded to a few shapes, so networks and populations can grow with little compiling.
 """
 
@@ -25,7 +25,7 @@ from evopolicy.tasks.jax_task import JaxTask, Moment, padded, seeds_for_jax
 _PROCESSOR_LANES = 16
 _IDLE_SHARE = 4  # lanes are filled again once one in this many is idle
 # The least room, and its factor of growth. The first shape holds the largest generation of ALF's defaults.
-_INDIVIDUALS, _NEURONS, _EPISODES, _ACCELERATOR_LANES = (512, 4), (16, 2), (4096, 4), (512, 8)
+_INDIVIDUALS, _NEURONS, _EPISODES, _ACCELERATOR_LANES = (512, 4), (16, 2), (32_768, 4), (512, 8)
 _MOST_WEIGHTS = 2**28  # in the matrices of one call
 
 
@@ -51,9 +51,11 @@ class JaxWorker(RolloutWorker):
         assert graphs is not None and self.task.traced is not None
         total, neurons = count * len(seeds), padded(count_neurons(*graphs[:2]).max(), *_NEURONS)
         individuals, room = padded(count, *_INDIVIDUALS), padded(total, *_EPISODES)
-        lanes = _PROCESSOR_LANES if jax.default_backend() == "cpu" else padded(total, *_ACCELERATOR_LANES)
-        if max(individuals, lanes) * neurons * (self.coding.inputs + 2 * neurons) > _MOST_WEIGHTS:
+        most = _MOST_WEIGHTS // (neurons * (self.coding.inputs + 2 * neurons))
+        if individuals > most:
             return self.otherwise.play(population, seeds, steps)
+        is_cpu = jax.default_backend() == "cpu"
+        lanes = _PROCESSOR_LANES if is_cpu else min(padded(total, *_ACCELERATOR_LANES), most)
         matrices, places = as_matrices(graphs, individuals, neurons)
         owners = np.resize(np.arange(count, dtype=np.int32).repeat(len(seeds)), room)
         episodes = (owners, seeds_for_jax(np.resize(seeds, room)), np.int32(total), np.int32(steps))

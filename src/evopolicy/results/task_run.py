@@ -70,7 +70,7 @@ class TaskSummary(SearchSummary):
     kind: Literal["task"]
     verdict: Verdict
     fitness: float | None
-    interval: list[float] | None  # of the fitness, at 95% or more; None where the episodes give none
+    interval: list[float] | None  # of the fitness, at 95% or more; None where the returns do not vary
     neurons: int
     connections: int
     recommended: str
@@ -149,7 +149,7 @@ class TaskRun(Run[TaskSummary]):
             f"{summary['evaluations']:,} evaluations in {summary['generations']:,} generations and "
             f"{summary['seconds']:.2f} s{ending}.",
         ]
-        if interval and interval[0] < interval[1]:
+        if interval:
             lines.append("The fitness has a 95% interval of {:,.6g} to {:,.6g}.".format(*interval))
         if summary["verdict"] == "not confirmed":
             lines.append("It had too few fresh episodes to show whether it reaches the target.")
@@ -160,7 +160,7 @@ class TaskRun(Run[TaskSummary]):
             at_random = [
                 episode["reward"] for episode in learning["history"] if episode["purpose"] == "random"
             ]
-            if interval and interval[1] < np.mean(at_random):
+            if learning["checks"] and max(interval or [summary["fitness"] or 0]) < np.mean(at_random):
                 lines.append(f"It does worse than random actions, which had {np.mean(at_random):,.6g}.")
         for name, exam in summary["exams"].items():
             lines.append(
@@ -197,7 +197,7 @@ def summarise(
         **search,
         "verdict": "not solved" if failed else estimate.verdict(search["target"], search["solved"]),
         "fitness": scores[0][0],
-        "interval": interval if np.isfinite(interval).all() else None,
+        "interval": interval if -np.inf < estimate.low < estimate.high else None,
         "neurons": neurons[0],
         "connections": sizes[0],
         "recommended": entries[0]["id"],

@@ -27,6 +27,7 @@ if TYPE_CHECKING:  # JAX is slow to import
     from evopolicy.tasks.jax_task import JaxTask
 
 DEFAULT_STEPS = 10_000  # for an environment that states no limit
+JAX_EPISODES = 8  # an evaluation. One alone would cost less than breeding the network does
 MOST_UNITS = 100_000  # inputs or outputs
 
 
@@ -255,6 +256,7 @@ def _open_jax(name: str, given: Any, target: float | None, steps: int | None) ->
         vector=partial(JaxVector, task),
         steps=steps or task.limit or DEFAULT_STEPS,
         target=target,
+        episodes=JAX_EPISODES,
         normalise=True,
     )
 
