@@ -20,7 +20,7 @@ from evopolicy.runs.record import Array
 from evopolicy.search.parts import Genome, Population
 from evopolicy.tasks.catalog import OpenedTask
 from evopolicy.tasks.coding import CHOICE, INPUT_LIMIT, OPEN, SWITCH, WHOLE_SPAN, Coding
-from evopolicy.tasks.jax_task import JaxTask, Moment, padded, seeds_for_jax
+from evopolicy.tasks.jax_task import JaxTask, TimeStep, padded, seeds_for_jax
 
 _PROCESSOR_LANES = 16
 _IDLE_SHARE = 4  # lanes are filled again once one in this many is idle
@@ -32,7 +32,7 @@ _MOST_WEIGHTS = 2**28  # in the matrices of one call
 class _Lanes(NamedTuple):
     episode: jax.Array  # its place among the results
     running: jax.Array
-    now: Moment
+    now: TimeStep
     total: jax.Array  # the return so far
     values: jax.Array  # (lanes, neurons)
     extremes: jax.Array  # (lanes, neurons, 2) the least value so far, and minus the most

@@ -21,7 +21,7 @@ _GYMNAX_BASE = "gymnax.environments.environment"
 _FEWEST_ROWS = 64
 
 
-class Moment(NamedTuple):
+class TimeStep(NamedTuple):
     """Where an episode stands. Its random numbers follow from its key and its age alone."""
 
     key: jax.Array
@@ -49,13 +49,13 @@ class JaxTask:
         owners = (kind.__module__ for kind in type(environment).__mro__ if "step" in vars(kind))
         self._resets_itself = next(owners, None) == _GYMNAX_BASE
 
-    def reset(self, seed: jax.Array) -> Moment:
+    def reset(self, seed: jax.Array) -> TimeStep:
         key = jax.random.key(seed)
         observation, state = self.environment.reset(jax.random.fold_in(key, 0), self.parameters)
-        return Moment(jax.random.key_data(key), jnp.int32(0), state, observation)
+        return TimeStep(jax.random.key_data(key), jnp.int32(0), state, observation)
 
-    def step(self, now: Moment, action: Any) -> tuple[Moment, jax.Array, jax.Array, jax.Array]:
-        """The next moment, the reward, and whether the episode is terminated and truncated."""
+    def step(self, now: TimeStep, action: Any) -> tuple[TimeStep, jax.Array, jax.Array, jax.Array]:
+        """The next time step, the reward, and whether the episode is terminated and truncated."""
         environment, parameters, age = self.environment, self.parameters, now.age + 1
         step = environment.step_env if self._resets_itself else environment.step
         key = jax.random.fold_in(jax.random.wrap_key_data(now.key), age)
@@ -68,16 +68,16 @@ class JaxTask:
             raise InputError(f"A reward must be one number, but has the shape {jnp.shape(reward)}.")
         terminated, truncated = (jnp.asarray(end, bool).reshape(()) for end in (*ends, False)[:2])
         reward = jnp.asarray(reward, jnp.float32).reshape(())
-        return Moment(now.key, age, state, observation), reward, terminated, truncated
+        return TimeStep(now.key, age, state, observation), reward, terminated, truncated
 
-    def sense(self, now: Moment) -> tuple[Array, Array | None]:
+    def sense(self, now: TimeStep) -> tuple[Array, Array | None]:
         """For a batch of episodes, their features (episodes, inputs) and any masks (episodes, outputs)."""
         features = self.observations.features(now.observation, now.age.shape, jnp).astype(jnp.float32)
         mask = now.observation[MASK] if MASK in self.observations.keys else None
         return features, None if mask is None else self.actions.allowed(mask, now.age.shape, jnp)
 
-    def advance(self, now: Moment, numbers: Any) -> tuple[Moment, jax.Array, jax.Array]:
-        """For a batch and its actions (episodes, numbers): the next moments, the rewards, and which ended."""
+    def advance(self, now: TimeStep, numbers: Any) -> tuple[TimeStep, jax.Array, jax.Array]:
+        """For a batch and its actions (episodes, numbers): the next time steps, the rewards, and which ended."""
         then, rewards, terminated, truncated = jax.vmap(self.step)(now, self.actions.member(numbers, jnp))
         return then, rewards, terminated | truncated
 
