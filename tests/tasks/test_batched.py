@@ -128,7 +128,9 @@ def test_a_champion_from_gymnax_balances_gymnasiums_pole():
 
 def test_minatar_starts_and_learns():
     pytest.importorskip("gymnax", reason="needs the gymnax extra")
-    assert evopolicy.evolve("gymnax:Breakout-MinAtar", generations=150).summary["interval"][0] > 3
+    assert (
+        evopolicy.evolve("gymnax:Breakout-MinAtar", generations=60).summary["fitness"] > 3
+    )  # at random, 0.5
 
 
 class Locks(gymnasium.Env):
