@@ -53,6 +53,7 @@ tasks: .venv-peers/installed
 	$(PEERS) benchmarks.tasks.speed breeding
 	$(PEERS) benchmarks.tasks.solving CartPole-v1 LunarLander-v3 dpnv-3000 dpnv snake castle xor
 	$(PEERS) benchmarks.tasks.startup
+	for command in evolve learn; do $(OURS) benchmarks.tasks.truth $$command 200 || exit; done
 	for part in table dpnv snake castle; do $(PEERS) benchmarks.tasks.table_one $$part || exit; done
 
 learning: .venv-peers/installed

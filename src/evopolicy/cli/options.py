@@ -60,7 +60,7 @@ _SHARED = {
     "RUN": argument("RUN", "The folder of a run."),
     "TABLE": argument("TABLE", "A CSV, TSV (also gzipped), Parquet or xlsx file."),
     "TASK": argument(
-        "TASK", "xor, sine, cartpole, flappy, dpnv, snake, castle, gym:ID or file.py:NAME.", str
+        "TASK", "xor, sine, cartpole, flappy, dpnv, snake, castle, gym:ID, gymnax:ID or file.py:NAME.", str
     ),
     "--out": option("--out RUN", "The folder to write the run to.", Path, REQUIRED),
     "--overwrite": switch("--overwrite", "Replace what is already at --out."),

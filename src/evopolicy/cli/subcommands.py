@@ -51,9 +51,9 @@ def init(**given: Any) -> None:
 @option("--where SQL", "Use only these rows.", Texts)
 @option("--randomized", "The actions were drawn at random.", bool)  # None leaves it to --spec
 @option("--strata COLS", "They were drawn within these columns.", Texts)
-@option("--propensity COLS", "The logged probability or density of each row's actions.")
+@option("--propensity COLS", "The logged probability or density of each row's actions, or file.py:ESTIMATOR.")
 @option("--group COLS", "Rows that share these stay together.", Texts)
-@option("--time COLS", "Test on the latest rows by this column.")
+@option("--time COLS", "Test on later rows than those that teach, by this column.")
 @option("--split-seed", "Moves the split into test and other rows.  [default: 0]", int)
 @option("--choice COLS", "Actions that are choices.", Texts)
 @option("--ordered COLS", "Actions that are ordered levels.", Texts)

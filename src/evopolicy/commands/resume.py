@@ -65,6 +65,8 @@ def resume(
             raise InputError(f"This run was made by `{recipe.command}`, which takes no --{foreign[0]}.")
         guarded = (*NEVER_KEPT, *recipe.files, *recipe.code)
         settings = {name: value for name, value in before.settings.items() if name not in guarded}
+        if budget:
+            settings.pop("total_steps", None)
         arguments = settings | _inputs(recipe, before, folder, inputs) | changes
         try:
             signature.bind(**arguments)

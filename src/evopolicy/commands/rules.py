@@ -224,7 +224,7 @@ def _task_rules(run: TaskRun, asked: _Asked, given: Any) -> Rules:
 def _reopened(run: TaskRun, coding: Coding, given: Any) -> OpenedTask:
     """Only a built-in task or a registered environment is opened on the run's word: any other runs code."""
     name = run.summary["task"]
-    known = name in NAMES or (name.startswith("gym:") and name.count(":") == 1)
+    known = name in NAMES or (name.startswith(("gym:", "gymnax:")) and name.count(":") == 1)
     if given is None and (run.summary.get("code") or run.summary.get("task_in_memory") or not known):
         raise InputError(
             f"The task {name} is your own code, which a run never holds. Give it again with --task."

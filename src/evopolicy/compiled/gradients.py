@@ -69,7 +69,7 @@ def _configure(settings: Mapping[str, Any]) -> None:
 
 
 @contextmanager
-def _our_cache() -> Iterator[None]:
+def our_cache() -> Iterator[None]:
     """Keep what JAX compiles for us on disk, and then restore its settings. A user's own folder is kept."""
     global _inside
     with _turn:
@@ -93,7 +93,7 @@ def start_descent(parameters: Any) -> Any:
     return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
 
 
-@_our_cache()
+@our_cache()
 @partial(jax.jit, static_argnames="loss")
 def descend(loss: Loss, parameters: Any, moments: Any, batches: Any, rates: Any) -> Any:
     """One Adam step on `loss(parameters, *batch)` for each batch and rate. Returns (parameters, moments).

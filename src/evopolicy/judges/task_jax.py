@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from evopolicy.compiled.gradients import _our_cache, squash
+from evopolicy.compiled.gradients import our_cache, squash
 from evopolicy.genomes.graph.layout import count_neurons
 from evopolicy.genomes.graph.matrices import Matrices, as_matrices
 from evopolicy.judges.task import Played, RolloutWorker
@@ -62,7 +62,7 @@ class JaxWorker(RolloutWorker):
         # The scaling is an argument, so that runs with other seeds find this code in the cache.
         arguments = (matrices, self.coding.scaling, *episodes)
         if (shape := (individuals, neurons, room, lanes)) not in self._compiled:
-            with _our_cache(), self.task.blamed():
+            with our_cache(), self.task.blamed():
                 traced = jax.jit(partial(_play, self.task.traced, self.coding.plan, lanes)).lower(*arguments)
                 self._compiled[shape] = traced.compile()
         returns, lengths, extremes = map(np.asarray, self._compiled[shape](*arguments))
