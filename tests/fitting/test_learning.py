@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 from builders import TRIAL, covered, recommended, trial
 from scipy.optimize import linprog
+from sklearn.base import BaseEstimator
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -187,6 +188,7 @@ def test_where_the_best_policy_cannot_be_judged_a_cautious_one_is(tmp_path, visi
     }
     assert set(run.prescribe(table, policy="p01")["prescribed_offer"]) == {"visit"}
     (cautious,) = (each for each in run.summary["policies"] if each["id"] == "cautious")
+    assert "'visit'" not in str(evopolicy.rules(run, policy="cautious").text)
     assert covered(cautious["gain"]["sales"], 5 - 5 * 0.48 - visit * 0.03)
 
 
@@ -195,3 +197,22 @@ def test_the_best_pair_is_the_linear_programme_s_optimum(seed):
     loss, excess = np.random.default_rng(seed).standard_normal((2, 6)) + np.array([[0], [0.8]])
     solved, shares = linprog(loss, [excess], [0], np.ones((1, 6)), [1]), _best_pair(loss, excess)
     assert shares @ loss == pytest.approx(solved.fun) if solved.success else shares is None
+
+
+def test_rules_that_a_run_wrote_are_no_independent_expert(tmp_path):
+    table = trial(400, by_sign)
+    evopolicy.rules(evopolicy.fit(table, generations=2, **TRIAL), out=tmp_path / "own.rules")
+    run = evopolicy.fit(table, expert=tmp_path / "own.rules", **TRIAL, **QUICK)
+    assert (recommended(run)["expert"], run.summary["evaluation"]["scheme"]) == (None, "forward")
+
+
+def test_an_estimator_that_needs_no_fitting_is_used_as_it_is():
+    class Known(BaseEstimator):
+        def fit(self, rows, outcomes):
+            return self
+
+        def predict(self, rows):
+            return 20 + (rows["mail"] == "yes") * np.sign(rows["x"])
+
+    run = evopolicy.fit(trial(400, by_sign), predictor=Known(), **TRIAL, **QUICK)
+    assert (run.summary["evaluation"]["scheme"], agreement(run, FRESH["x"] > 0) > 0.95) == ("holdout", True)

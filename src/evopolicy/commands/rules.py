@@ -16,7 +16,7 @@ from evopolicy.experts.imitation.result import Rules, as_front
 from evopolicy.experts.imitation.search import SearchEffort, smallest_good
 from evopolicy.experts.imitation.table_distiller import TableDistiller
 from evopolicy.experts.imitation.task_distiller import TaskDistiller, open_rollouts
-from evopolicy.experts.sources import open_expert
+from evopolicy.experts.sources import RULES_HEADER, open_expert
 from evopolicy.genomes.rules.genome import MOST_SIZE, USUAL_SIZE
 from evopolicy.genomes.rules.grammar import MOST_LAG, size_of
 from evopolicy.genomes.rules.parsing import read_rules
@@ -39,7 +39,6 @@ from evopolicy.threads import use_threads
 MOST_OBSERVED = 2048
 _CHILDREN = 4800
 _LAGS = 2  # for a policy with memory
-_HEADER = "# In each list, the first rule that holds decides. With a missing value, only IS NULL holds.\n\n"
 _NO_PREDICTOR = (
     "This run used your own predictor. Give it again with --predictor to see what the rules give up."
 )
@@ -108,12 +107,12 @@ def rules(
             raise InputError("Rules can be found for a run on a table or a task, and this run is neither.")
     if out is not None:
         with staged(Path(out)) as draft:
-            draft.write_text(f"{_HEADER}{found.text}\n", encoding="utf-8")
+            draft.write_text(f"{RULES_HEADER}{found.text}\n", encoding="utf-8")
     return found
 
 
 def _table_rules(run: TableRun, asked: _Asked, predictor: Any) -> Rules:
-    """On the few contexts that the run keeps, never on test rows."""
+    """On the few contexts that the run keeps, without their outcomes."""
     provenance, offered, wanted = run.provenance, run.summary.get("rules"), asked.policy
     if provenance.sample is None:
         raise InputError("This run keeps no contexts to find rules on. Fit it again.")

@@ -67,6 +67,11 @@ class ImportanceWeights:
         return exact if usable and effective_count(exact) > effective_count(nearby) else nearby
 
     @property
+    def by_context(self) -> bool:
+        """Whether the propensities differ between rows."""
+        return bool(np.ptp(self._propensities.expected(), axis=1).max() > 0)
+
+    @property
     def several_amounts(self) -> bool:
         return len(self._space.continuous) > 1
 

@@ -5,6 +5,7 @@ from annotationlib import Format
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -28,6 +29,9 @@ from evopolicy.tables.values import read_values
 
 type ExpertKind = Literal["table", "rules", "function", "run"]
 
+RULES_HEADER = (
+    "# In each list, the first rule that holds decides. With a missing value, only IS NULL holds.\n\n"
+)
 _COVERED = 0.9  # of our contexts, for an expert's table to be looked up in
 _ROWS_TO_TRY = 20  # a function that fails on them all is given the whole frame
 
@@ -134,6 +138,7 @@ class Expert:
     rule_set: RuleSet | None = None
     code: CodeReference | None = None
     fitted_on: FittedRows | None = None
+    learned: bool = False  # a fitted model or a policy of ours, which may come from the very rows at hand
 
     def answers(self, values: pl.DataFrame) -> Answers:
         """For these contexts if it can be asked, else for its examples."""
@@ -147,14 +152,20 @@ def open_expert(source: Source, language: Language, vocabulary: Vocabulary, ours
     """`ours` are some of the contexts that it will be asked about. Whatever is wrong with it raises InputError."""
     if source.kind == "function":
         function, code = load_code(source.given) if isinstance(source.given, str) else (source.given, None)
-        return Expert(partial(ask_function, function, language), code=code)
+        exported = "exported by evopolicy" in (getattr(function, "__globals__", {}).get("__doc__") or "")
+        learned = exported or hasattr(owner_of(function), "predict")
+        return Expert(partial(ask_function, function, language), code=code, learned=learned)
     if source.kind == "rules":
         rule_set = read_rules(source.given, vocabulary)
 
         def ask(values: pl.DataFrame) -> Answers:
             return language.within_range(coverage_of(vocabulary, values).actions([rule_set])[0])
 
-        return Expert(ask, rule_set=rule_set)
+        return Expert(
+            ask,
+            rule_set=rule_set,
+            learned=RULES_HEADER.strip().encode()[:40] in Path(source.given).read_bytes(),
+        )
     if source.kind == "run":
         if isinstance(source.given, InputError):
             raise source.given
@@ -174,7 +185,7 @@ def _earlier_run(run: EarlierRun, language: Language) -> Expert:
         cells = pl.DataFrame(harness.prescribed_columns(contexts.values, actions[0], statuses[0]))
         return language.answers(language.action_values(cells))
 
-    return Expert(ask, fitted_on=run.fitted_on)
+    return Expert(ask, fitted_on=run.fitted_on, learned=True)
 
 
 def _table(frame: pl.DataFrame, language: Language, ours: pl.DataFrame) -> Expert:
@@ -184,17 +195,17 @@ def _table(frame: pl.DataFrame, language: Language, ours: pl.DataFrame) -> Exper
     if not context:
         raise InputError(f"It has none of the context columns {listed(language.context)}.")
     values = read_values(frame, {name: language.readings[name] for name in context})
-    actions = language.action_values(frame)
+    actions, learned = language.action_values(frame), key_of("prescribed_status") in present
     known = values.hstack(actions).unique(context, keep="first", maintain_order=True)
 
     def looked_up(contexts: pl.DataFrame) -> pl.DataFrame:
         return contexts[context].join(known, on=context, how="left", nulls_equal=True, maintain_order="left")
 
     if looked_up(ours)[language.space.names[0]].count() >= _COVERED * len(ours):
-        return Expert(lambda contexts: language.answers(looked_up(contexts)))
+        return Expert(lambda contexts: language.answers(looked_up(contexts)), learned=learned)
     # The columns that it lacks are filled from our rows, so that its imitator learns to ignore them.
     others = ours.drop(context).sample(len(values), with_replacement=True, seed=0).get_columns()
-    return Expert(examples=(values.with_columns(others), language.answers(actions)))
+    return Expert(examples=(values.with_columns(others), language.answers(actions)), learned=learned)
 
 
 def ask_function(function: Callable[..., Any], language: Language, values: pl.DataFrame) -> Answers:

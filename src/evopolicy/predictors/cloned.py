@@ -29,8 +29,19 @@ def is_unfitted(model: Any) -> bool:
     try:
         check_is_fitted(model)
     except NotFittedError:
-        return True
+        # A class of the user's own may need no fitting, or hide its state, so a clone must show that fitting tells.
+        return _fitting_shows(model)
     return False
+
+
+def _fitting_shows(model: Any) -> bool:
+    from sklearn.base import clone
+
+    try:
+        trial = clone(model).fit(np.arange(40.0)[:, None], np.arange(40) % 2)
+    except Exception:  # it needs the table's own columns, so it does fit something
+        return True
+    return hasattr(trial, "__sklearn_is_fitted__") or any(name.endswith("_") for name in vars(trial or model))
 
 
 @dataclass(frozen=True)
@@ -119,6 +130,8 @@ def _fit(
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+    if np.ptp(target) == 0:  # as in an early block, with a rare outcome
+        return lambda rows: np.ones((len(rows), 1)), target[:1]
     model, texts = clone(estimator), [column.name for column in frame if column.dtype == pl.String]
     picks = any(isinstance(part, ColumnTransformer) for part in model.get_params().values())
     if not picks:

@@ -121,7 +121,10 @@ def _missing_rows(estimate: Estimate, rows: HeldOutRows) -> MissingRows:
         if inside.mean() >= _LEAST_PART
     }
     thinnest = min(densities, key=densities.__getitem__, default="")
-    thin = densities.get(thinnest, np.inf) < _THIN * np.median([0, *densities.values()])
+    # Under randomization every part has the same chances, so the thinnest would be noise.
+    thin = rows.aipw.importance.by_context and densities.get(thinnest, np.inf) < _THIN * np.median(
+        [0, *densities.values()]
+    )
     lacking = max(FEWEST_EFFECTIVE_ROWS, ceil(2 * FEWEST_EFFECTIVE_ROWS - effective_count(weights)))
     groups = len(np.unique(estimate.aipw.groups))
     few = FEWEST_EFFECTIVE_GROUPS if groups < min(len(weights), 4 * FEWEST_EFFECTIVE_GROUPS) else None

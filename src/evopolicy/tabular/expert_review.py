@@ -173,7 +173,7 @@ def review_experts(models: FittedModels, gathered: Gathered, evolved: Sequence[E
     copies = [
         _copy(models, each, len(reviewed) <= _MOST_COPIED)
         for each in reviewed
-        if each.consulted.source.kind != "run"
+        if not each.consulted.expert.learned
     ]
     return Panel(models, gathered, reviewed, copies)
 

@@ -47,11 +47,15 @@ def walk_forward(
     models, goals = evaluator.models, evaluator.data.goals
     harness, rows, space = models.harness, models.data.rows, models.harness.space
     constants, trade_offs = (counts[len(goals.names) - 1] for counts in (_CONSTANTS, _TRADE_OFFS))
-    actions = np.tile(rows.actions, (constants + trade_offs, 1, 1))
+    actions = np.empty((constants + trade_offs, *rows.actions.shape))
     statuses = np.zeros((len(actions), len(rows)), np.uint8)
 
     def stage(block: int) -> Array:
-        earlier, judged = rows.take(np.flatnonzero(blocks < block)), np.flatnonzero(blocks == block)
+        # The first block weighs nothing, but it needs like actions for the weights' scale to be right.
+        earlier, judged = (
+            rows.take(np.flatnonzero(blocks < block)),
+            np.flatnonzero(np.maximum(blocks, 1) == block),
+        )
         predictor, contexts = _refitted(models, settings, earlier), models.contexts.take(judged)
         judge = TableJudge(DenseGenome(inputs=1, outputs=space.outputs), harness, goals, predictor, contexts)
         menu = try_constants(judge, earlier.actions, rng := np.random.default_rng(MODEL_SEED))

@@ -10,6 +10,7 @@ import numpy as np
 from evopolicy.evidence.choice import Chooser
 from evopolicy.evidence.findings import Answered, Findings, examine
 from evopolicy.evidence.valuation import HeldOutRows
+from evopolicy.evidence.verdict import CAUTIOUS
 from evopolicy.experts.imitation.table_distiller import TableDistiller
 from evopolicy.experts.sources import Source
 from evopolicy.predictors.cloned import ClonedPredictor, is_unfitted
@@ -57,7 +58,9 @@ def find_policies(
         evolved, practice, forward = evolved_entries(models, evolution), practice_entry(evaluator), None
         panel = review_experts(models, gathered, evolved)
         if split.blocks is not None:
-            forward = walk_forward(evaluator, split.blocks, settings, practice.means, len(panel.copies))
+            forward = walk_forward(
+                evaluator, split.blocks[: len(models.data.rows)], settings, practice.means, len(panel.copies)
+            )
     with step("Choosing a policy"):
         wary = isinstance(models.predictor, UserPredictor)
         chooser = Chooser(models.data.goals, evaluator.known, forward, bool(models.modifiers), wary)
@@ -76,7 +79,8 @@ def find_policies(
             forward = forward.minding_drift(tested, proposal.baselines[proposal.baseline])
         findings = examine(offer.proposal, test, forward, experts)
         proposal, findings = with_caution(models, offer.proposal, findings, test, forward)
-    offer = replace(offer, proposal=proposal.listing(findings.recommended))
+    proposal = proposal.listing(findings.recommended)
+    offer = Offer(proposal) if findings.recommended == CAUTIOUS else replace(offer, proposal=proposal)
     searched = (evaluator, split, settings, evolution, panel, distiller, chooser)
     return Found(*searched, offer, test, experts, findings, gathered.warnings + doubts)
 

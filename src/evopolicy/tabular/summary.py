@@ -40,7 +40,11 @@ def summarise(
     front = {name: entry for name, entry in offer.proposal.front.items() if name != RULES_ID}
     descent, texts = _descent(front, found.evolution), _texts(offer, found.distiller, settings.conditions)
     shares = contributions(list(descent.values()))
-    descent |= {RULES_ID: descent[offer.rules.of]} if offer.rules else {}
+    descent |= (
+        {RULES_ID: descent[offer.rules.of] if offer.rules else descent[str(findings.recommended)]}
+        if RULES_ID in offer.proposal.front
+        else {}
+    )
     summary = {
         "kind": "table",
         **findings.model_dump(exclude={"policies", "experts"}),

@@ -213,7 +213,8 @@ class TableDistiller:
 
     def exact_rules(self, policy: TablePolicy) -> RuleSet | None:
         """Those that say exactly what a policy asks for, if it is a rule set or a constant."""
-        if policy.rule_set or np.ptp(policy.outputs(self.contexts), axis=2).any():
+        cautious = policy.reach is not None and policy.reach.band is not None
+        if cautious or policy.rule_set or np.ptp(policy.outputs(self.contexts), axis=2).any():
             return policy.rule_set
         free = self.harness.unguarded(self.harness.guard.usual[0], Requirements())
         (asked,), (statuses,) = decide(free, [policy.model_copy(update={"reach": None})], self.contexts)
