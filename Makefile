@@ -1,4 +1,4 @@
-# evopolicy also runs on 3.15, but its tests need onnxruntime, which has no build for that yet.
+# The tests need onnxruntime, which has no build for Python 3.15 yet.
 VERSION := $(shell cat .python-version)
 PYTHON ?= python$(VERSION)
 BIN := .venv/bin

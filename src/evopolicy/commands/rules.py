@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from evopolicy.errors import InputError, check_range, unknown
 from evopolicy.evidence.aipw import Gain
-from evopolicy.evidence.verdict import describe
+from evopolicy.evidence.verdict import CAUTIOUS, describe
 from evopolicy.experts.imitation.result import Rules, as_front
 from evopolicy.experts.imitation.search import SearchEffort, smallest_good
 from evopolicy.experts.imitation.table_distiller import TableDistiller
@@ -142,7 +142,8 @@ def _table_rules(run: TableRun, asked: _Asked, predictor: Any) -> Rules:
     amended = base.actions if base else None
     front = distiller.imitate(teacher.actions, asked.most, asked.effort, asked.rng, amended)
     chosen = front[smallest_good(front) if asked.conditions is None else -1].rule_set
-    if teacher.policy and model and not base:
+    # Tuning for gain would undo a cautious policy's caution.
+    if teacher.policy and model and not base and teacher.name != CAUTIOUS:
         chosen = distiller.at_the_same_cost(chosen, teacher.actions, asked.rng)
     rule_sets = [chosen, *(each.rule_set for each in front)]
     found = as_front(distiller.measure(teacher.name, rule_sets, teacher.actions, amended))
