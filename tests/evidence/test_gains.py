@@ -111,10 +111,12 @@ def test_a_few_groups_cannot_tell_unless_each_holds_a_whole_trial():
     by_group, within = groups % 2.0, np.arange(1000) % 2.0
     assert gain_of(held_out(chances, by_group, by_group, np.zeros_like, groups=groups), np.ones(1000)) is None
     # The groups' own gains are 0.5, 1, 1.5 and 2, so a t test on three degrees of freedom reaches 1.027 either way.
+    # Two unseen events widen that, each of size sqrt(354 / 30) and with a design effect of 250 / 7.
+    reach = np.sqrt(1.0271**2 + 2 * (3.1824 * np.sqrt(354 / 30) * 250 / 7 / 1000) ** 2)
     gain = gain_of(
         held_out(chances, within, within * (1 + groups), np.zeros_like, groups=groups), np.ones(1000)
     )
-    assert (gain.value, gain.high - gain.value) == (pytest.approx(1.25), pytest.approx(1.027, rel=0.1))
+    assert (gain.value, gain.high - gain.value) == (pytest.approx(1.25), pytest.approx(reach, rel=1e-3))
 
 
 @pytest.mark.parametrize(
